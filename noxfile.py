@@ -62,8 +62,8 @@ def lowest(session):
         "pytest",
         "--numprocesses=auto",
         "-k=not quirky",
-        "tests/test_conformance.py",
-        "tests/core/test_sequence.py",
+        "tests/providers/test_conformance.py",
+        "tests/verbs/test_sequence.py",
         "tests/cli/test_commands.py",
         "tests/display/test_tables.py",
         "tests/kube",
@@ -98,11 +98,11 @@ def benchmarks(session):
     """Run every benchmark, or those named: drain, plan, pools."""
     install(session, "all,testing")
     for name in session.posargs or ("drain", "plan", "pools"):
-        session.run("python", f"benchmarks/{name}.py")
+        session.run("python", f"tests/benchmarks/{name}.py")
 
 
 @nox.session(default=False)
 def campaign(session):
     """Run the sweep and 10,000 drawn fault schedules, or replay the one whose seed is given."""
     install(session, "all,testing")
-    session.run("python", "-m", "campaign", *session.posargs, env={"PYTHONHASHSEED": "0"})
+    session.run("python", "-m", "tests.campaign", *session.posargs, env={"PYTHONHASHSEED": "0"})

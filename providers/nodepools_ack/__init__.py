@@ -1,6 +1,8 @@
 """nodepools for Alibaba Cloud Container Service for Kubernetes (ACK)."""
 
-from nodepools._provider import Provider
+from nodepools.provider import Provider
 from nodepools_ack.ids import IDS
 
-PROVIDER = Provider(IDS, "nodepools_ack.cluster:AckCluster", "nodepools[ack]")
+PROVIDER = Provider(
+    IDS, "nodepools_ack.cluster:AckCluster", "nodepools[ack]", "nodepools_ack.emulator:AckEmulator"
+)

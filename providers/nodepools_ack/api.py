@@ -19,14 +19,8 @@ from alibabacloud_cs20151215.client import Client
 from alibabacloud_tea_openapi.utils_models import Config, OpenApiRequest, Params
 from darabonba.runtime import RuntimeOptions
 
-from nodepools._access import is_loopback
-from nodepools._errors import (
-    AccessDeniedError,
-    InvalidInputError,
-    OperationFailedError,
-    UnreachableError,
-)
-from nodepools._waiting import Deadline, TryAgain
+from nodepools import AccessDeniedError, InvalidInputError, OperationFailedError, UnreachableError
+from nodepools.provider import Deadline, RetryableError, is_loopback
 from nodepools_ack import shapes
 from nodepools_ack.bodies import Json, secrets_in
 from nodepools_ack.errors import Missing, as_cause, translated, without_credentials
@@ -223,7 +217,7 @@ def _paged(page: Callable[[int], tuple[list[Json], Json]], key: str) -> list[Jso
         if len(found) == before or (seen >= total if total else len(items) < LARGEST_PAGE):
             break
     if len(totals) > 1:
-        raise TryAgain("the list changed between its pages")
+        raise RetryableError("the list changed between its pages")
     return list(found.values())
 
 

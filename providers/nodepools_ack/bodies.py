@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
 from typing import Any, TypeAlias
 
-from nodepools._models import Autoscaling, Taint
-from nodepools._provider.documents import at
+from nodepools import Autoscaling, Taint
+from nodepools.provider import at
 
 Json: TypeAlias = dict[str, Any]
 

@@ -4,10 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from nodepools._errors import InvalidInputError
-from nodepools._provider.documents import at, without
-from nodepools._spec import PoolSpec
-from nodepools._values import plain
+from nodepools import InvalidInputError, PoolSpec
+from nodepools.provider import at, plain, without
 from nodepools_ack.bodies import Json
 
 ACCELERATED = re.compile(r"ecs\.(ebm|scc|v|s)?(gn|gi|ga|f)\d")

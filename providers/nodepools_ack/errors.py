@@ -3,13 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from nodepools._errors import (
-    AccessDeniedError,
-    InvalidInputError,
-    OperationFailedError,
-    UnreachableError,
-)
-from nodepools._waiting import Mismatch, TryAgain
+from nodepools import AccessDeniedError, InvalidInputError, OperationFailedError, UnreachableError
+from nodepools.provider import Mismatch, RetryableError
 
 _NO_CLUSTER = "ErrorClusterNotFound"
 _NO_POOL = ("ErrorNodePoolNotFound", "ErrorClusterNodePoolNotFound")
@@ -54,9 +49,9 @@ def translated(action: str, error: Exception, secrets: Sequence[str]) -> Excepti
         return Missing(text)
     pause_ms = getattr(error, "retry_after", None)
     if "Throttling" in code or pause_ms:
-        return TryAgain(text, after=pause_ms / 1000 if pause_ms else None)
+        return RetryableError(text, after=pause_ms / 1000 if pause_ms else None)
     if code.startswith(_BUSY) and not _LASTING_STATE.search(text):
-        return TryAgain(text)
+        return RetryableError(text)
     status = reply.get("statusCode", 400)
     lacks_machine = status == 404 and action == "RemoveNodePoolNodes"
     name_is_taken = action == "CreateClusterNodePool" and "already exist" in text

@@ -2,10 +2,16 @@
 
 from collections.abc import Sequence
 
-from nodepools._findings import Finding
-from nodepools._provider import ClusterState, Impossible, MachineState, PoolState, Removal
-from nodepools._provider.documents import at
-from nodepools._values import counted
+from nodepools import Finding, FindingCode
+from nodepools.provider import (
+    ClusterState,
+    Impossible,
+    Intent,
+    MachineState,
+    PoolState,
+    at,
+    counted,
+)
 from nodepools_ack import marks
 from nodepools_ack.api import LIFECYCLE_ROLE
 from nodepools_ack.states import Instance, delete_failed, is_prepaid, staying
@@ -25,7 +31,7 @@ def never_released(pool_id: str, machines: Sequence[Instance]) -> list[Finding]:
     """Name every machine that goes on being billed: once it has left, ACK no longer lists it."""
     return [
         Finding(
-            "still-billed",
+            FindingCode.STILL_BILLED,
             f"ACK does not release {counted(len(kept), f'{kind} machine')}, "
             f"so billing goes on outside the cluster: {_named(kept)}.",
             (pool_id,),
@@ -49,7 +55,7 @@ def bought_again(pool_id: str, state: PoolState, machines: Sequence[Instance]) -
     new = "new subscriptions" if is_prepaid(state.raw) else "other machines"
     message = f"{fate}. Growing the pool again would buy {new}."
     fix = f"Leave it running, or delete it if it is not to come back. Or pass {_WAIVER}."
-    return [Finding("buys-machines", message, (pool_id,), fix, blocking=True)]
+    return [Finding(FindingCode.BUYS_MACHINES, message, (pool_id,), fix, blocking=True)]
 
 
 def unconsented_return(pool_id: str, state: PoolState) -> list[Finding]:
@@ -61,12 +67,12 @@ def unconsented_return(pool_id: str, state: PoolState) -> list[Finding]:
         "Those that it had before it was parked may still be billed."
     )
     fix = f"Add those back to it in the ACK console, or pass {_WAIVER}."
-    return [Finding("buys-machines", message, (pool_id,), fix, blocking=True)]
+    return [Finding(FindingCode.BUYS_MACHINES, message, (pool_id,), fix, blocking=True)]
 
 
 def subscribes(pool_id: str, number: int) -> Finding:
     message = f"The pool is prepaid, so this buys {counted(number, 'new subscription')}."
-    return Finding("buys-machines", message, (pool_id,))
+    return Finding(FindingCode.BUYS_MACHINES, message, (pool_id,))
 
 
 def out_of_reach(pool_id: str, state: PoolState, machines: Sequence[Instance]) -> list[Finding]:
@@ -79,13 +85,13 @@ def out_of_reach(pool_id: str, state: PoolState, machines: Sequence[Instance]) -
         "so only emptying the whole pool can remove them."
     )
     fix = f"In Auto Scaling, remove them from {group}. Or mend what keeps them from joining."
-    return [Finding("cloud-forbids", message, (pool_id,), fix, blocking=True)]
+    return [Finding(FindingCode.CLOUD_FORBIDS, message, (pool_id,), fix, blocking=True)]
 
 
 def missing_role(pool_id: str) -> Finding:
     message = f"ACK sets no pool's size without the service role {LIFECYCLE_ROLE}."
     fix = "Authorize it in the RAM console."
-    return Finding("missing-right", message, (pool_id,), fix, blocking=True)
+    return Finding(FindingCode.MISSING_RIGHT, message, (pool_id,), fix, blocking=True)
 
 
 def only_stopped(pool_id: str, machines: Sequence[Instance]) -> list[Finding]:
@@ -95,25 +101,27 @@ def only_stopped(pool_id: str, machines: Sequence[Instance]) -> list[Finding]:
         "The pool's scaling policy is recycle, so its machines are only stopped and their disks "
         f"are still billed: {_named(recycled)}."
     )
-    return [Finding("still-billed", message, (pool_id,), "Delete the pool to release them.")]
+    return [
+        Finding(FindingCode.STILL_BILLED, message, (pool_id,), "Delete the pool to release them.")
+    ]
 
 
 def forbidden(
     pool_id: str,
-    removal: Removal,
+    intent: Intent,
     cluster: ClusterState,
     state: PoolState,
     machines: Sequence[Instance],
 ) -> list[Finding]:
     def blocker(message: str, fix: str, kind: type[Finding] = Finding) -> list[Finding]:
-        return [kind("cloud-forbids", message, (pool_id,), fix, blocking=True)]
+        return [kind(FindingCode.CLOUD_FORBIDS, message, (pool_id,), fix, blocking=True)]
 
     if cluster.raw.get("state") == "inactive":
         return blocker(
             "The cluster is inactive, so ACK changes none of its pools.",
             "Settle any overdue bill, or ask Alibaba Cloud support to reactivate it.",
         )
-    if removal is Removal.POOL and all(each.state is MachineState.STOPPED for each in machines):
+    if intent is Intent.DELETE and all(each.state is MachineState.STOPPED for each in machines):
         return []
     if delete_failed(state.raw):
         group = at(state.raw, "scaling_group.scaling_group_id")
@@ -123,11 +131,11 @@ def forbidden(
             "minimum and expected sizes to 0. Then delete the pool again.",
         )
     kind = at(state.raw, "nodepool_info.type") or "ess"
-    if kind != "ess" and removal is not Removal.NOTHING:
+    if kind != "ess" and intent is not Intent.UPDATE:
         return blocker(
             f"The pool's type is {kind}: no scaling group releases or restores its machines.",
             "Drain it, and remove its nodes in the ACK console. It can be deleted once empty.",
-            Impossible if removal is Removal.ALL_MACHINES else Finding,
+            Impossible if intent is Intent.SCALE_TO_ZERO else Finding,
         )
     return []
 
@@ -138,7 +146,7 @@ def idle_cluster(pool_id: str, cluster: ClusterState, others: Sequence[PoolState
         return []
     return [
         Finding(
-            "idle-cluster",
+            FindingCode.IDLE_CLUSTER,
             "This leaves an ACK Basic cluster with no nodes. After 30 days like that ACK makes it "
             "inactive, and only a support ticket brings it back.",
             (pool_id,),

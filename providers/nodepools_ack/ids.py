@@ -2,7 +2,7 @@
 
 import re
 
-from nodepools._provider import IdFormat, Segment
+from nodepools.provider import IdFormat, Segment
 
 
 def as_pool_id(segment: str) -> str | None:

@@ -4,10 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from nodepools._errors import BlockedError, InvalidInputError
-from nodepools._operations.record import DETAIL, RECORD, from_later_release
-from nodepools._provider import MARK_PREFIX
-from nodepools._provider.documents import at
+from nodepools import BlockedError, InvalidInputError
+from nodepools.provider import DETAIL, MARK_PREFIX, RECORD, at, from_later_release
 
 PREPAID = "v1.prepaid"
 """A record's detail: whoever emptied the pool knew that its return buys subscriptions."""

@@ -5,25 +5,25 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from nodepools._errors import refuse_blockers
-from nodepools._findings import Finding
-from nodepools._models import State
-from nodepools._pool import NodePool
-from nodepools._provider import (
+from nodepools import Finding, FindingCode, NodePool, PoolSpec, State
+from nodepools.provider import (
     Change,
     ClusterState,
+    Intent,
     Machine,
     MachineState,
     Poll,
+    PoolDriver,
     PoolState,
-    Removal,
+    RetryableError,
     Sizing,
+    at,
+    counted,
+    merged,
+    plain,
+    refuse_blockers,
     with_marks,
 )
-from nodepools._provider.documents import at, merged
-from nodepools._spec import PoolSpec
-from nodepools._values import counted, plain
-from nodepools._waiting import TryAgain
 from nodepools_ack import bodies, findings, specs, states, tasks
 from nodepools_ack.api import AckApi
 from nodepools_ack.bodies import Json
@@ -36,56 +36,62 @@ _REMOVED_AT_ONCE = 100
 _GROWTH = (tasks.SCALE_OUT, tasks.CREATE)
 
 
-class AckPool(NodePool):
+class AckPoolDriver(PoolDriver[AckApi]):
     @property
     def _cluster_key(self) -> str:
-        return self._address.parts[1]
+        return self.resource_id.parts[1]
 
-    def _read(self, api: AckApi) -> PoolState | None:
-        pool = self._find(api)
-        return states.pool_state(api, self._cluster_key, pool) if pool else None
+    def get(self) -> PoolState | None:
+        pool = self._find()
+        return states.pool_state(self.client, self._cluster_key, pool) if pool else None
 
-    def _find(self, api: AckApi) -> Json | None:
+    def _find(self) -> Json | None:
         """Go by id once there is one, since a pool can be renamed, and by name if that is gone."""
-        segment = str(self._address.pool)
-        if key := as_pool_id(segment) or self._binding.incarnation:
-            pool = self._describe(api, key)
+        segment = str(self.resource_id.pool)
+        if key := as_pool_id(segment) or self.uid:
+            pool = self._describe(key)
             if pool or as_pool_id(segment):
                 return pool
-        for pool in states.list_pools(api, self._cluster_key):
+        for pool in states.list_pools(self.client, self._cluster_key):
             if pool["nodepool_info"].get("name") == segment:
                 # The listing lacks some settings, such as the hardening of instance metadata.
-                return self._describe(api, pool["nodepool_info"]["nodepool_id"])
+                return self._describe(pool["nodepool_info"]["nodepool_id"])
         return None
 
-    def _describe(self, api: AckApi, key: str) -> Json | None:
-        pool = api.find("DescribeClusterNodePoolDetail", cluster=self._cluster_key, pool=key)
+    def _describe(self, key: str) -> Json | None:
+        pool = self.client.find(
+            "DescribeClusterNodePoolDetail", cluster=self._cluster_key, pool=key
+        )
         return pool if pool and at(pool, "status.state") != "deleted" else None
 
-    def _machines(self, api: AckApi, state: PoolState) -> list[Instance]:
-        return states.instances(api, self._cluster_key, state.raw)
+    def list_machines(self, state: PoolState) -> list[Instance]:
+        return states.instances(self.client, self._cluster_key, state.raw)
 
-    def _objections(
+    def preflight(
         self,
-        api: AckApi,
-        removal: Removal,
+        intent: Intent,
         cluster: ClusterState,
         state: PoolState,
         staying: Sequence[PoolState],
     ) -> list[Finding]:
         refuse_later_formats(state.marks)
-        pool_id = str(self._address)
-        empties = removal in (Removal.ALL_MACHINES, Removal.POOL)
-        machines = self._machines(api, state) if empties else []
-        found = findings.forbidden(pool_id, removal, cluster, state, machines)
-        if empties and not found and _needs_role(removal, state) and api.lacks_lifecycle_role:
+        pool_id = str(self.resource_id)
+        empties = intent in (Intent.SCALE_TO_ZERO, Intent.DELETE)
+        machines = self.list_machines(state) if empties else []
+        found = findings.forbidden(pool_id, intent, cluster, state, machines)
+        if (
+            empties
+            and not found
+            and _needs_role(intent, state)
+            and self.client.lacks_lifecycle_role
+        ):
             found.append(findings.missing_role(pool_id))
         found += findings.never_released(pool_id, machines)
-        if removal is Removal.NOTHING:
+        if intent is Intent.UPDATE:
             found += findings.unconsented_return(pool_id, state)
-        elif removal is Removal.SOME_MACHINES and state.state is State.DEGRADED:
-            found += findings.out_of_reach(pool_id, state, self._machines(api, state))
-        elif removal is Removal.ALL_MACHINES:
+        elif intent is Intent.SHRINK and state.state is State.DEGRADED:
+            found += findings.out_of_reach(pool_id, state, self.list_machines(state))
+        elif intent is Intent.SCALE_TO_ZERO:
             found += findings.bought_again(pool_id, state, machines)
             found += findings.only_stopped(pool_id, machines) if states.recycles(state.raw) else []
         if empties:
@@ -95,79 +101,79 @@ class AckPool(NodePool):
     # A pool whose delete failed takes nothing but another delete. `_objections` lets only that
     # through, and only for an empty pool, so there is nothing to record or to turn off first.
 
-    def _mark(self, api: AckApi, state: PoolState, marks: Mapping[str, str]) -> Change | None:
+    def set_marks(self, state: PoolState, marks: Mapping[str, str]) -> Change | None:
         if state.marks == marks or states.delete_failed(state.raw):
             return None
         tags = with_marks(bodies.writable_tags(state.raw), marks)
-        return self._tag(api, state, "write the record" if marks else "remove the record", tags)
+        return self._tag(state, "write the record" if marks else "remove the record", tags)
 
-    def _autoscale(self, api: AckApi, state: PoolState, goal: Sizing) -> Change | None:
+    def set_autoscaling(self, state: PoolState, goal: Sizing) -> Change | None:
         refuse_later_formats(state.marks, goal.detail)
         if state.sizing.autoscaling == goal.autoscaling or states.delete_failed(state.raw):
             return None
         if goal.autoscaling is None:
             body = {"auto_scaling": {"enable": False}}
-            return self._modify(api, state, "turn autoscaling off", body)
+            return self._modify(state, "turn autoscaling off", body)
         body = {"auto_scaling": bodies.to_bounds(goal.autoscaling)}
-        return self._modify(api, state, f"set autoscaling to {goal.autoscaling}", body)
+        return self._modify(state, f"set autoscaling to {goal.autoscaling}", body)
 
-    def _resize(self, api: AckApi, state: PoolState, goal: Sizing) -> Change | None:
+    def resize(self, state: PoolState, goal: Sizing) -> Change | None:
         refuse_later_formats(state.marks, goal.detail)
         if goal.size == 0:
-            return None if states.delete_failed(state.raw) else self._empty(api, state)
+            return None if states.delete_failed(state.raw) else self._empty(state)
         if goal.size == state.sizing.size:
-            return self._set_size(api, state, goal.size) if self._fell_short(api, state) else None
+            return self._set_size(state, goal.size) if self._fell_short(state) else None
         shrinks = goal.size < state.sizing.size
-        if shrinks and len(states.staying(self._machines(api, state))) > goal.size:
-            raise TryAgain("ACK would choose which machines go")
-        return self._set_size(api, state, goal.size)
+        if shrinks and len(states.staying(self.list_machines(state))) > goal.size:
+            raise RetryableError("ACK would choose which machines go")
+        return self._set_size(state, goal.size)
 
-    def _fell_short(self, api: AckApi, state: PoolState) -> bool:
+    def _fell_short(self, state: PoolState) -> bool:
         """Whether a task that failed has left the size set, and its machines lacking."""
         lacking = states.count(state.raw, "total") < state.sizing.size
         if not lacking or state.state not in (State.READY, State.DEGRADED):
             return False
-        return bool(tasks.last_failure(api, self._cluster_key, state.key, _GROWTH))
+        return bool(tasks.last_failure(self.client, self._cluster_key, state.key, _GROWTH))
 
-    def _empty(self, api: AckApi, state: PoolState) -> Change | None:
+    def _empty(self, state: PoolState) -> Change | None:
         """Scale in, then remove by id what that leaves: prepaid and hand-added machines."""
         desired = states.desired_size(state.raw)
         if desired or (desired is None and state.sizing.size and states.recycles(state.raw)):
-            return self._set_size(api, state, 0)
-        left = states.staying(self._machines(api, state))
+            return self._set_size(state, 0)
+        left = states.staying(self.list_machines(state))
         if any(machine.offline for machine in left):  # They have no id to be removed by.
-            return self._set_size(api, state, 0)
-        return self._take_out(api, state, left) if left else None
+            return self._set_size(state, 0)
+        return self._take_out(state, left) if left else None
 
-    def _set_size(self, api: AckApi, state: PoolState, size: int) -> Change:
+    def _set_size(self, state: PoolState, size: int) -> Change:
         body = {"scaling_group": {"desired_size": size}}
         types = _GROWTH if size >= max(state.sizing.size, 1) else (tasks.SCALE_IN,)
-        change = self._modify(api, state, f"set the size to {size}", body, types)
-        pool_id, found = str(self._address), []
+        change = self._modify(state, f"set the size to {size}", body, types)
+        pool_id, found = str(self.resource_id), []
         if states.desired_size(state.raw) is None:
             message = "The pool had no desired size. From now on it has one, and ACK maintains it."
-            found.append(Finding("desired-size", message, (pool_id,)))
+            found.append(Finding(FindingCode.DESIRED_SIZE, message, (pool_id,)))
         if size > state.sizing.size and states.is_prepaid(state.raw):
             found.append(findings.subscribes(pool_id, size - state.sizing.size))
         return replace(change, findings=tuple(found))
 
-    def _remove(self, api: AckApi, state: PoolState, machines: Sequence[Machine]) -> Change:
+    def remove_machines(self, state: PoolState, machines: Sequence[Machine]) -> Change:
         ids = {machine.id for machine in machines}
-        chosen = [each for each in states.staying(self._machines(api, state)) if each.id in ids]
-        pool_id = str(self._address)
+        chosen = [each for each in states.staying(self.list_machines(state)) if each.id in ids]
+        pool_id = str(self.resource_id)
         refuse_blockers(f"shrink {pool_id}", findings.out_of_reach(pool_id, state, chosen))
         kept = findings.never_released(pool_id, self._next_batch(chosen))
-        return replace(self._take_out(api, state, chosen), findings=tuple(kept))
+        return replace(self._take_out(state, chosen), findings=tuple(kept))
 
     @staticmethod
     def _next_batch(machines: Sequence[Instance]) -> list[Instance]:
         """One request releases all of its machines or none, so the two kinds go in turn."""
         listed = [each for each in machines if each.listed]
         if not listed:
-            raise TryAgain("its machines are still joining or leaving")
+            raise RetryableError("its machines are still joining or leaving")
         return ([each for each in listed if not each.kept_as] or listed)[:_REMOVED_AT_ONCE]
 
-    def _take_out(self, api: AckApi, state: PoolState, machines: Sequence[Instance]) -> Change:
+    def _take_out(self, state: PoolState, machines: Sequence[Instance]) -> Change:
         batch = self._next_batch(machines)
         query = {
             "instance_ids": json.dumps([each.id for each in batch], separators=(",", ":")),
@@ -177,10 +183,10 @@ class AckPool(NodePool):
         }
         description = f"remove {counted(len(batch), 'machine')}"
         return self._change(
-            api, state, description, "RemoveNodePoolNodes", [tasks.REMOVE_NODES], query=query
+            state, description, "RemoveNodePoolNodes", [tasks.REMOVE_NODES], query=query
         )
 
-    def _update(self, api: AckApi, state: PoolState, changes: PoolSpec) -> Change:
+    def update(self, state: PoolState, changes: PoolSpec) -> Change:
         if changes.labels is not None or changes.taints is not None:
             labels = state.spec.labels if changes.labels is None else changes.labels
             taints = state.spec.taints if changes.taints is None else changes.taints
@@ -189,59 +195,55 @@ class AckPool(NodePool):
                 "taints": bodies.to_taints(taints or ()),
             }
             body = {"kubernetes_config": config, "update_nodes": True}
-            return self._modify(api, state, "update the labels and taints", body)
+            return self._modify(state, "update the labels and taints", body)
         tags = bodies.writable_tags(state.raw)
         if named := specs.changed_tags(changes):
-            return self._tag(api, state, "update the tags", tags | named)
+            return self._tag(state, "update the tags", tags | named)
         current = {"management": plain(state.spec.native.get("management") or {})}
         update = merged(current, {"management": changes.native["management"]})
         if not upgrades_mark(update).items() <= tags.items():
             update["scaling_group"] = {"tags": bodies.to_pairs(tags | upgrades_mark(update))}
-        return self._modify(api, state, "update management", update)
+        return self._modify(state, "update management", update)
 
-    def _delete(self, api: AckApi, state: PoolState) -> Change:
-        machines = self._machines(api, state)
+    def delete(self, state: PoolState) -> Change:
+        machines = self.list_machines(state)
         if any(machine.state is not MachineState.STOPPED for machine in machines):
-            raise TryAgain("the pool still has machines")
+            raise RetryableError("the pool still has machines")
         # `force` means "although it has machines". Here they are all stopped.
         query = {"force": bool(machines)}
         action = "DeleteClusterNodepool"
-        change = self._change(api, state, "delete the pool", action, [tasks.DELETE], query=query)
+        change = self._change(state, "delete the pool", action, [tasks.DELETE], query=query)
         if not states.delete_failed(state.raw):
             return change
         # The state itself tells, whether or not tasks can be read.
         return replace(change, failed_before=lambda: " ".join(state.problems))
 
-    def _tag(
-        self, api: AckApi, state: PoolState, description: str, tags: Mapping[str, str]
-    ) -> Change:
+    def _tag(self, state: PoolState, description: str, tags: Mapping[str, str]) -> Change:
         """Replace all of the pool's tags. ACK has no way to change only some."""
         # ACK may ignore an empty list. Only a call that waits can find out, and try another way.
-        if not tags and (state.key in api.tags_cleared or not api.waits):
+        if not tags and (state.key in self.client.tags_cleared or not self.client.waits):
             tags = {bodies.FILLER_TAG: "none"}
         body = {"scaling_group": {"tags": bodies.to_pairs(tags)}}
-        change = self._modify(api, state, description, body)
+        change = self._modify(state, description, body)
 
         def clear() -> Poll | None:
             poll = change.send()
-            api.tags_cleared.add(state.key)
+            self.client.tags_cleared.add(state.key)
             return poll
 
         return change if tags else replace(change, send=clear)
 
     def _modify(
         self,
-        api: AckApi,
         state: PoolState,
         description: str,
         body: Json,
         types: Collection[str] = (tasks.UPDATE,),
     ) -> Change:
-        return self._change(api, state, description, "ModifyClusterNodePool", types, body=body)
+        return self._change(state, description, "ModifyClusterNodePool", types, body=body)
 
     def _change(
         self,
-        api: AckApi,
         state: PoolState,
         description: str,
         action: str,
@@ -252,12 +254,18 @@ class AckPool(NodePool):
         ids = {"cluster": self._cluster_key, "pool": state.key}
         return Change(
             description,
-            partial(tasks.start, api, action, f"pool {state.spec.name}", **ids, **request),
-            failed_before=partial(tasks.last_failure, api, self._cluster_key, state.key, types),
+            partial(tasks.start, self.client, action, f"pool {state.spec.name}", **ids, **request),
+            failed_before=partial(
+                tasks.last_failure, self.client, self._cluster_key, state.key, types
+            ),
         )
 
 
-def _needs_role(removal: Removal, state: PoolState) -> bool:
+class AckPool(NodePool):
+    driver = AckPoolDriver
+
+
+def _needs_role(intent: Intent, state: PoolState) -> bool:
     """Whether emptying the pool, or coming back from that, sets its size."""
     has_size = states.desired_size(state.raw) is not None or states.recycles(state.raw)
-    return bool(state.sizing.size) and (has_size or removal is Removal.ALL_MACHINES)
+    return bool(state.sizing.size) and (has_size or intent is Intent.SCALE_TO_ZERO)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from nodepools._errors import UnreachableError
+from nodepools import UnreachableError
 
 # A name that ends in "!" must have a value. Any other may be null or missing.
 _PAIRS = [{"key": str, "value": str}]

@@ -6,12 +6,8 @@ from typing import Any
 
 from alibabacloud_cs20151215.models import CreateClusterNodePoolRequest
 
-from nodepools._errors import InvalidInputError
-from nodepools._models import Taint
-from nodepools._provider import MARK_PREFIX, with_marks
-from nodepools._provider.documents import at, merged, without
-from nodepools._spec import PoolSpec
-from nodepools._values import listed, plain
+from nodepools import InvalidInputError, PoolSpec, Taint
+from nodepools.provider import MARK_PREFIX, at, listed, merged, plain, with_marks, without
 from nodepools_ack import clones
 from nodepools_ack.bodies import Json, from_pairs, to_pairs, to_taints, writable_tags
 from nodepools_ack.marks import upgrades_in, upgrades_mark

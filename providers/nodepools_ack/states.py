@@ -5,17 +5,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from nodepools._models import Autoscaling, State
-from nodepools._provider import (
+from nodepools import Autoscaling, State
+from nodepools.provider import (
     ClusterState,
     Machine,
     MachineState,
     NodeTemplate,
     PoolState,
     Sizing,
+    at,
     our_marks,
+    without,
 )
-from nodepools._provider.documents import at, without
 from nodepools_ack import marks, tasks
 from nodepools_ack.api import AckApi
 from nodepools_ack.bodies import Json, secrets_in, without_secrets, writable_tags
@@ -60,7 +61,7 @@ def cluster_state(cluster: Json) -> ClusterState:
     return ClusterState(
         name=cluster.get("name") or cluster["cluster_id"],
         state=state,
-        incarnation=cluster["cluster_id"],
+        uid=cluster["cluster_id"],
         version=cluster.get("current_version"),
         serves_kubernetes=state in (State.READY, State.UPDATING, State.DEGRADED),
         problems=(f"ACK reports the cluster as {cluster['state']}.",) if troubled else (),
@@ -84,7 +85,7 @@ def pool_state(api: AckApi, cluster: str, pool: Json) -> PoolState:
     )
     return PoolState(
         key=info["nodepool_id"],
-        incarnation=info["nodepool_id"],
+        uid=info["nodepool_id"],
         state=State.DEGRADED if problems and state is State.READY else state,
         sizing=replace(sizing, detail=marks.PREPAID if is_prepaid(pool) else ""),
         spec=spec_of(pool),

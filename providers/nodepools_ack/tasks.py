@@ -5,9 +5,8 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from nodepools._errors import OperationFailedError
-from nodepools._provider import Poll
-from nodepools._provider.documents import at
+from nodepools import OperationFailedError
+from nodepools.provider import Poll, at
 from nodepools_ack.api import LARGEST_PAGE, AckApi
 from nodepools_ack.bodies import Json
 

@@ -1,6 +1,8 @@
 """Node pools on Azure Kubernetes Service."""
 
-from nodepools._provider import Provider
+from nodepools.provider import Provider
 from nodepools_aks.ids import IDS
 
-PROVIDER = Provider(IDS, "nodepools_aks.cluster:AksCluster", "nodepools[aks]")
+PROVIDER = Provider(
+    IDS, "nodepools_aks.cluster:AksCluster", "nodepools[aks]", "nodepools_aks.emulator:AksEmulator"
+)

@@ -6,9 +6,8 @@ from contextlib import suppress
 
 import yaml
 
-from nodepools._access import KubeAccess
-from nodepools._errors import AccessDeniedError, NotFoundError, UnreachableError
-from nodepools._provider import Address
+from nodepools import AccessDeniedError, NotFoundError, UnreachableError
+from nodepools.provider import KubeAccess, ResourceId
 from nodepools_aks.api import AksApi, Json
 from nodepools_aks.errors import Missing, translated
 from nodepools_aks.ids import names
@@ -18,7 +17,7 @@ _LOCAL_ACCOUNT_LIFETIME = 3600.0
 _AKS_SERVER = "6dae42f8-4368-4678-94ff-3960e28e3630"
 
 
-def kube_access(api: AksApi, cluster: Address) -> KubeAccess:
+def kube_access(api: AksApi, cluster: ResourceId) -> KubeAccess:
     """Ask for the user's kubeconfig. The administrator's can be turned off, and bypasses RBAC."""
     try:
         with translated(str(cluster)):

@@ -10,14 +10,8 @@ from azure.core.pipeline.transport import RequestsTransport
 from azure.core.rest import HttpRequest
 from azure.mgmt.containerservice import ContainerServiceClient
 
-from nodepools._errors import (
-    AccessDeniedError,
-    InvalidInputError,
-    OperationFailedError,
-)
-from nodepools._provider import Address, Poll
-from nodepools._provider.connections import close_session
-from nodepools._waiting import Deadline
+from nodepools import AccessDeniedError, InvalidInputError, OperationFailedError
+from nodepools.provider import Deadline, Poll, ResourceId, close_session
 from nodepools_aks import shapes
 from nodepools_aks.errors import Missing, explanation, not_azures, translated
 from nodepools_aks.ids import names, node_group_id
@@ -57,7 +51,7 @@ class AksApi:
         self.scale_sets: dict[tuple[str, str | None], frozenset[str]] | None = {}
         """Those of each pool's name and eTag. None once Compute has refused to list them."""
         self._listed: dict[str, list[Json] | None] = {}
-        self._node_groups: dict[Address, str | None] = {}
+        self._node_groups: dict[ResourceId, str | None] = {}
 
     def close(self) -> None:
         if self._transport.session:
@@ -71,18 +65,18 @@ class AksApi:
             token = self._credentials.get_token(f"{application}/.default", **options)
         return token.token, token.expires_on - time.time()
 
-    def cluster(self, address: Address) -> Json | None:
+    def cluster(self, address: ResourceId) -> Json | None:
         cluster = self.get(self.sdk.managed_clusters.get, address, shapes.CLUSTER)
         self._node_groups[address] = node_group_id(address, cluster) if cluster else None
         return cluster
 
-    def node_group(self, cluster: Address) -> str | None:
+    def node_group(self, cluster: ResourceId) -> str | None:
         """Return the id of a cluster's node resource group, which never changes."""
         if cluster not in self._node_groups:
             self.cluster(cluster)
         return self._node_groups[cluster]
 
-    def get(self, method: Callable[..., Any], subject: Address, shape: Shape) -> Json | None:
+    def get(self, method: Callable[..., Any], subject: ResourceId, shape: Shape) -> Json | None:
         """Return a resource as the REST API spells it, or None if Azure says that there is none."""
         try:
             with translated(str(subject)):
@@ -92,7 +86,7 @@ class AksApi:
         return dict(checked(_plain(resource), shape, str(subject)))
 
     def list_all(
-        self, method: Callable[..., Iterable[Any]], parent: Address, shape: Shape
+        self, method: Callable[..., Iterable[Any]], parent: ResourceId, shape: Shape
     ) -> list[Json]:
         with translated(str(parent)):
             found = [_plain(each) for each in method(*names(parent))]
@@ -122,7 +116,7 @@ class AksApi:
         return self._listed[path]
 
     def start(
-        self, method: Callable[..., Any], subject: Address, *body: Json, **conditions: Any
+        self, method: Callable[..., Any], subject: ResourceId, *body: Json, **conditions: Any
     ) -> Poll | None:
         """Call a `begin_` method, without the SDK's poller and its thread."""
 
@@ -133,7 +127,7 @@ class AksApi:
             url = method(*names(subject), *body, polling=False, cls=link, **conditions).result()
         return (lambda: self._is_over(url, subject)) if url else None
 
-    def _is_over(self, url: str, subject: Address) -> bool:
+    def _is_over(self, url: str, subject: ResourceId) -> bool:
         try:
             operation = self._fetch(url, f"an operation on {subject}", shapes.OPERATION)
         except (AccessDeniedError, Missing, OperationFailedError):

@@ -9,14 +9,19 @@ from functools import partial
 from azure.core import MatchConditions
 from azure.core.credentials import AccessToken
 
-from nodepools._access import KubeAccess
-from nodepools._cluster import Cluster
-from nodepools._errors import AccessDeniedError, refuse_blockers
-from nodepools._findings import Finding
-from nodepools._models import State
-from nodepools._provider import Address, Change, ClusterState, PoolState, Rules, Stores
-from nodepools._spec import PoolSpec
-from nodepools._waiting import Deadline
+from nodepools import AccessDeniedError, Cluster, Finding, FindingCode, PoolSpec, State
+from nodepools.provider import (
+    Capabilities,
+    Change,
+    ClusterDriver,
+    ClusterState,
+    Connection,
+    KubeAccess,
+    PoolState,
+    ResourceId,
+    Stores,
+    refuse_blockers,
+)
 from nodepools_aks import locks, rights, shapes, specs
 from nodepools_aks.access import kube_access
 from nodepools_aks.api import AksApi, if_unchanged
@@ -34,9 +39,8 @@ class _DummyCredentials:
         return AccessToken(token, int(time.time()) + 3600)
 
 
-class AksCluster(Cluster):
-    _pool_class = AksPool
-    _rules = Rules(
+class AksClusterDriver(ClusterDriver[AksApi]):
+    capabilities = Capabilities(
         title="AKS",
         operations_at_once=None,
         request_quota=(60, 1.0),  # For a whole subscription.
@@ -59,7 +63,7 @@ class AksCluster(Cluster):
     )
 
     @classmethod
-    def _default_credentials(cls) -> object:
+    def default_credentials(cls) -> object:
         from azure.identity import DefaultAzureCredential  # It takes half a second to import.
 
         try:
@@ -68,79 +72,93 @@ class AksCluster(Cluster):
             raise AccessDeniedError(f"The AZURE_* variables are not usable: {error}") from error
 
     @classmethod
-    def _dummy_credentials(cls) -> object:
+    def dummy_credentials(cls) -> object:
         return _DummyCredentials()
 
     @classmethod
-    def _connect(
-        cls, scope: Address, credentials: object, endpoint: str | None, deadline: Deadline
-    ) -> AksApi:
-        return AksApi(scope.parts[0], credentials, endpoint, deadline)
+    def connect(cls, scope: ResourceId, connection: Connection) -> AksApi:
+        return AksApi(
+            scope.parts[0], connection.credentials, connection.endpoint, connection.deadline
+        )
 
     @classmethod
-    def _list_clusters(cls, api: AksApi, scope: Address) -> Sequence[tuple[str, ...]]:
-        clusters, parent = api.sdk.managed_clusters, replace(scope, parts=scope.parts[:2])
+    def list_clusters(cls, client: AksApi, scope: ResourceId) -> Sequence[tuple[str, ...]]:
+        clusters, parent = client.sdk.managed_clusters, replace(scope, parts=scope.parts[:2])
         method = clusters.list_by_resource_group if parent.parts[1:] else clusters.list
         try:
-            listed = api.list_all(method, parent, shapes.LISTED_CLUSTER)
+            listed = client.list_all(method, parent, shapes.LISTED_CLUSTER)
         except Missing:
             return []
         found = [IDS.parse(each["id"]) for each in listed]
         return [e.parts for e in found if e and e.parts[: len(scope.parts)] == scope.parts]
 
-    def _read(self, api: AksApi) -> ClusterState | None:
-        cluster = api.cluster(self._address)
+    def get(self) -> ClusterState | None:
+        cluster = self.client.cluster(self.resource_id)
         return cluster_state(cluster) if cluster else None
 
-    def _list_pools(self, api: AksApi) -> Sequence[PoolState]:
+    def list_pools(self) -> Sequence[PoolState]:
         try:
-            pools = api.list_all(api.sdk.agent_pools.list, self._address, shapes.POOL)
+            pools = self.client.list_all(
+                self.client.sdk.agent_pools.list, self.resource_id, shapes.POOL
+            )
         except Missing:
             return []
-        return pool_states(api, self._address, pools)
+        return pool_states(self.client, self.resource_id, pools)
 
-    def _kube_access(self, api: AksApi) -> KubeAccess:
-        return kube_access(api, self._address)
+    def kube_access(self) -> KubeAccess:
+        return kube_access(self.client, self.resource_id)
 
-    def _objections(self, api: AksApi, state: ClusterState) -> Sequence[Finding]:
-        findings = locks.on_cluster(api, self._address)
-        findings += rights.objections(api, self._address, "delete")
+    def preflight(self, state: ClusterState) -> Sequence[Finding]:
+        findings = locks.on_cluster(self.client, self.resource_id)
+        findings += rights.objections(self.client, self.resource_id, "delete")
         if group := state.raw["properties"].get("nodeResourceGroup"):
             message = (
-                f"AKS deletes the resource group {group} with {self._address}, and with it the "
+                f"AKS deletes the resource group {group} with {self.resource_id}, and with it the "
                 "disks, shares and addresses that are there."
             )
             fix = "Snapshot or move any that should stay."
-            findings.append(Finding("node-group-deleted", message, (str(self._address),), fix))
+            findings.append(
+                Finding(FindingCode.NODE_GROUP_DELETED, message, (str(self.resource_id),), fix)
+            )
         return findings
 
-    def _stores(self, api: AksApi, state: ClusterState) -> Stores:
-        group = api.node_group(self._address)
-        return stores_in(api, group) if group else Stores()
+    def list_stores(self, state: ClusterState) -> Stores:
+        group = self.client.node_group(self.resource_id)
+        return stores_in(self.client, group) if group else Stores()
 
-    def _create_pool(
+    def create_pool(
         self,
-        api: AksApi,
         state: ClusterState,
         spec: PoolSpec,
         marks: Mapping[str, str],
         like: PoolState | None,
     ) -> Change:
-        pool = replace(self._address, pool=spec.name)
+        pool = replace(self.resource_id, pool=spec.name)
         properties = specs.new_pool(spec, marks, like.raw["properties"] if like else None)
         if state.state is State.STOPPED:
-            message, fix = f"{self._address} is stopped.", "Run `az aks start`."
-            stopped = Finding("cloud-forbids", message, (str(pool),), fix, blocking=True)
+            message, fix = f"{self.resource_id} is stopped.", "Run `az aks start`."
+            stopped = Finding(FindingCode.CLOUD_FORBIDS, message, (str(pool),), fix, blocking=True)
             refuse_blockers(f"create {pool}", [stopped])
-        method, body = api.sdk.agent_pools.begin_create_or_update, {"properties": properties}
-        send = partial(api.start, method, pool, body, match_condition=MatchConditions.IfMissing)
+        method, body = (
+            self.client.sdk.agent_pools.begin_create_or_update,
+            {"properties": properties},
+        )
+        send = partial(
+            self.client.start, method, pool, body, match_condition=MatchConditions.IfMissing
+        )
         return Change("create the pool", send)
 
-    def _delete(self, api: AksApi, state: ClusterState) -> Change:
-        method, condition = api.sdk.managed_clusters.begin_delete, state.raw.get("eTag")
-        send = partial(api.start, method, self._address, **if_unchanged(condition))
-        failed = partial(failure, api, self._address, state.raw, Kind.DELETE)
+    def delete(self, state: ClusterState) -> Change:
+        method, condition = self.client.sdk.managed_clusters.begin_delete, state.raw.get("eTag")
+        send = partial(self.client.start, method, self.resource_id, **if_unchanged(condition))
+        failed = partial(failure, self.client, self.resource_id, state.raw, Kind.DELETE)
         return Change("delete the cluster", send, failed_before=failed)
 
-    def _canonical(self, spec: PoolSpec) -> PoolSpec:
+    @classmethod
+    def canonical(cls, spec: PoolSpec) -> PoolSpec:
         return specs.canonical(spec)
+
+
+class AksCluster(Cluster):
+    driver = AksClusterDriver
+    pool_class = AksPool

@@ -16,15 +16,16 @@ from azure.core.exceptions import (
     HttpResponseError,
 )
 
-from nodepools._errors import (
+from nodepools import (
     AccessDeniedError,
     BlockedError,
+    Finding,
+    FindingCode,
     NodePoolError,
     OperationFailedError,
     UnreachableError,
 )
-from nodepools._findings import Finding
-from nodepools._waiting import Mismatch, TryAgain
+from nodepools.provider import Mismatch, RetryableError
 
 _SIGN_IN = "Run `az login`, set the AZURE_* variables, or pass credentials=."
 _ABSENT = {"ResourceNotFound", "ParentResourceNotFound", "ResourceGroupNotFound"}
@@ -47,7 +48,7 @@ def explanation(error: Mapping[str, Any]) -> str:
 
 def locked(subject: str, message: str) -> Finding:
     fix = "Have the lock's owner lift it, with `az lock delete`."
-    return Finding("deletion-protection", message, (subject,), fix, blocking=True)
+    return Finding(FindingCode.DELETION_PROTECTION, message, (subject,), fix, blocking=True)
 
 
 def not_azures(subject: str) -> UnreachableError:
@@ -70,14 +71,14 @@ def translated(subject: str) -> Iterator[None]:
         raise not_azures(subject) from error
 
 
-def _refusal(response: Any, subject: str) -> TryAgain | NodePoolError:
+def _refusal(response: Any, subject: str) -> RetryableError | NodePoolError:
     status, error = response.status_code, _error_in(response)
     reason = explanation(error) if error else f"HTTP {status}"
     if status == 412:
         return Mismatch(reason)
     if status == 429:
         pause = response.headers.get("Retry-After", "")
-        return TryAgain(reason, after=float(pause) if pause.isdecimal() else None)
+        return RetryableError(reason, after=float(pause) if pause.isdecimal() else None)
     if not error:
         return UnreachableError(f"The answer about {subject}, {reason}, is not Azure's.")
     if status >= 500 or status == 408:
@@ -85,7 +86,7 @@ def _refusal(response: Any, subject: str) -> TryAgain | NodePoolError:
     return _verdict(status, error, subject)
 
 
-def _verdict(status: int, error: Mapping[str, Any], subject: str) -> TryAgain | NodePoolError:
+def _verdict(status: int, error: Mapping[str, Any], subject: str) -> RetryableError | NodePoolError:
     code, reason = error["code"], explanation(error)
     says_what = code == "NotFound" and _RESOURCE.search(f"{error.get('subcode')} {reason}")
     if status == 404 and (code in _ABSENT or says_what):
@@ -101,7 +102,7 @@ def _verdict(status: int, error: Mapping[str, Any], subject: str) -> TryAgain | 
         return AccessDeniedError(f"Azure denies access to {subject}: {reason}")
     # OperationNotAllowed stands for "not now" and for "never". Only the wording tells which.
     if code == "EtagMismatch" or _BUSY.search(reason):
-        return TryAgain(reason)
+        return RetryableError(reason)
     return OperationFailedError(f"Azure refused a request about {subject}: {reason}")
 
 

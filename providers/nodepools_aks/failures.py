@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from enum import Enum
 from typing import Any
 
-from nodepools._errors import AccessDeniedError, OperationFailedError
-from nodepools._provider import Address
+from nodepools import AccessDeniedError, OperationFailedError
+from nodepools.provider import ResourceId
 from nodepools_aks import shapes
 from nodepools_aks.api import AksApi, Json
 from nodepools_aks.errors import Missing, explanation
@@ -28,7 +28,9 @@ class Kind(Enum):
     DELETE = r"Delete(AgentPool|ManagedCluster)(?!\w*Machine).*"
 
 
-def failure(api: AksApi, subject: Address, resource: Mapping[str, Any], kind: Kind) -> str | None:
+def failure(
+    api: AksApi, subject: ResourceId, resource: Mapping[str, Any], kind: Kind
+) -> str | None:
     """Return the reason, if so. `resource` is the subject's description."""
     properties = resource["properties"]
     if properties.get("provisioningState", "").lower() != "failed":
@@ -44,7 +46,7 @@ def failure(api: AksApi, subject: Address, resource: Mapping[str, Any], kind: Ki
     return (explanation(error) or "AKS gives no reason") if matches else None
 
 
-def _latest(api: AksApi, subject: Address) -> Json | None:
+def _latest(api: AksApi, subject: ResourceId) -> Json | None:
     try:
         latest = api.get_at(f"{resource_id(subject)}/{_LATEST}", str(subject), shapes.OPERATION)
     except (AccessDeniedError, Missing, OperationFailedError):  # Previews are withdrawn in time.

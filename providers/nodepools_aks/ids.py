@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from nodepools._provider import Address, IdFormat, Segment
+from nodepools.provider import IdFormat, ResourceId, Segment
 
 SUBSCRIPTION = Segment(
     "SUBSCRIPTION",
@@ -43,7 +43,7 @@ IDS = IdFormat(
 )
 
 
-def resource_id(address: Address) -> str:
+def resource_id(address: ResourceId) -> str:
     """Return the ARM id of a pool, a cluster, a resource group or a subscription."""
     kinds = (
         "subscriptions",
@@ -55,12 +55,12 @@ def resource_id(address: Address) -> str:
     return "".join(f"/{kind}/{part}" for kind, part in zip(kinds, parts, strict=False))
 
 
-def node_group_id(address: Address, cluster: Mapping[str, Any]) -> str | None:
+def node_group_id(address: ResourceId, cluster: Mapping[str, Any]) -> str | None:
     """Return the ARM id of the resource group that holds a cluster's machines and disks."""
     name = cluster["properties"].get("nodeResourceGroup")
     return f"/subscriptions/{address.parts[0]}/resourceGroups/{name}" if name else None
 
 
-def names(address: Address) -> tuple[str, ...]:
+def names(address: ResourceId) -> tuple[str, ...]:
     """Return the SDK's positional arguments: the group, the cluster and the pool."""
     return tuple(filter(None, (*address.parts[1:], address.pool)))

@@ -7,9 +7,8 @@ first: AKS accepts the request, and fails when it gets to the machines.
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
-from nodepools._findings import Finding
-from nodepools._provider import Address, Removal
-from nodepools._values import listed
+from nodepools import Finding, FindingCode
+from nodepools.provider import Intent, ResourceId, listed
 from nodepools_aks import shapes
 from nodepools_aks.api import AksApi, Json
 from nodepools_aks.errors import Missing, locked
@@ -33,30 +32,30 @@ class _Lock:
     def lies_in(self, resource: str) -> bool:
         return self.scope.startswith(f"{resource.lower()}/")
 
-    def finding(self, subject: Address) -> Finding:
+    def finding(self, subject: ResourceId) -> Finding:
         message = f"The {self.level} lock {self.name!r} on {self.scope} protects {subject}."
         return locked(str(subject), message)
 
 
-def on_pool(api: AksApi, pool: Address, removal: Removal) -> list[Finding]:
+def on_pool(api: AksApi, pool: ResourceId, intent: Intent) -> list[Finding]:
     listings, node_group = _list(api, pool.cluster), api.node_group(pool.cluster)
     findings = []
     for lock in _locks(listings):
         on_machines = node_group and lock.covers(node_group)
         if lock.covers(resource_id(pool)) or on_machines:
-            if lock.level == "ReadOnly" or removal is Removal.POOL:
+            if lock.level == "ReadOnly" or intent is Intent.DELETE:
                 findings.append(lock.finding(pool))
-            elif on_machines and removal is not Removal.NOTHING:
+            elif on_machines and intent is not Intent.UPDATE:
                 warning = lock.finding(pool)
                 message = f"{warning.message} AKS may fail to remove its machines."
                 findings.append(replace(warning, message=message, blocking=False))
-    if removal is Removal.POOL:
+    if intent is Intent.DELETE:
         # A role often ends at the cluster's group, and a refusal costs a pool only its drain.
         findings += _doubt(pool, listings, blocking=listings[resource_id(pool.cluster)] is None)
     return findings
 
 
-def on_cluster(api: AksApi, address: Address) -> list[Finding]:
+def on_cluster(api: AksApi, address: ResourceId) -> list[Finding]:
     listings = _list(api, address)
     doomed = [each for each in (resource_id(address), api.node_group(address)) if each]
     findings = [
@@ -67,15 +66,15 @@ def on_cluster(api: AksApi, address: Address) -> list[Finding]:
     return findings + _doubt(address, listings, blocking=True)
 
 
-def _doubt(subject: Address, listings: _Listings, *, blocking: bool) -> list[Finding]:
+def _doubt(subject: ResourceId, listings: _Listings, *, blocking: bool) -> list[Finding]:
     if not (unread := [scope for scope, found in listings.items() if found is None]):
         return []
     message = f"A lock may protect {subject}: those on {listed(unread)} cannot be read."
     fix = "Grant Microsoft.Authorization/locks/read there."
-    return [Finding("locks-unknown", message, (str(subject),), fix, blocking)]
+    return [Finding(FindingCode.LOCKS_UNKNOWN, message, (str(subject),), fix, blocking)]
 
 
-def _list(api: AksApi, cluster: Address) -> _Listings:
+def _list(api: AksApi, cluster: ResourceId) -> _Listings:
     """Ask at every scope: a listing need not show the locks that are inherited."""
     above = [resource_id(replace(cluster, parts=cluster.parts[:length])) for length in (1, 2)]
     scopes = filter(None, (*above, resource_id(cluster), api.node_group(cluster)))

@@ -14,8 +14,8 @@ from azure.core.settings import settings
 from azure.mgmt.core.policies import ARMChallengeAuthenticationPolicy
 from azure.mgmt.core.tools import get_arm_endpoints
 
-from nodepools._errors import InvalidInputError
-from nodepools._waiting import Deadline
+from nodepools import InvalidInputError
+from nodepools.provider import Deadline
 from nodepools_aks.errors import not_azures
 
 

@@ -3,14 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
-from nodepools._errors import OperationFailedError, UnreachableError
-from nodepools._models import Autoscaling, State
-from nodepools._provider import (
-    Address,
+from nodepools import Autoscaling, OperationFailedError, State, UnreachableError
+from nodepools.provider import (
     ClusterState,
     Machine,
     MachineState,
     PoolState,
+    ResourceId,
     Sizing,
     our_marks,
 )
@@ -37,7 +36,7 @@ def cluster_state(cluster: Json) -> ClusterState:
     return ClusterState(
         name=cluster["name"],
         state=state,
-        incarnation=properties.get("resourceUID", ""),
+        uid=properties.get("resourceUID", ""),
         version=properties.get("currentKubernetesVersion") or properties.get("kubernetesVersion"),
         # A failed or aborted upgrade leaves the API server running. A failed creation may not.
         serves_kubernetes=not asleep and state is not State.CREATING,
@@ -48,13 +47,13 @@ def cluster_state(cluster: Json) -> ClusterState:
     )
 
 
-def pool_states(api: AksApi, cluster: Address, pools: list[Json]) -> list[PoolState]:
+def pool_states(api: AksApi, cluster: ResourceId, pools: list[Json]) -> list[PoolState]:
     groups = scale_sets.identify(api, cluster, pools)
     states = (_pool_state(pool, groups[pool["name"].lower()]) for pool in pools)
     return [_with_true_size(api, replace(cluster, pool=each.key), each) for each in states]
 
 
-def list_machines(api: AksApi, pool: Address, state: PoolState) -> list[Machine]:
+def list_machines(api: AksApi, pool: ResourceId, state: PoolState) -> list[Machine]:
     try:
         listed = api.list_all(api.sdk.machines.list, pool, shapes.MACHINE)
         machines = [_machine(each, state, api.node_group(pool.cluster)) for each in listed]
@@ -88,7 +87,7 @@ def _pool_state(pool: Json, groups: frozenset[str]) -> PoolState:
     )
 
 
-def _with_true_size(api: AksApi, pool: Address, state: PoolState) -> PoolState:
+def _with_true_size(api: AksApi, pool: ResourceId, state: PoolState) -> PoolState:
     """After a failed shrink, `count` is still its goal, and a PUT that repeats it goes on with it.
 
     A pool in the mode Machines has no count at all.

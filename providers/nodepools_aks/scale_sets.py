@@ -2,9 +2,8 @@
 
 from dataclasses import replace
 
-from nodepools._errors import AccessDeniedError, OperationFailedError
-from nodepools._findings import Finding
-from nodepools._provider import Address, Machine, MachineState, PoolState
+from nodepools import AccessDeniedError, Finding, FindingCode, OperationFailedError
+from nodepools.provider import Machine, MachineState, PoolState, ResourceId
 from nodepools_aks import shapes
 from nodepools_aks.api import AksApi, Json
 from nodepools_aks.errors import Missing
@@ -13,7 +12,7 @@ _SCALE_SETS = "Microsoft.Compute/virtualMachineScaleSets"
 _VERSION = {"api-version": "2024-07-01"}
 
 
-def identify(api: AksApi, cluster: Address, pools: list[Json]) -> dict[str, frozenset[str]]:
+def identify(api: AksApi, cluster: ResourceId, pools: list[Json]) -> dict[str, frozenset[str]]:
     """Return the scale sets of each pool, as `ID#UNIQUE_ID`. A name alone can come back.
 
     A recreated pool has a new eTag, so Compute is asked once for each eTag.
@@ -31,12 +30,12 @@ def identify(api: AksApi, cluster: Address, pools: list[Json]) -> dict[str, froz
     return {name: (known or {}).get((name, etag), frozenset()) for name, etag in versions.items()}
 
 
-def doubt(api: AksApi, pool: Address) -> list[Finding]:
+def doubt(api: AksApi, pool: ResourceId) -> list[Finding]:
     if api.scale_sets is not None:
         return []
     message = f"The scale set of {pool} cannot be read, so a recreated pool might pass for it."
     fix = f"Grant {_SCALE_SETS}/read on the cluster's node resource group."
-    return [Finding("missing-right", message, (str(pool),), fix)]
+    return [Finding(FindingCode.MISSING_RIGHT, message, (str(pool),), fix)]
 
 
 def group_of(resource: str, pool: PoolState) -> str | None:
@@ -48,7 +47,7 @@ def group_of(resource: str, pool: PoolState) -> str | None:
 
 
 def with_power(
-    api: AksApi, pool: Address, state: PoolState, machines: list[Machine]
+    api: AksApi, pool: ResourceId, state: PoolState, machines: list[Machine]
 ) -> list[Machine]:
     """AKS does not say which machines are deallocated, and may not even list them."""
     groups = state.groups | {each.group for each in machines if each.group}
@@ -68,7 +67,7 @@ def with_power(
     return listed + [Machine(vm, vm, MachineState.STOPPED) for vm in stopped.values()]
 
 
-def _list(api: AksApi, cluster: Address) -> list[tuple[str, str]]:
+def _list(api: AksApi, cluster: ResourceId) -> list[tuple[str, str]]:
     """Return the cluster's scale sets, each after the name of its pool."""
     if not (node_group := api.node_group(cluster)):
         return []

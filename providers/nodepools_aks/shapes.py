@@ -6,7 +6,7 @@ present, and `*` stands for every key.
 
 from typing import Any, TypeAlias
 
-from nodepools._errors import UnreachableError
+from nodepools import UnreachableError
 
 Shape: TypeAlias = "type | list[Shape] | dict[str, Shape]"
 

@@ -7,10 +7,8 @@ from typing import Any
 
 from azure.core.utils import CaseInsensitiveDict
 
-from nodepools._errors import InvalidInputError
-from nodepools._models import Autoscaling, Taint
-from nodepools._provider import MARK_PREFIX, NodeTemplate
-from nodepools._spec import PoolSpec
+from nodepools import Autoscaling, InvalidInputError, PoolSpec, Taint
+from nodepools.provider import MARK_PREFIX, NodeTemplate
 from nodepools_aks.api import Json
 from nodepools_aks.clones import unsuitable
 from nodepools_aks.spelling import resource_key, respelled

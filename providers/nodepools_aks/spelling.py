@@ -11,7 +11,7 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 from azure.mgmt.containerservice import models, types
 
-from nodepools._errors import InvalidInputError
+from nodepools import InvalidInputError
 
 
 def resource_key(resource_id: str) -> str:

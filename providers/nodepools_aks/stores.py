@@ -4,9 +4,8 @@ Each kind is asked for by itself: the list of all resources leaves out, without 
 the caller may not read.
 """
 
-from nodepools._errors import AccessDeniedError, OperationFailedError
-from nodepools._provider import Stores
-from nodepools._values import listed
+from nodepools import AccessDeniedError, OperationFailedError
+from nodepools.provider import Stores, listed
 from nodepools_aks import shapes
 from nodepools_aks.api import AksApi, Json
 from nodepools_aks.errors import Missing

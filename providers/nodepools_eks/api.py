@@ -9,15 +9,8 @@ from typing import Any, Literal, TypeAlias, TypeVar
 import boto3
 from botocore.config import Config
 
-from nodepools._errors import (
-    AccessDeniedError,
-    InvalidInputError,
-    OperationFailedError,
-    UnreachableError,
-)
-from nodepools._provider import Address
-from nodepools._provider.connections import close_pools
-from nodepools._waiting import Deadline
+from nodepools import AccessDeniedError, InvalidInputError, OperationFailedError, UnreachableError
+from nodepools.provider import Deadline, ResourceId, close_pools
 from nodepools_eks.errors import Missing, is_denial, is_unknown_route, not_from_aws, translated
 
 Json: TypeAlias = dict[str, Any]
@@ -32,7 +25,7 @@ _MAKING_CLIENTS = threading.Lock()  # A client may be shared between threads, bu
 
 class EksApi:
     def __init__(
-        self, scope: Address, credentials: object, endpoint: str | None, deadline: Deadline
+        self, scope: ResourceId, credentials: object, endpoint: str | None, deadline: Deadline
     ) -> None:
         if not isinstance(credentials, boto3.Session):
             raise InvalidInputError(

@@ -4,10 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from nodepools._errors import InvalidInputError
-from nodepools._findings import Finding
-from nodepools._provider import ClusterState, PoolState
-from nodepools._spec import PoolSpec
+from nodepools import Finding, FindingCode, InvalidInputError, PoolSpec
+from nodepools.provider import ClusterState, PoolState
 from nodepools_eks import findings, images
 from nodepools_eks.api import EksApi, Json
 from nodepools_eks.errors import shaped
@@ -59,7 +57,7 @@ class NewNodegroup:
                 f"template sets an image or an instance type that {self.like.key} sets itself."
             )
             fix = "Grant ec2:DescribeLaunchTemplateVersions."
-            yield Finding("missing-right", message, (self.pool,), fix)
+            yield Finding(FindingCode.MISSING_RIGHT, message, (self.pool,), fix)
 
     @cached_property
     def _wanted(self) -> Json:

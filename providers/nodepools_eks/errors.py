@@ -11,14 +11,14 @@ from botocore import exceptions as sdk
 from botocore import xform_name
 from botocore.parsers import ResponseParserError
 
-from nodepools._errors import (
+from nodepools import (
     AccessDeniedError,
     InvalidInputError,
     NodePoolError,
     OperationFailedError,
     UnreachableError,
 )
-from nodepools._waiting import Mismatch, TryAgain
+from nodepools.provider import Mismatch, RetryableError
 
 _SIGN_IN = "Sign in with the AWS CLI, set AWS_PROFILE, or pass credentials=boto3.Session(...)."
 _MISSING = {"ResourceNotFoundException", "NotFoundException"}
@@ -38,7 +38,7 @@ class Missing(Mismatch):
     """EKS says that something does not exist."""
 
 
-class Busy(TryAgain):
+class Busy(RetryableError):
     """AWS says that something is in no state to be changed."""
 
 
@@ -93,14 +93,16 @@ def _code_behind(error: NodePoolError) -> str:
     return details.get("Code") or ""
 
 
-def _refusal(error: sdk.ClientError, subject: object, method: str) -> TryAgain | NodePoolError:
+def _refusal(
+    error: sdk.ClientError, subject: object, method: str
+) -> RetryableError | NodePoolError:
     details = error.response.get("Error", {})
     code, message = details.get("Code") or "", str(details.get("Message")).partition("\n")[0]
     status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
     if not code or code.isdecimal():
         return UnreachableError(f"Something other than AWS answered {status} about {subject}.")
     if status == 429 or _THROTTLED.search(code) or _THROTTLED.match(message):
-        return TryAgain(message)
+        return RetryableError(message)
     if status >= 500 or status == 408:
         return UnreachableError(f"AWS answered {status} about {subject}: {message}")
     # Renewing credentials takes requests of its own, whose "not found" is not about a pool.

@@ -3,21 +3,19 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from nodepools._errors import AccessDeniedError, OperationFailedError
-from nodepools._findings import Finding
-from nodepools._provider import Address, Change, Poll
-from nodepools._waiting import TryAgain
+from nodepools import AccessDeniedError, Finding, OperationFailedError
+from nodepools.provider import Change, Poll, ResourceId, RetryableError
 from nodepools_eks import rights
 from nodepools_eks.api import EksApi, Json
 from nodepools_eks.errors import is_denial
 from nodepools_eks.reading import failed_delete, names_in
 
 
-def profiles(api: EksApi, cluster: Address) -> list[str]:
+def profiles(api: EksApi, cluster: ResourceId) -> list[str]:
     return names_in(api, cluster, "list_fargate_profiles", "fargateProfileNames")
 
 
-def lacking_rights(api: EksApi, cluster: Address, names: Sequence[str]) -> Iterator[Finding]:
+def lacking_rights(api: EksApi, cluster: ResourceId, names: Sequence[str]) -> Iterator[Finding]:
     """A profile is a resource of its own, which a policy for the cluster does not cover."""
     for profile in (_Profile(api, cluster, name) for name in names):
         try:
@@ -30,11 +28,11 @@ def lacking_rights(api: EksApi, cluster: Address, names: Sequence[str]) -> Itera
             yield from rights.lacking(api, str(cluster), {"eks:DeleteFargateProfile": arn})
 
 
-def next_removal(api: EksApi, cluster: Address) -> Change | None:
+def next_removal(api: EksApi, cluster: ResourceId) -> Change | None:
     left = [_Profile(api, cluster, name) for name in profiles(api, cluster)]
     for profile in left:
         if (status := profile.describe().get("status")) in ("CREATING", "DELETING"):
-            raise TryAgain(f"{profile} is {status}")
+            raise RetryableError(f"{profile} is {status}")
     if not left:
         return None
     words = f"delete the Fargate profile {left[0].name}"
@@ -44,7 +42,7 @@ def next_removal(api: EksApi, cluster: Address) -> Change | None:
 @dataclass(frozen=True)
 class _Profile:
     api: EksApi
-    cluster: Address
+    cluster: ResourceId
     name: str
 
     def __str__(self) -> str:

@@ -3,17 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from nodepools._findings import Finding
-from nodepools._models import State
-from nodepools._provider import ClusterState, PoolState, Removal
-from nodepools._values import listed
+from nodepools import Finding, FindingCode, State
+from nodepools.provider import ClusterState, Intent, PoolState, listed
 from nodepools_eks.api import Json
 from nodepools_eks.groups import suspended_in
 
 _STACK_TAGS = ("aws:cloudformation:stack-name", "alpha.eksctl.io/cluster-name")
 
 
-def about_group(pool: str, removal: Removal, group: Json) -> Iterator[Finding]:
+def about_group(pool: str, intent: Intent, group: Json) -> Iterator[Finding]:
     """Object to the settings of an Auto Scaling group that would leave a removal hanging."""
     name = f"{group.get('AutoScalingGroupName')}, the Auto Scaling group of {pool},"
     instances = group.get("Instances", ())
@@ -23,14 +21,14 @@ def about_group(pool: str, removal: Removal, group: Json) -> Iterator[Finding]:
         for each in instances
         if each.get("ProtectedFromScaleIn") and each["LifecycleState"] == "InService"
     ]
-    if removal is Removal.POOL:
+    if intent is Intent.DELETE:
         if group.get("DeletionProtection") == "prevent-all-deletion":
             yield _forbids(pool, f"{name} has deletion protection.", "Turn that off.")
         return
     if standby:
         fix = "Take them out of standby, or detach them."
         yield _forbids(pool, f"{name} has {listed(standby)} in standby.", fix)
-    if removal is not Removal.ALL_MACHINES:
+    if intent is not Intent.SCALE_TO_ZERO:
         return
     if "Terminate" in suspended_in(group):
         yield _forbids(pool, f"{name} has its Terminate process suspended.", "Resume it.")
@@ -40,16 +38,18 @@ def about_group(pool: str, removal: Removal, group: Json) -> Iterator[Finding]:
     if warm := group.get("WarmPoolConfiguration"):
         kept = warm.get("PoolState", "Stopped").lower()
         message = f"The warm pool of {pool} keeps {kept} instances and their disks at size 0."
-        yield Finding("still-billed", message, (pool,), "Turn warmPoolConfig off to release them.")
+        yield Finding(
+            FindingCode.STILL_BILLED, message, (pool,), "Turn warmPoolConfig off to release them."
+        )
 
 
 def about_nodegroup(
-    pool: str, removal: Removal, state: PoolState, staying: Sequence[PoolState]
+    pool: str, intent: Intent, state: PoolState, staying: Sequence[PoolState]
 ) -> Iterator[Finding]:
     if state.raw.get("capacityType") == "CAPACITY_BLOCK":
         message = f"The machines of {pool} run on a Capacity Block, which is paid for in advance."
-        yield Finding("still-billed", message, (pool,))
-    if removal is not Removal.POOL:
+        yield Finding(FindingCode.STILL_BILLED, message, (pool,))
+    if intent is not Intent.DELETE:
         return
     users = [other.key for other in staying if _shared(state.raw, other.raw)]
     if users and _has_stack(state.raw):
@@ -65,14 +65,14 @@ def about_cluster(
     if state.raw.get("deletionProtection") and state.state in (State.READY, State.UPDATING):
         message = f"{cluster} has deletion protection."
         fix = f"aws eks update-cluster-config --name {state.name} --no-deletion-protection"
-        yield Finding("deletion-protection", message, (cluster,), fix, blocking=True)
+        yield Finding(FindingCode.DELETION_PROTECTION, message, (cluster,), fix, blocking=True)
     if capabilities:
         message = f"EKS deletes no cluster that has capabilities: {listed(capabilities)}."
         fix = "Delete what they manage, and then each with aws eks delete-capability."
         yield _forbids(cluster, message, fix)
     if profiles:
         message = f"The Fargate profiles of {cluster} go too, with their pods: {listed(profiles)}."
-        yield Finding("fargate-profiles", message, (cluster,))
+        yield Finding(FindingCode.FARGATE_PROFILES, message, (cluster,))
     yield from _stack(cluster, state.raw)
 
 
@@ -83,18 +83,22 @@ def about_clone(pool: str, cluster: ClusterState, like: PoolState, body: Json) -
             f"{pool} gets its cluster's version, {cluster.version}, "
             f"and not the {version} of {like.key}."
         )
-        yield Finding("newer-version", message, (pool,))
+        yield Finding(FindingCode.NEWER_VERSION, message, (pool,))
     if image != "CUSTOM" and body.get("amiType", image) != image:
         message = f"{pool} gets the image {body['amiType']}, and not the {image} of {like.key}."
         fix = "Make sure that its launch template's user data suits that image."
-        yield Finding("other-image", message, (pool,), fix if "launchTemplate" in body else "")
+        yield Finding(
+            FindingCode.OTHER_IMAGE, message, (pool,), fix if "launchTemplate" in body else ""
+        )
     if _has_stack(like.raw) and _shared(like.raw, body):
         yield _stack_in_use(pool, like.key, pool)
 
 
 def too_new(pool: str, tag: str, value: object) -> Finding:
     message = f"{tag}={value!r} on {pool} was not written by this release of nodepools."
-    return Finding("record-too-new", message, (pool,), "Upgrade nodepools.", blocking=True)
+    return Finding(
+        FindingCode.RECORD_TOO_NEW, message, (pool,), "Upgrade nodepools.", blocking=True
+    )
 
 
 def auto_mode_pool(pool: str) -> Finding:
@@ -109,7 +113,9 @@ def auto_mode_pool(pool: str) -> Finding:
 def _stack(subject: str, described: Mapping[str, Any]) -> Iterator[Finding]:
     if _has_stack(described):
         message = f"{subject} was made by a CloudFormation stack, which outlives it."
-        yield Finding("stack-remains", message, (subject,), "Delete or update the stack too.")
+        yield Finding(
+            FindingCode.STACK_REMAINS, message, (subject,), "Delete or update the stack too."
+        )
 
 
 def _stack_in_use(subject: str, owner: str, users: str) -> Finding:
@@ -118,7 +124,7 @@ def _stack_in_use(subject: str, owner: str, users: str) -> Finding:
         f"template that it shares with {users}."
     )
     fix = "Keep the stack, and do not run eksctl delete nodegroup, while either is in use."
-    return Finding("stack-remains", message, (subject,), fix)
+    return Finding(FindingCode.STACK_REMAINS, message, (subject,), fix)
 
 
 def _has_stack(described: Mapping[str, Any]) -> bool:
@@ -133,4 +139,4 @@ def _shared(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
 
 
 def _forbids(subject: str, message: str, fix: str) -> Finding:
-    return Finding("cloud-forbids", message, (subject,), fix, blocking=True)
+    return Finding(FindingCode.CLOUD_FORBIDS, message, (subject,), fix, blocking=True)

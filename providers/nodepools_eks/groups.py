@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from nodepools._provider import Machine, MachineState
-from nodepools._waiting import TryAgain
+from nodepools.provider import Machine, MachineState, RetryableError
 from nodepools_eks.api import EksApi, Json
 from nodepools_eks.errors import shaped
 
@@ -74,7 +73,7 @@ def terminate(api: EksApi, nodegroup: Mapping[str, Any], machine: Machine) -> No
     # Asking twice might lower the size twice, and the group would pick a second machine itself.
     staying = (m for m in machines_in(group_of(api, nodegroup)) if m.state != MachineState.LEAVING)
     if machine.id not in (each.id for each in staying):
-        raise TryAgain(f"{machine.id} is already leaving")
+        raise RetryableError(f"{machine.id} is already leaving")
     api.call(
         "autoscaling",
         "terminate_instance_in_auto_scaling_group",

@@ -10,10 +10,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
-from nodepools._errors import AccessDeniedError, BlockedError, NodePoolError
-from nodepools._findings import Finding
-from nodepools._provider import MARK_PREFIX, Change
-from nodepools._waiting import Mismatch, TryAgain
+from nodepools import AccessDeniedError, BlockedError, Finding, FindingCode, NodePoolError
+from nodepools.provider import MARK_PREFIX, Change, Mismatch, RetryableError
 from nodepools_eks.api import EksApi, Json
 from nodepools_eks.errors import is_denial
 from nodepools_eks.findings import too_new
@@ -68,7 +66,9 @@ class Hold:
         )
         fix = f"Grant {_RIGHTS if self._is_denied else _SET_SIZE}."
         unguarded = self._is_denied or (_SET_SIZE in self.api.forgone and self.take())
-        return (Finding("missing-right", message, (self.pool,), fix),) if unguarded else ()
+        return (
+            (Finding(FindingCode.MISSING_RIGHT, message, (self.pool,), fix),) if unguarded else ()
+        )
 
     @property
     def _is_denied(self) -> bool:
@@ -84,7 +84,7 @@ class Hold:
         self._suspend()
         try:
             if group_named(self.api, name).get("DesiredCapacity") != self.group["DesiredCapacity"]:
-                raise TryAgain("the pool's size has changed")
+                raise RetryableError("the pool's size has changed")
             request = {"AutoScalingGroupName": name, "DesiredCapacity": size}
             with self._forgoing(_SET_SIZE):
                 self.api.call("autoscaling", "set_desired_capacity", self.pool, **request)
@@ -109,7 +109,7 @@ class Hold:
             raise Mismatch(error.message) from error.__cause__  # The next offer does without.
 
     def _try_resuming(self) -> None:
-        with suppress(NodePoolError, TryAgain):  # The next read shows the tag.
+        with suppress(NodePoolError, RetryableError):  # The next read shows the tag.
             self._resume()
 
     def _resume(self) -> None:

@@ -2,7 +2,7 @@
 
 import re
 
-from nodepools._provider import IdFormat, Segment
+from nodepools.provider import IdFormat, Segment
 
 _ARN = r"arn:aws(?:-[a-z]+)*:eks:(?P<REGION>[^:/]*):(?P<ACCOUNT>[^:/]*):"
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -36,6 +36,6 @@ IDS = IdFormat(
     shortest_scope=2,
     spellings=(
         _ARN + r"cluster/(?P<CLUSTER>[^/]*)",
-        _ARN + rf"nodegroup/(?P<CLUSTER>[^/]*)/(?P<POOL>[^/]*)(?:/(?P<INCARNATION>{_UUID}))?",
+        _ARN + rf"nodegroup/(?P<CLUSTER>[^/]*)/(?P<POOL>[^/]*)(?:/(?P<UID>{_UUID}))?",
     ),
 )

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from nodepools._errors import InvalidInputError
+from nodepools import InvalidInputError
 
 _ARM = re.compile(r"a1\.|[a-z]+\d+g|p\d+e?-gb")
 _NVIDIA = re.compile(r"(?!g4ad)(p|g|gr)\d")

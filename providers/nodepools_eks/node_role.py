@@ -10,11 +10,15 @@ from typing import Any
 
 import yaml
 
-from nodepools._errors import AccessDeniedError, NodePoolError, UnreachableError
-from nodepools._findings import Finding
-from nodepools._models import State
-from nodepools._provider import Address, ClusterState, KubeRead
-from nodepools._values import listed
+from nodepools import (
+    AccessDeniedError,
+    Finding,
+    FindingCode,
+    NodePoolError,
+    State,
+    UnreachableError,
+)
+from nodepools.provider import ClusterState, KubeRead, ResourceId, listed
 from nodepools_eks.api import EksApi, Json
 from nodepools_eks.errors import shaped
 from nodepools_eks.reading import NodegroupState, names_in
@@ -28,7 +32,7 @@ _VALUES_IN_A_FILTER = 200
 @dataclass(frozen=True)
 class Unmapping:
     api: EksApi
-    pool: Address
+    pool: ResourceId
     cluster: ClusterState
     state: NodegroupState
     staying: Sequence[NodegroupState]
@@ -171,7 +175,7 @@ class Unmapping:
             f"{self.pool} is the last node group with the role {self.state.raw['nodeRole']}, "
             f"so EKS takes that role out of aws-auth. {said}"
         )
-        return Finding("node-role-unmapped", message, (str(self.pool),), fix, blocking)
+        return Finding(FindingCode.NODE_ROLE_UNMAPPED, message, (str(self.pool),), fix, blocking)
 
 
 def _if_readable(kubernetes: KubeRead, path: str) -> Mapping[str, Any] | None:

@@ -5,10 +5,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from nodepools._models import Autoscaling, State
-from nodepools._provider import Address, ClusterState, NodeTemplate, PoolState, Sizing, our_marks
-from nodepools._values import plain
-from nodepools._waiting import Mismatch
+from nodepools import Autoscaling, State
+from nodepools.provider import (
+    ClusterState,
+    Mismatch,
+    NodeTemplate,
+    PoolState,
+    ResourceId,
+    Sizing,
+    our_marks,
+    plain,
+)
 from nodepools_eks import hold, unavailable
 from nodepools_eks.api import EksApi, Json
 from nodepools_eks.errors import Missing, shaped
@@ -39,25 +46,25 @@ def as_read(state: PoolState) -> NodegroupState:
     return state
 
 
-def names_of(pool: Address) -> dict[str, str]:
+def names_of(pool: ResourceId) -> dict[str, str]:
     return {"clusterName": pool.parts[2], "nodegroupName": str(pool.pool)}
 
 
-def get_cluster(api: EksApi, address: Address) -> Json | None:
+def get_cluster(api: EksApi, address: ResourceId) -> Json | None:
     return api.find("describe_cluster", "cluster", address.cluster, name=address.parts[2])
 
 
-def get_nodegroup(api: EksApi, pool: Address) -> Json | None:
+def get_nodegroup(api: EksApi, pool: ResourceId) -> Json | None:
     return api.find("describe_nodegroup", "nodegroup", pool, **names_of(pool))
 
 
-def confirm(api: EksApi, pool: Address, state: PoolState) -> None:
+def confirm(api: EksApi, pool: ResourceId, state: PoolState) -> None:
     """Make sure of the pool at the last moment, since a write can give only its name."""
     if (get_nodegroup(api, pool) or {}).get("nodegroupArn") != state.raw["nodegroupArn"]:
         raise Mismatch(f"{pool} is no longer the node group that was read")
 
 
-def names_in(api: EksApi, cluster: Address, method: str, key: str) -> list[Any]:
+def names_in(api: EksApi, cluster: ResourceId, method: str, key: str) -> list[Any]:
     """List what a cluster holds. One that does not exist holds nothing."""
     try:
         return list(api.every("eks", method, key, cluster, clusterName=cluster.parts[2]))
@@ -88,7 +95,7 @@ def _cluster_state(cluster: Json) -> ClusterState:
     return ClusterState(
         name=cluster["name"],
         state=state,
-        incarnation=str(cluster["createdAt"].timestamp()),  # Its ARN is only its name.
+        uid=str(cluster["createdAt"].timestamp()),  # Its ARN is only its name.
         version=cluster.get("version"),
         serves_kubernetes=state in (State.READY, State.UPDATING) and "endpoint" in cluster,
         provisions_nodes=bool(auto_mode(cluster)),
@@ -109,7 +116,7 @@ def _pool_state(nodegroup: Json, group: Json) -> PoolState:
         marks=our_marks(without(nodegroup.get("tags", {}), unavailable.TAG)),
         identity_labels={"eks.amazonaws.com/nodegroup": name},
         template=_template(nodegroup, group),
-        incarnation=nodegroup["nodegroupArn"].rpartition("/")[2],
+        uid=nodegroup["nodegroupArn"].rpartition("/")[2],
         problems=(*issues(nodegroup), *hold.problems(group)),
         raw=plain(nodegroup),
     )

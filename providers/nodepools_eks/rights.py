@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from nodepools._findings import Finding
-from nodepools._provider import Removal
+from nodepools import Finding, FindingCode
+from nodepools.provider import Intent
 from nodepools_eks.api import EksApi, Json
 from nodepools_eks.errors import shaped
 from nodepools_eks.reading import NodegroupState
@@ -12,11 +12,11 @@ from nodepools_eks.reading import NodegroupState
 _SESSION = re.compile(r"arn:([\w-]+):sts::(\d+):assumed-role/([^/]+)/.*")
 
 
-def needed_for(removal: Removal, state: NodegroupState) -> dict[str, str | None]:
+def needed_for(intent: Intent, state: NodegroupState) -> dict[str, str | None]:
     """Return each action that follows the drain, with its resource."""
-    action = "eks:DeleteNodegroup" if removal is Removal.POOL else "eks:UpdateNodegroupConfig"
+    action = "eks:DeleteNodegroup" if intent is Intent.DELETE else "eks:UpdateNodegroupConfig"
     needed = {action: state.raw["nodegroupArn"]}
-    if removal is Removal.SOME_MACHINES:
+    if intent is Intent.SHRINK:
         group = state.group.get("AutoScalingGroupARN")
         needed["autoscaling:TerminateInstanceInAutoScalingGroup"] = group
     return needed
@@ -30,7 +30,9 @@ def lacking(api: EksApi, subject: str, needed: Mapping[str, str | None]) -> Iter
 
 def missing(subject: str, action: str, resource: str) -> Finding:
     message = f"IAM denies {action} on {resource}, so the call could not finish."
-    return Finding("missing-right", message, (subject,), "Grant that action.", blocking=True)
+    return Finding(
+        FindingCode.MISSING_RIGHT, message, (subject,), "Grant that action.", blocking=True
+    )
 
 
 def _is_denied(api: EksApi, action: str, resource: str) -> bool:

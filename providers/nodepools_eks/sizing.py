@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Self
 
-from nodepools._models import Autoscaling
-from nodepools._provider import Sizing
+from nodepools import Autoscaling
+from nodepools.provider import Sizing
 from nodepools_eks.api import Json
 
 

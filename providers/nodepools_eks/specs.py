@@ -9,10 +9,8 @@ from botocore.loaders import Loader
 from botocore.model import ServiceModel
 from botocore.validate import ParamValidator
 
-from nodepools._errors import InvalidInputError
-from nodepools._models import Taint
-from nodepools._provider import MARK_PREFIX
-from nodepools._spec import PoolSpec
+from nodepools import InvalidInputError, PoolSpec, Taint
+from nodepools.provider import MARK_PREFIX
 from nodepools_eks import unavailable
 from nodepools_eks.api import Json
 

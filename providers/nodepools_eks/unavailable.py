@@ -8,8 +8,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from nodepools._errors import BlockedError
-from nodepools._provider import MARK_PREFIX
+from nodepools import BlockedError
+from nodepools.provider import MARK_PREFIX
 from nodepools_eks.api import Json
 from nodepools_eks.findings import too_new
 

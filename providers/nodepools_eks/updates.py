@@ -5,9 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from nodepools._errors import AccessDeniedError, OperationFailedError
-from nodepools._models import State
-from nodepools._provider import Address, Change, Poll, PoolState
+from nodepools import AccessDeniedError, OperationFailedError, State
+from nodepools.provider import Change, Poll, PoolState, ResourceId
 from nodepools_eks.api import EksApi, Json
 from nodepools_eks.errors import Busy, shaped
 from nodepools_eks.reading import confirm, get_nodegroup, in_words, names_of
@@ -27,7 +26,7 @@ _PARAMETERS = {
 @dataclass(frozen=True)
 class Update:
     api: EksApi
-    pool: Address
+    pool: ResourceId
     state: PoolState
     body: Json
     on_failure: Callable[[], None] = lambda: None

@@ -1,6 +1,8 @@
 """Node pools on Google Kubernetes Engine."""
 
-from nodepools._provider import Provider
+from nodepools.provider import Provider
 from nodepools_gke.ids import IDS
 
-PROVIDER = Provider(IDS, "nodepools_gke.cluster:GkeCluster", "nodepools[gke]")
+PROVIDER = Provider(
+    IDS, "nodepools_gke.cluster:GkeCluster", "nodepools[gke]", "nodepools_gke.emulator:GkeEmulator"
+)

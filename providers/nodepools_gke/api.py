@@ -15,10 +15,8 @@ from google.cloud.container_v1.services.cluster_manager.transports import (
 from google.protobuf.json_format import MessageToDict
 from requests.adapters import HTTPAdapter
 
-from nodepools._errors import AccessDeniedError, InvalidInputError, UnreachableError
-from nodepools._provider import Address
-from nodepools._provider.connections import close_session
-from nodepools._waiting import Deadline
+from nodepools import AccessDeniedError, InvalidInputError, UnreachableError
+from nodepools.provider import Deadline, ResourceId, close_session
 from nodepools_gke.errors import refuse_strangers, translated
 
 Json: TypeAlias = dict[str, Any]
@@ -117,7 +115,7 @@ class GkeApi:
             return token, _UNKNOWN_TOKEN_LIFETIME
         return token, (expiry.replace(tzinfo=UTC) - datetime.now(UTC)).total_seconds()
 
-    def call(self, method: str, subject: Address, **request: object) -> Json:
+    def call(self, method: str, subject: ResourceId, **request: object) -> Json:
         """Call one of the SDK's methods, and return the reply as the REST API spells it."""
         with translated(str(subject)):
             reply = getattr(self._client, method)(request=request, retry=None, timeout=None)

@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from nodepools._findings import Finding
-from nodepools._provider import ClusterState, PoolState
-from nodepools._provider.documents import at, merged, without
+from nodepools import Finding, FindingCode
+from nodepools.provider import ClusterState, PoolState, at, merged, without
 from nodepools_gke.api import Json
 from nodepools_gke.flex_start import is_flex_start
 from nodepools_gke.hardware import MachineType
@@ -54,7 +53,7 @@ def about_clone(pool: str, cluster: ClusterState, like: PoolState, body: Json) -
     old = normalised(like.spec.native)
     if not body.get("version") and old.get("version") not in (cluster.version, None):
         yield Finding(
-            "newer-version",
+            FindingCode.NEWER_VERSION,
             f"{pool} gets its cluster's version, {cluster.version}, "
             f"and not the {old['version']} of {like.key}.",
             (pool,),
@@ -64,7 +63,9 @@ def about_clone(pool: str, cluster: ClusterState, like: PoolState, body: Json) -
         message = (
             f"{pool} does not get {', '.join(lost)} from {like.key}, as it could not use that."
         )
-        yield Finding("not-inherited", message, (pool,), "Give what it needs in PoolSpec.native.")
+        yield Finding(
+            FindingCode.NOT_INHERITED, message, (pool,), "Give what it needs in PoolSpec.native."
+        )
 
 
 def with_unknown_fields(body: Json, known: Mapping[str, Any], described: Mapping[str, Any]) -> Json:

@@ -6,13 +6,17 @@ from collections.abc import Mapping, Sequence
 import google.auth
 from google.auth.credentials import Credentials
 
-from nodepools._access import KubeAccess
-from nodepools._cluster import Cluster
-from nodepools._errors import NotFoundError, UnreachableError
-from nodepools._findings import Finding
-from nodepools._provider import Address, Change, ClusterState, PoolState, Rules
-from nodepools._spec import PoolSpec
-from nodepools._waiting import Deadline
+from nodepools import Cluster, Finding, NotFoundError, PoolSpec, UnreachableError
+from nodepools.provider import (
+    Capabilities,
+    Change,
+    ClusterDriver,
+    ClusterState,
+    Connection,
+    KubeAccess,
+    PoolState,
+    ResourceId,
+)
 from nodepools_gke import specs
 from nodepools_gke.api import SCOPES, GkeApi
 from nodepools_gke.creation import create_pool
@@ -35,9 +39,8 @@ class _DummyCredentials(Credentials):
         self.token = f"sandbox-{uuid.uuid4().hex}"
 
 
-class GkeCluster(Cluster):
-    _pool_class = GkePool
-    _rules = Rules(
+class GkeClusterDriver(ClusterDriver[GkeApi]):
+    capabilities = Capabilities(
         title="GKE",
         operations_at_once=5,
         # Reading a pool takes a request to Compute Engine for each zone, at 1,500 a minute.
@@ -60,65 +63,68 @@ class GkeCluster(Cluster):
     )
 
     @classmethod
-    def _default_credentials(cls) -> object:
+    def default_credentials(cls) -> object:
         with translated("credentials"):
             return google.auth.default(scopes=SCOPES)[0]
 
     @classmethod
-    def _dummy_credentials(cls) -> object:
+    def dummy_credentials(cls) -> object:
         return _DummyCredentials()  # type: ignore[no-untyped-call]
 
     @classmethod
-    def _connect(
-        cls, scope: Address, credentials: object, endpoint: str | None, deadline: Deadline
-    ) -> GkeApi:
-        return GkeApi(credentials, endpoint, deadline)
+    def connect(cls, scope: ResourceId, connection: Connection) -> GkeApi:
+        return GkeApi(connection.credentials, connection.endpoint, connection.deadline)
 
     @classmethod
-    def _list_clusters(cls, api: GkeApi, scope: Address) -> Sequence[tuple[str, ...]]:
-        clusters = list_clusters(api, scope)
+    def list_clusters(cls, client: GkeApi, scope: ResourceId) -> Sequence[tuple[str, ...]]:
+        clusters = list_clusters(client, scope)
         with well_formed(str(scope)):
             found = [(scope.parts[0], each["location"], each["name"]) for each in clusters]
         return [parts for parts in found if parts[: len(scope.parts)] == scope.parts]
 
-    def _read(self, api: GkeApi) -> ClusterState | None:
-        cluster = get_cluster(api, self._address)
+    def get(self) -> ClusterState | None:
+        cluster = get_cluster(self.client, self.resource_id)
         return cluster_state(cluster) if cluster else None
 
-    def _list_pools(self, api: GkeApi) -> Sequence[PoolState]:
-        cluster = get_cluster(api, self._address) or {}
+    def list_pools(self) -> Sequence[PoolState]:
+        cluster = get_cluster(self.client, self.resource_id) or {}
         if is_autopilot(cluster):
-            raise blocked_by_autopilot(str(self._address))
-        return [pool_state(api, pool) for pool in cluster.get("nodePools", ())]
+            raise blocked_by_autopilot(str(self.resource_id))
+        return [pool_state(self.client, pool) for pool in cluster.get("nodePools", ())]
 
-    def _kube_access(self, api: GkeApi) -> KubeAccess:
+    def kube_access(self) -> KubeAccess:
         # Kubernetes takes the same token as GKE, so this read also renews one that has run out.
-        if not (cluster := get_cluster(api, self._address)):
-            raise NotFoundError(f"{self._address} does not exist.")
+        if not (cluster := get_cluster(self.client, self.resource_id)):
+            raise NotFoundError(f"{self.resource_id} does not exist.")
         host, ca_pem = control_plane(cluster)
         if not host:
-            raise UnreachableError(f"{self._address} has no Kubernetes endpoint yet.")
-        token, lifetime = api.token()
+            raise UnreachableError(f"{self.resource_id} has no Kubernetes endpoint yet.")
+        token, lifetime = self.client.token()
         return KubeAccess(f"https://{host}", ca_pem, lifetime, token=token)
 
-    def _objections(self, api: GkeApi, state: ClusterState) -> Sequence[Finding]:
+    def preflight(self, state: ClusterState) -> Sequence[Finding]:
         # GKE has no deletion protection. Terraform keeps its own in its state.
-        return missing_right(api, self._address, DELETE_CLUSTER, "delete")
+        return missing_right(self.client, self.resource_id, DELETE_CLUSTER, "delete")
 
-    def _create_pool(
+    def create_pool(
         self,
-        api: GkeApi,
         state: ClusterState,
         spec: PoolSpec,
         marks: Mapping[str, str],
         like: PoolState | None,
     ) -> Change:
         if is_autopilot(state.raw):
-            raise blocked_by_autopilot(str(self._address))
-        return create_pool(api, self._address, state, spec, marks, like)
+            raise blocked_by_autopilot(str(self.resource_id))
+        return create_pool(self.client, self.resource_id, state, spec, marks, like)
 
-    def _delete(self, api: GkeApi, state: ClusterState) -> Change:
-        return gke_change(api, self._address, "delete the cluster", "delete_cluster")
+    def delete(self, state: ClusterState) -> Change:
+        return gke_change(self.client, self.resource_id, "delete the cluster", "delete_cluster")
 
-    def _canonical(self, spec: PoolSpec) -> PoolSpec:
+    @classmethod
+    def canonical(cls, spec: PoolSpec) -> PoolSpec:
         return specs.canonical(spec)
+
+
+class GkeCluster(Cluster):
+    driver = GkeClusterDriver
+    pool_class = GkePool

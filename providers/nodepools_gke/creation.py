@@ -4,12 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
-from nodepools._errors import InvalidInputError
-from nodepools._findings import Finding
-from nodepools._operations.record import read_record
-from nodepools._provider import Address, Change, ClusterState, Poll, PoolState
-from nodepools._provider.documents import at
-from nodepools._spec import PoolSpec
+from nodepools import Finding, FindingCode, InvalidInputError, PoolSpec
+from nodepools.provider import Change, ClusterState, Poll, PoolState, ResourceId, at, read_record
 from nodepools_gke import clones, flex_start, operations, records, specs
 from nodepools_gke.api import GkeApi, Json, named
 from nodepools_gke.errors import well_formed
@@ -19,7 +15,7 @@ from nodepools_gke.sizing import autoscaling_settings
 
 def create_pool(
     api: GkeApi,
-    cluster: Address,
+    cluster: ResourceId,
     state: ClusterState,
     spec: PoolSpec,
     marks: Mapping[str, str],
@@ -51,7 +47,7 @@ def create_pool(
             f"A size of {size} does not divide among {zones} zones, so {pool} starts with "
             f"{body['initialNodeCount']} in each and then grows by {rest}."
         )
-        findings.append(Finding("uneven-zones", message, (str(pool),)))
+        findings.append(Finding(FindingCode.UNEVEN_ZONES, message, (str(pool),)))
     return Change(
         "create the pool",
         partial(_send, api, pool, specs.normalised(body), like),
@@ -60,7 +56,7 @@ def create_pool(
     )
 
 
-def _send(api: GkeApi, pool: Address, body: Json, like: PoolState | None) -> Poll:
+def _send(api: GkeApi, pool: ResourceId, body: Json, like: PoolState | None) -> Poll:
     parent = resource_name(pool.cluster)
     # The SDK drops the fields that are newer than itself, and one may be a security setting.
     if like and (whole := _with_newer_fields(api, replace(pool, pool=like.key), body)) != body:
@@ -70,7 +66,7 @@ def _send(api: GkeApi, pool: Address, body: Json, like: PoolState | None) -> Pol
     return operations.start(api, pool, "create_node_pool", **request)
 
 
-def _with_newer_fields(api: GkeApi, old: Address, body: Json) -> Json:
+def _with_newer_fields(api: GkeApi, old: ResourceId, body: Json) -> Json:
     described = named(api.rest("container", "GET", f"v1/{resource_name(old)}"), old)
     with well_formed(str(old)):
         known = specs.normalised(described, ignore_unknown=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from requests.utils import DEFAULT_CA_BUNDLE_PATH
 
-from nodepools._errors import InvalidInputError
+from nodepools import InvalidInputError
 from nodepools_gke.api import Json
 from nodepools_gke.errors import well_formed
 

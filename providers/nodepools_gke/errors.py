@@ -14,16 +14,16 @@ from google.api_core.exceptions import GoogleAPICallError
 from google.auth.exceptions import GoogleAuthError, TransportError
 from google.protobuf.json_format import Error as ProtobufError
 
-from nodepools._errors import (
+from nodepools import (
     AccessDeniedError,
     BlockedError,
+    Finding,
+    FindingCode,
     NodePoolError,
     OperationFailedError,
     UnreachableError,
 )
-from nodepools._findings import Finding
-from nodepools._provider import Impossible
-from nodepools._waiting import Mismatch, TryAgain
+from nodepools.provider import Impossible, Mismatch, RetryableError
 
 _SIGN_IN = (
     "Run `gcloud auth application-default login`, set GOOGLE_APPLICATION_CREDENTIALS, "
@@ -50,7 +50,7 @@ class Missing(Mismatch):
 
 def autopilot(subject: str) -> Finding:
     return Impossible(
-        "cloud-forbids",
+        FindingCode.CLOUD_FORBIDS,
         f"Autopilot manages the nodes of {subject}, and GKE lets nobody else change its pools.",
         (subject,),
         "Scale the workloads down, and Autopilot removes their nodes. Or delete the cluster.",
@@ -105,7 +105,7 @@ def well_formed(subject: str) -> Iterator[None]:
         raise UnreachableError(f"The reply about {subject} has the wrong shape: {cause}") from error
 
 
-def _refusal(response: requests.Response, subject: str) -> TryAgain | NodePoolError:
+def _refusal(response: requests.Response, subject: str) -> RetryableError | NodePoolError:
     code, error = response.status_code, response.json()["error"]
     message = error["message"]
     # GKE gives reasons in `details`, Compute Engine in `errors`.
@@ -122,7 +122,7 @@ def _refusal(response: requests.Response, subject: str) -> TryAgain | NodePoolEr
     busy = code in (400, 409, 412) and _BUSY.search(message)
     if code == 429 or busy or reasons & _PASSING_REASONS:
         pause = response.headers.get("Retry-After", "")
-        return TryAgain(message, after=float(pause) if pause.isdecimal() else None)
+        return RetryableError(message, after=float(pause) if pause.isdecimal() else None)
     if code in (409, 412):  # A stale etag, or a name that is taken.
         return Mismatch(message)
     if code == 401:

@@ -8,9 +8,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from nodepools._errors import BlockedError, OperationFailedError
-from nodepools._findings import Finding
-from nodepools._provider import Impossible
+from nodepools import BlockedError, Finding, FindingCode, OperationFailedError
+from nodepools.provider import Impossible
 
 _NAMES_IT = re.compile(r"flex.?start|queued.?provisioning", re.IGNORECASE)
 
@@ -29,7 +28,7 @@ def explains(refusal: OperationFailedError) -> bool:
 
 def only_by_request(pool: object, consequence: str, fix: str) -> Finding:
     message = f"{pool} gets machines only through a ProvisioningRequest, so {consequence}."
-    return Impossible("cloud-forbids", message, (str(pool),), fix, blocking=True)
+    return Impossible(FindingCode.CLOUD_FORBIDS, message, (str(pool),), fix, blocking=True)
 
 
 def cannot_grow(pool: object, fix: str) -> BlockedError:
@@ -39,7 +38,7 @@ def cannot_grow(pool: object, fix: str) -> BlockedError:
 
 def may_regrow(pool: object) -> Finding:
     return Finding(
-        "may-regrow",
+        FindingCode.MAY_REGROW,
         f"GKE keeps autoscaling on for the flex-start pool {pool}, so pending pods can grow it.",
         (str(pool),),
         "Scale down the workloads that would be pending.",

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from nodepools._errors import AccessDeniedError, UnreachableError
-from nodepools._models import checked_count
-from nodepools._provider import Change, Machine, MachineState
+from nodepools import AccessDeniedError, UnreachableError
+from nodepools.provider import Change, Machine, MachineState, checked_count
 from nodepools_gke.api import GkeApi, Json, named
 from nodepools_gke.errors import Missing, well_formed
 from nodepools_gke.ids import LOCATION, PROJECT

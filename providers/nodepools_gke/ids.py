@@ -1,6 +1,6 @@
 """GKE's ids: ours, resource names, self links and kubeconfig contexts."""
 
-from nodepools._provider import Address, IdFormat, Segment
+from nodepools.provider import IdFormat, ResourceId, Segment
 
 _NAME = r"[a-z](?:[a-z0-9-]{0,38}[a-z0-9])?"
 _NAME_RULE = "up to 40 lower-case letters, digits and hyphens, from a letter to a letter or digit"
@@ -31,7 +31,7 @@ IDS = IdFormat(
 )
 
 
-def resource_name(address: Address) -> str:
+def resource_name(address: ResourceId) -> str:
     """Return GKE's name for a pool, a cluster or a location."""
     kinds = ("projects", "locations", "clusters", "nodePools")
     parts = filter(None, (*address.parts, address.pool))

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from functools import partial
 
-from nodepools._errors import AccessDeniedError, OperationFailedError
-from nodepools._provider import Address, Change, Poll
+from nodepools import AccessDeniedError, OperationFailedError
+from nodepools.provider import Change, Poll, ResourceId
 from nodepools_gke.api import GkeApi, Json, named
 from nodepools_gke.errors import Missing, well_formed
 from nodepools_gke.ids import resource_name
@@ -24,18 +24,18 @@ _CANNOT_ASK = (AccessDeniedError, Missing, OperationFailedError)
 
 
 def gke_change(
-    api: GkeApi, subject: Address, description: str, method: str, **request: object
+    api: GkeApi, subject: ResourceId, description: str, method: str, **request: object
 ) -> Change:
     """Offer a call of one of the SDK's methods on `subject`."""
     send = partial(start, api, subject, method, name=resource_name(subject), **request)
     return Change(description, send, failed_before=partial(last_failure, api, subject, method))
 
 
-def start(api: GkeApi, subject: Address, method: str, /, **request: object) -> Poll:
+def start(api: GkeApi, subject: ResourceId, method: str, /, **request: object) -> Poll:
     return follow(api, subject, api.call(method, subject, **request))
 
 
-def follow(api: GkeApi, subject: Address, started: Json) -> Poll:
+def follow(api: GkeApi, subject: ResourceId, started: Json) -> Poll:
     name = named(started, subject)["name"]
 
     def outcome() -> str | None:
@@ -45,7 +45,7 @@ def follow(api: GkeApi, subject: Address, started: Json) -> Poll:
     return _poll(outcome, f"GKE's {name} on {subject}")
 
 
-def last_failure(api: GkeApi, subject: Address, *methods: str) -> str | None:
+def last_failure(api: GkeApi, subject: ResourceId, *methods: str) -> str | None:
     """Return why the latest operation on `subject` failed, if one of `methods` started it."""
     try:
         listing = api.call("list_operations", subject, parent=_location(subject))
@@ -110,8 +110,8 @@ def _is_upgrade(operation: Json) -> bool:
     )
 
 
-def _location(subject: Address) -> str:
-    return resource_name(Address(subject.scheme, subject.parts[:2]))
+def _location(subject: ResourceId) -> str:
+    return resource_name(ResourceId(subject.scheme, subject.parts[:2]))
 
 
 def _latest(operations: Iterable[Json], time: str) -> Json:

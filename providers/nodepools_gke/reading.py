@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from nodepools._errors import UnreachableError
-from nodepools._models import State
-from nodepools._provider import Address, ClusterState, PoolState, our_marks
+from nodepools import State, UnreachableError
+from nodepools.provider import ClusterState, PoolState, ResourceId, our_marks
 from nodepools_gke.api import GkeApi, Json, named
 from nodepools_gke.errors import Missing, well_formed
 from nodepools_gke.groups import Group, read_managers
@@ -25,7 +24,7 @@ _STATES = {
 _SECRET_KEYS = {"masterAuth", "metadata", "header"}
 
 
-def get_cluster(api: GkeApi, address: Address) -> Json | None:
+def get_cluster(api: GkeApi, address: ResourceId) -> Json | None:
     try:
         return named(api.call("get_cluster", address, name=resource_name(address)), address)
     except Missing as missing:
@@ -33,11 +32,11 @@ def get_cluster(api: GkeApi, address: Address) -> Json | None:
         if f"/clusters/{name}" in str(missing):
             return None
     # It may be the project that is missing. Only a complete list without the cluster settles it.
-    location = Address(address.scheme, address.parts[:2])
+    location = ResourceId(address.scheme, address.parts[:2])
     return next((each for each in list_clusters(api, location) if each.get("name") == name), None)
 
 
-def list_clusters(api: GkeApi, scope: Address) -> list[Json]:
+def list_clusters(api: GkeApi, scope: ResourceId) -> list[Json]:
     project, location = (*scope.parts, "-")[:2]
     try:
         reply = api.call("list_clusters", scope, parent=f"projects/{project}/locations/{location}")
@@ -48,7 +47,7 @@ def list_clusters(api: GkeApi, scope: Address) -> list[Json]:
     return [named(cluster, scope) for cluster in reply.get("clusters", ())]
 
 
-def get_pool(api: GkeApi, address: Address) -> Json | None:
+def get_pool(api: GkeApi, address: ResourceId) -> Json | None:
     try:
         return named(api.call("get_node_pool", address, name=resource_name(address)), address)
     except Missing as missing:
@@ -57,7 +56,7 @@ def get_pool(api: GkeApi, address: Address) -> Json | None:
     return _listed_pool(api, address)
 
 
-def read_pool(api: GkeApi, address: Address) -> PoolState | None:
+def read_pool(api: GkeApi, address: ResourceId) -> PoolState | None:
     if not (pool := get_pool(api, address)):
         return None
     state = pool_state(api, pool)
@@ -68,7 +67,7 @@ def read_pool(api: GkeApi, address: Address) -> PoolState | None:
     return pool_state(api, listed) if listed and listed != pool else state
 
 
-def _listed_pool(api: GkeApi, address: Address) -> Json | None:
+def _listed_pool(api: GkeApi, address: ResourceId) -> Json | None:
     pools = (get_cluster(api, address.cluster) or {}).get("nodePools", ())
     return next((pool for pool in pools if named(pool, address)["name"] == address.pool), None)
 
@@ -96,11 +95,11 @@ def cluster_state(cluster: Json) -> ClusterState:
     state = _state(cluster)
     auto_provisions = cluster.get("autoscaling", {}).get("enableNodeAutoprovisioning", False)
     with well_formed(f"cluster {cluster['name']}"):
-        incarnation = cluster.get("id") or cluster["createTime"]
+        uid = cluster.get("id") or cluster["createTime"]
     return ClusterState(
         name=cluster["name"],
         state=state,
-        incarnation=incarnation,
+        uid=uid,
         version=cluster.get("currentMasterVersion"),
         serves_kubernetes=state not in (State.CREATING, State.FAILED, State.DELETING),
         provisions_nodes=auto_provisions or is_autopilot(cluster),

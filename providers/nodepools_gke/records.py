@@ -3,10 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from nodepools._errors import OperationFailedError
-from nodepools._models import Phase
-from nodepools._operations.record import DETAIL, RECORD, read_record, with_record
-from nodepools._provider import our_marks
+from nodepools import OperationFailedError, Phase
+from nodepools.provider import DETAIL, RECORD, our_marks, read_record, with_record
 from nodepools_gke.sizing import Detail
 
 _LABEL_CHARACTERS = 1024

@@ -5,11 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
-from nodepools._errors import AccessDeniedError, OperationFailedError
-from nodepools._findings import Finding
-from nodepools._provider import Address, Change, Poll, PoolState, Sizing
-from nodepools._values import counted
-from nodepools._waiting import Mismatch
+from nodepools import AccessDeniedError, Finding, FindingCode, OperationFailedError
+from nodepools.provider import Change, Mismatch, Poll, PoolState, ResourceId, Sizing, counted
 from nodepools_gke import flex_start
 from nodepools_gke.api import GkeApi
 from nodepools_gke.operations import gke_change, last_failure
@@ -21,7 +18,7 @@ from nodepools_gke.sizing import grown, recorded_shape, zone_sizes
 @dataclass(frozen=True)
 class Resizer:
     api: GkeApi
-    pool: Address
+    pool: ResourceId
     state: PoolState
 
     def towards(self, goal: Sizing) -> Change | None:
@@ -70,7 +67,7 @@ class Resizer:
                         f"{denied.message} Without it, GKE can only give each of the "
                         f"{len(sizes)} zones the same size."
                     ) from denied.__cause__
-                # Not TryAgain: a call with wait=False would end there, and forget this.
+                # Not RetryableError: a call with wait=False would end there, and forget this.
                 self.api.refused.add(UPDATE_GROUPS)
                 raise Mismatch(denied.message) from denied.__cause__
 
@@ -86,7 +83,7 @@ class Resizer:
         each = max(math.ceil(sum(wanted.values()) / len(sizes)), *sizes.values())
         shape = ", ".join(f"{size} in {zone}" for zone, size in wanted.items())
         finding = Finding(
-            "rounded-up",
+            FindingCode.ROUNDED_UP,
             f"{self.pool} gets {counted(each, 'machine')} in each zone, not {shape}: "
             "uneven zones take a write to Compute Engine, which is denied.",
             (str(self.pool),),

@@ -1,9 +1,7 @@
 """Asking beforehand for the permissions that a removal needs only at its end."""
 
-from nodepools._errors import NodePoolError
-from nodepools._findings import Finding
-from nodepools._provider import Address
-from nodepools._waiting import TryAgain
+from nodepools import Finding, FindingCode, NodePoolError
+from nodepools.provider import ResourceId, RetryableError
 from nodepools_gke.api import GkeApi
 
 UPDATE_POOLS = "container.clusters.update"
@@ -19,7 +17,7 @@ _WITNESSES = {
 }
 
 
-def missing_right(api: GkeApi, subject: Address, permission: str, purpose: str) -> list[Finding]:
+def missing_right(api: GkeApi, subject: ResourceId, permission: str, purpose: str) -> list[Finding]:
     project = subject.parts[0]
     if api.permissions is None:
         api.permissions = _held(api, project)
@@ -27,7 +25,7 @@ def missing_right(api: GkeApi, subject: Address, permission: str, purpose: str) 
         return []
     message = f"The caller lacks {permission} in project {project}, to {purpose} {subject}."
     fix = "Grant it. If an IAM condition already does, pass allow={'missing-right'}."
-    return [Finding("missing-right", message, (str(subject),), fix, blocking=True)]
+    return [Finding(FindingCode.MISSING_RIGHT, message, (str(subject),), fix, blocking=True)]
 
 
 def _held(api: GkeApi, project: str) -> list[object]:
@@ -37,7 +35,7 @@ def _held(api: GkeApi, project: str) -> list[object]:
         reply = api.rest(
             "cloudresourcemanager", "POST", f"v1/projects/{project}:testIamPermissions", body
         )
-    except (NodePoolError, TryAgain):
+    except (NodePoolError, RetryableError):
         return []
     held = reply.get("permissions")
     return held if isinstance(held, list) else []

@@ -6,11 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from nodepools._errors import BlockedError
-from nodepools._models import Autoscaling
-from nodepools._operations.record import from_later_release
-from nodepools._provider import Sizing
-from nodepools._provider.documents import at
+from nodepools import Autoscaling, BlockedError
+from nodepools.provider import Sizing, at, from_later_release
 from nodepools_gke.api import Json
 from nodepools_gke.groups import Group
 

@@ -8,12 +8,8 @@ from typing import Any
 from google.cloud.container_v1 import NodePool
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 
-from nodepools._errors import InvalidInputError
-from nodepools._models import Taint
-from nodepools._provider import NodeTemplate, with_marks
-from nodepools._provider.documents import at, merged, without
-from nodepools._spec import PoolSpec
-from nodepools._values import plain
+from nodepools import InvalidInputError, PoolSpec, Taint
+from nodepools.provider import NodeTemplate, at, merged, plain, with_marks, without
 from nodepools_gke.api import Json
 from nodepools_gke.hardware import MachineType
 

@@ -3,9 +3,10 @@
 import typing
 
 from nodepools import events
-from nodepools._errors import (
+from nodepools._model.errors import (
     AccessDeniedError,
     BlockedError,
+    CancelledCallError,
     DeadlineError,
     InvalidInputError,
     MissingExtraError,
@@ -16,13 +17,22 @@ from nodepools._errors import (
     RecreatedError,
     UnreachableError,
 )
-from nodepools._findings import Finding
-from nodepools._models import Autoscaling, ClusterInfo, ParkedRecord, Phase, PoolInfo, State, Taint
-from nodepools._results import Hold, Plan, PodMove, Result
-from nodepools._spec import Difference, PoolSpec
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.info import (
+    Autoscaling,
+    ClusterInfo,
+    ParkedRecord,
+    Phase,
+    PoolInfo,
+    State,
+    Taint,
+)
+from nodepools._model.lazy import lazy_exports
+from nodepools._model.results import Hold, Plan, PodMove, Result
+from nodepools._model.spec import Difference, PoolSpec
 
 if typing.TYPE_CHECKING:
-    from nodepools._engine import (
+    from nodepools._api import (
         ALL,
         Cluster,
         DrainPolicy,
@@ -33,30 +43,22 @@ if typing.TYPE_CHECKING:
         open_nodes,
         open_pool,
     )
-else:
-    # The engine is two thirds of the time to import, and a program may never come to use it.
-    def __getattr__(name: str) -> object:
-        if name not in __all__:
-            raise AttributeError(f"module 'nodepools' has no attribute {name!r}")
-        from nodepools import _engine
-
-        return getattr(_engine, name)
-
-    def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
-
+else:  # The engine is two thirds of the time to import, and a program may never come to use it.
+    __getattr__, __dir__ = lazy_exports(globals(), "nodepools._api")
 
 __all__ = [
     "ALL",
     "AccessDeniedError",
     "Autoscaling",
     "BlockedError",
+    "CancelledCallError",
     "Cluster",
     "ClusterInfo",
     "DeadlineError",
     "Difference",
     "DrainPolicy",
     "Finding",
+    "FindingCode",
     "Hold",
     "InvalidInputError",
     "MissingExtraError",

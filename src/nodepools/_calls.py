@@ -6,18 +6,18 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
-from nodepools._durations import Duration, checked_seconds
-from nodepools._errors import (
+from nodepools._model.durations import Duration, checked_seconds
+from nodepools._model.errors import (
     BlockedError,
     InvalidInputError,
     NodePoolError,
     NotFoundError,
     RecreatedError,
 )
-from nodepools._findings import Finding
-from nodepools._results import Result
-from nodepools._values import counted, listed, printable
-from nodepools._waiting import ListenerFailed, Run, Runtime, Task
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.results import Result
+from nodepools._model.values import counted, listed, printable
+from nodepools._runtime import Context, ListenerFailed, Runtime, Task
 from nodepools.events import (
     Changed,
     Event,
@@ -55,15 +55,15 @@ def _checked_timeout(timeout: object) -> float:
     raise InvalidInputError("timeout=0 leaves no time for a request. Did you mean wait=False?")
 
 
-def read(runtime: Runtime, timeout: Timeout, question: Callable[[Run], Task[T]]) -> T:
+def read(runtime: Runtime, timeout: Timeout, question: Callable[[Context], Task[T]]) -> T:
     """Return the answer of a task that changes nothing."""
-    run = Run(runtime, _checked_timeout(timeout), writes=False)
+    ctx = Context(runtime, _checked_timeout(timeout), writes=False)
     answers: list[T] = []
 
-    def ask() -> Task[None]:
-        answers.append((yield from question(run)))
+    async def ask() -> None:
+        answers.append(await question(ctx))
 
-    run.drive(ask())
+    ctx.run(ask())
     return answers[0]
 
 
@@ -93,49 +93,51 @@ class Call:
     def perform(
         self,
         runtime: Runtime,
-        work: Callable[[Run], Task[object]],
+        work: Callable[[Context], Task[object]],
         explain: Callable[[NodePoolError], object] = lambda error: None,
     ) -> Result:
         with self._display() as display:
             listeners = [each for each in (display, self.on_event) if each is not None]
-            run = Run(runtime, _checked_timeout(self.timeout), waits=self.wait, listeners=listeners)
-            run.undo = self.undo and f"{self.undo}()"
+            ctx = Context(
+                runtime, _checked_timeout(self.timeout), waits=self.wait, listeners=listeners
+            )
+            ctx.undo = self.undo and f"{self.undo}()"
             try:
-                return self._drive(run, work, explain)
+                return self._drive(ctx, work, explain)
             except ListenerFailed as failure:
                 stop: BaseException = failure.error
             except NodePoolError:
                 raise
             except (Exception, KeyboardInterrupt) as error:  # Ctrl-C, or the caller's own gate.
                 stop = error
-            if changes := summarise(run.events, done=False).changes:
+            if changes := summarise(ctx.events, done=False).changes:
                 stop.add_note(printable(f"Changed so far: {'; '.join(changes)}."))
-                stop.add_note(self._advice(run))
+                stop.add_note(self._advice(ctx))
             raise stop
 
     def _drive(
         self,
-        run: Run,
-        work: Callable[[Run], Task[object]],
+        ctx: Context,
+        work: Callable[[Context], Task[object]],
         explain: Callable[[NodePoolError], object],
     ) -> Result:
         try:
-            done = run.drive(work(run))
+            done = ctx.run(work(ctx))
         except NodePoolError as error:
-            error.changes = summarise(run.events, done=False).changes
-            for finding in (each for each in error.findings if each.code == "not-ready"):
-                run.starting.update(finding.objects)
-            error.advice = self._advice(run, error)
+            error.changes = summarise(ctx.events, done=False).changes
+            for finding in (each for each in error.findings if each.code == FindingCode.NOT_READY):
+                ctx.starting.update(finding.objects)
+            error.advice = self._advice(ctx, error)
             if isinstance(error, BlockedError):
                 error.findings += tuple(self.remarks())
             explain(error)
             raise
         if not done:
-            waiting = Finding("in-progress", f"Waiting for {run.last_wait.reason}.")
-            run.notice(waiting, *run.last_wait.explain())
-        if run.waits:  # A single step meets only a part of what the whole call needs.
-            run.notice(*self.remarks())
-        return summarise(run.events, done=done)
+            waiting = Finding(FindingCode.IN_PROGRESS, f"Waiting for {ctx.last_wait.reason}.")
+            ctx.notice(waiting, *ctx.last_wait.explain())
+        if ctx.waits:  # A single step meets only a part of what the whole call needs.
+            ctx.notice(*self.remarks())
+        return summarise(ctx.events, done=done)
 
     def _display(self) -> AbstractContextManager[Listener | None]:
         if self.progress is False:
@@ -144,20 +146,20 @@ class Call:
 
         return live_progress(f"{self.verb} {self.subject}", always=bool(self.progress))
 
-    def _advice(self, run: Run, error: NodePoolError | None = None) -> str:
+    def _advice(self, ctx: Context, error: NodePoolError | None = None) -> str:
         changed = error.changed if error else True
         if error and _is_out_of_reach(error):
             return "" if changed else "Nothing was changed."
-        undo = f", or {run.undo} to go back" if run.undo else ""
+        undo = f", or {ctx.undo} to go back" if ctx.undo else ""
         advice = f"Call {self.verb}() again to go on{undo}." if changed else "Nothing was changed."
-        if run.starting:
-            advice += f" Machines of {listed(sorted(run.starting))} may still start, and be billed."
+        if ctx.starting:
+            advice += f" Machines of {listed(sorted(ctx.starting))} may still start, and be billed."
         return advice
 
 
 def _is_out_of_reach(error: NodePoolError) -> bool:
     """Whether the subject is gone or going, so that no call can resume or undo anything."""
-    going = any(each.code == "being-deleted" and each.blocking for each in error.findings)
+    going = any(each.code == FindingCode.BEING_DELETED and each.blocking for each in error.findings)
     return isinstance(error, NotFoundError | RecreatedError) or (
         going and isinstance(error, BlockedError)
     )

@@ -1,11 +1,11 @@
 """What `on_event` receives while a call runs, always on the caller's thread."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from nodepools._findings import Finding
-from nodepools._results import PodMove
-from nodepools._values import Value, counted
+from nodepools._model.findings import Finding
+from nodepools._model.results import PodMove
+from nodepools._model.values import Value, counted
 
 __all__ = [
     "Changed",
@@ -23,6 +23,9 @@ __all__ = [
 @dataclass(frozen=True)
 class Event(Value):
     """The base of all events. `str(event)` is a line for a log."""
+
+    source: str = field(default="", kw_only=True, compare=False)
+    """The id of the pool that it concerns, or else of the cluster, or the selector of `Nodes`."""
 
     def to_dict(self) -> dict[str, Any]:
         """Return the event's kind and fields as plain data."""

@@ -1,4 +1,4 @@
-"""examples/terraform, under conda-forge's OpenTofu."""
+"""docs/examples/terraform, under conda-forge's OpenTofu."""
 
 import asyncio
 import re
@@ -12,7 +12,7 @@ import pytest
 import rattler
 
 ROOT = Path(__file__).parents[2]
-RECIPE = ROOT / "examples/terraform/main.tf"
+RECIPE = ROOT / "docs/examples/terraform/main.tf"
 VERSION = "1.11"
 
 

@@ -7,7 +7,7 @@ import pytest
 from jupyter_client.manager import start_new_kernel
 from nbclient import NotebookClient
 
-TOUR = Path(__file__).parents[2] / "examples/tour.ipynb"
+TOUR = Path(__file__).parents[2] / "docs/examples/tour.ipynb"
 
 
 @pytest.fixture(autouse=True)

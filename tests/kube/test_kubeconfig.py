@@ -16,7 +16,7 @@ import trustme
 import yaml
 
 from nodepools import AccessDeniedError, InvalidInputError, NodePoolError, open_nodes
-from nodepools._access import Access
+from nodepools._engine.connector import Access
 from nodepools._kube import kubeconfig as module
 from nodepools.testing._kubernetes import NodeSpec
 

@@ -15,7 +15,7 @@ from nodepools import NodePoolError, UnreachableError, open_nodes
 from nodepools._kube import KubeClient, Node, client, listing, transport
 from nodepools._kube.listing import NODES, read_pages
 from nodepools._kube.mirror import Mirror, Store
-from nodepools._waiting import Run, Runtime, TryAgain, Wait
+from nodepools._runtime import Context, RetryableError, Runtime, Wait
 from nodepools.testing._http import Response, Server
 from nodepools.testing._kubernetes.credentials import write_kubeconfig
 
@@ -31,7 +31,7 @@ def server(tmp_path):
 
 @pytest.fixture
 def run():
-    run = Run(Runtime(), 120)
+    run = Context(Runtime(), 120)
     with run.cleanup:
         yield run
 
@@ -142,13 +142,13 @@ def test_an_event_of_the_wrong_shape(server, run, kube, event, cause):
     server.handler = lambda _: Response(200, json.dumps(event).encode() + b"\n")
     mirror = Mirror(run, kube)
 
-    def follow():
-        yield from mirror.follow([Store(NODES, Node.parse)])
-        yield Wait(60, until=mirror.has_news)
-        yield from mirror.follow([])
+    async def follow():
+        await mirror.follow([Store(NODES, Node.parse)])
+        await Wait(60, until=mirror.has_news)
+        await mirror.follow([])
 
     with pytest.raises(UnreachableError, match=f"a watch of {NODES} .*{cause}"):
-        run.drive(follow())
+        run.run(follow())
 
 
 def test_a_page_of_100_mib_is_read(server, kube):
@@ -185,7 +185,7 @@ def test_a_watch_that_tells_more_than_is_taken_in_is_ended(server, run, kube):
     events = (json.dumps({"type": "MODIFIED", "object": NODE}).encode() + b"\n") * 100
     server.handler = lambda _: Response(200, itertools.repeat(events, 500))
     mirror = Mirror(run, kube)
-    with pytest.raises(TryAgain, match="more than can be taken in"):
+    with pytest.raises(RetryableError, match="more than can be taken in"):
         mirror._listen(Store(NODES, Node.parse), {})
 
 
@@ -244,7 +244,7 @@ def test_an_endless_line_of_a_watch_is_refused_and_its_memory_given_back(server,
 def test_a_watch_is_given_up_soon_after_it_should_have_ended(server, kube, monkeypatch):
     assert client._WATCH_SECONDS < client._WATCH_SILENCE <= 30
     monkeypatch.setattr(client, "_WATCH_SILENCE", 0.1)
-    monkeypatch.setattr("nodepools._waiting.runtime._LONGEST_REQUEST", 0.1)
+    monkeypatch.setattr("nodepools._runtime.clock._LONGEST_REQUEST", 0.1)
     over = threading.Event()
     server.handler = lambda _: Response(200, (b"\n" * over.wait(20) for _ in range(1)))
     with pytest.raises(UnreachableError, match="timed out"):

@@ -14,7 +14,7 @@ from nodepools._cli.request import confirm, require_terminal
 from nodepools._cli.targets import take_access
 from nodepools._display.cards import Card, Remark, Status, Tone
 from nodepools._display.text import duration
-from nodepools._values import Value, counted
+from nodepools._model.values import Value, counted
 
 if TYPE_CHECKING:
     from nodepools.testing._conformance import Scene

@@ -14,7 +14,7 @@ from nodepools import Autoscaling, MissingExtraError, Result
 from nodepools._display import terminal, views
 from nodepools._display.terminal import indented, text
 from nodepools._display.text import duration, without_paths
-from nodepools._values import counted
+from nodepools._model.values import counted
 
 if TYPE_CHECKING:
     from nodepools.testing import Sandbox

@@ -11,7 +11,7 @@ from rich.console import Console
 from nodepools import Finding, NodePoolError
 from nodepools._display import terminal, views
 from nodepools._display.cards import Block, Card, Findings, Remark, Status, Table, Tone
-from nodepools._values import plain
+from nodepools._model.values import plain
 
 _VERBS = "drain|uncordon|scale_to_zero|scale|restore|delete_pools|delete|wait_until_\\w+"
 _FLAGS = {

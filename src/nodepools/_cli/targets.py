@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 import click
 
 import nodepools
-from nodepools._provider.registry import resolve
+from nodepools.provider.registry import resolve
 
 Access: TypeAlias = dict[str, Any]
 

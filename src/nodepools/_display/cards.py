@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import TypeAlias
 
 from nodepools._display.timeline import Timeline
-from nodepools._findings import Finding
+from nodepools._model.findings import Finding
 
 
 class Tone(Enum):

@@ -10,9 +10,9 @@ from html import escape
 from nodepools._display.cards import Block, Card, Cell, Findings, Remark, Status, Table, Tone
 from nodepools._display.text import duration, unnamed_objects
 from nodepools._display.timeline import Timeline, longest_wait
-from nodepools._findings import Finding
-from nodepools._results import PodMove
-from nodepools._values import printable
+from nodepools._model.findings import Finding
+from nodepools._model.results import PodMove
+from nodepools._model.values import printable
 
 _TINTS = {
     Tone.GOOD: "rgba(46,160,67,0.28)",

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from nodepools._display.text import duration, without_paths
-from nodepools._values import printable
+from nodepools._model.values import printable
 from nodepools.events import DrainProgress, Event, Waiting
 
 if TYPE_CHECKING:

@@ -12,8 +12,8 @@ from rich.text import Text
 from nodepools._display.cards import Block, Card, Cell, Findings, Remark, Status, Table, Tone
 from nodepools._display.text import unnamed_objects
 from nodepools._display.timeline import Timeline, longest_wait
-from nodepools._results import PodMove
-from nodepools._values import printable
+from nodepools._model.results import PodMove
+from nodepools._model.values import printable
 
 _STYLES = {Tone.GOOD: "green", Tone.BUSY: "yellow", Tone.BAD: "bold red", Tone.QUIET: "dim"}
 # The shapes differ too, for logs and for those who cannot tell the colours apart.

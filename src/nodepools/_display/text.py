@@ -2,8 +2,8 @@
 
 import re
 
-from nodepools._findings import Finding
-from nodepools._values import listed
+from nodepools._model.findings import Finding
+from nodepools._model.values import listed
 
 _ID = re.compile(r"\b(?!https?:)[a-z]+://[^\s,()]+/(?=[^\s,()])")
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from nodepools._display.text import duration
-from nodepools._results import Hold, PodMove
+from nodepools._model.results import Hold, PodMove
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from typing import Any
 from nodepools._display.cards import Block, Card, Cell, Findings, Remark, Status, Table, Tone
 from nodepools._display.text import without_paths
 from nodepools._display.timeline import Timeline
-from nodepools._errors import NodePoolError
-from nodepools._findings import Finding
-from nodepools._models import ClusterInfo, ParkedRecord, Phase, PoolInfo, State
-from nodepools._results import Plan, PodMove, Result
-from nodepools._values import counted
+from nodepools._model.errors import NodePoolError
+from nodepools._model.findings import Finding
+from nodepools._model.info import ClusterInfo, ParkedRecord, Phase, PoolInfo, State
+from nodepools._model.results import Plan, PodMove, Result
+from nodepools._model.values import counted
 
 _MOST_ROWS = 30
 _PATIENCE = 30.0

@@ -14,60 +14,58 @@ from nodepools._drain.pacing import Pacer, Step
 from nodepools._drain.shortage import missing_for
 from nodepools._drain.surge import only_stands_by
 from nodepools._drain.turns import TURN, is_shared
-from nodepools._findings import Finding
 from nodepools._kube import KubeClient, Node
 from nodepools._kube.client import Object
 from nodepools._kube.mirror import Store
 from nodepools._kube.pods import Ref
 from nodepools._kube.workloads import Workload
-from nodepools._waiting import Run, Task
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._runtime import Context
 
 _PATIENCE_WITH_QUOTA = 15.0
 
 
 class Actor:
     def __init__(
-        self, run: Run, client: KubeClient, ledger: Ledger, journal: Journal, evictor: Evictor
+        self, ctx: Context, client: KubeClient, ledger: Ledger, journal: Journal, evictor: Evictor
     ) -> None:
-        self._run = run
+        self._ctx = ctx
         self._client = client
         self._ledger = ledger
         self._journal = journal
         self._evictor = evictor
         self._snapshot = ledger.outlook.snapshot
 
-    def cordon(self, nodes: Sequence[Node]) -> Task[None]:
-        now = self._run.clock.time()
-        yield from self._edit([release.cordon(self._outlook, node, now) for node in nodes])
+    async def cordon(self, nodes: Sequence[Node]) -> None:
+        now = self._ctx.clock.time()
+        await self._edit([release.cordon(self._outlook, node, now) for node in nodes])
 
-    def act(self, *, has_turn: bool = False) -> Task[None]:
+    async def act(self, *, has_turn: bool = False) -> None:
         """Do all that can be done now."""
         self._give_up_surges()
         if has_turn:
             self._ledger.undecided |= self._ledger.waiting_for_turn
-        yield from self._edit([*self._decide(has_turn), *self._tidy()])
+        await self._edit([*self._decide(has_turn), *self._tidy()])
 
-    def give_up(self) -> Task[None]:
+    async def give_up(self) -> None:
         """Take back the surges, and note the failures on every node: any of them may vanish."""
         outlook, failing = self._outlook, self._ledger.recovery.failing
         keys = set(map(key_of, failing))
         for owner in failing:
             outlook.baseline.homes[owner] |= outlook.departing
         cordons = ((node, node.cordon) for node in outlook.departing_nodes())
-        yield from self.cordon(
-            [n for n, ours in cordons if ours and keys - ours.ready_before.keys()]
-        )
+        await self.cordon([n for n, ours in cordons if ours and keys - ours.ready_before.keys()])
         self._snapshot.unsurged |= dict.fromkeys(self._snapshot.surged, "the drain has stopped")
-        while spent := list(release.spent_surges(self._outlook, self._run.clock.time())):
-            yield from self._edit(spent)
+        while spent := list(release.spent_surges(self._outlook, self._ctx.clock.time())):
+            await self._edit(spent)
 
     @property
     def _outlook(self) -> Outlook:
         return self._ledger.outlook
 
     def _decide(self, has_turn: bool) -> list[Edit]:
-        run, outlook, ledger = self._run, self._outlook, self._ledger
-        undecided, now = ledger.undecided, run.clock.time()
+        ctx, outlook, ledger = self._ctx, self._outlook, self._ledger
+        undecided, now = ledger.undecided, ctx.clock.time()
         surges: dict[Ref, Edit] = {}
         under_quota = {quota.namespace for quota in self._snapshot.quotas}
         for owner in list(undecided):
@@ -77,7 +75,7 @@ class Actor:
                 continue  # It must first see the surge that is about to be made.
             del undecided[owner]
             ledger.waiting_for_turn.pop(owner, None)
-            pacer = Pacer(outlook, self._journal, ledger.recovery, owner, now, run.elapsed)
+            pacer = Pacer(outlook, self._journal, ledger.recovery, owner, now, ctx.elapsed)
             for passage, verdict in pacer.decide():
                 cause = verdict if isinstance(verdict, Cause) else None
                 if verdict is Step.SURGE:
@@ -85,7 +83,7 @@ class Actor:
                 elif isinstance(verdict, Step):
                     cause = self._send(passage, verdict, has_turn)
                 if cause:
-                    passage.wait_for(cause, run.elapsed)
+                    passage.wait_for(cause, ctx.elapsed)
                 if cause is QUEUED:
                     undecided[owner] = None
                 elif cause and cause.on_others:
@@ -100,7 +98,7 @@ class Actor:
 
     def _needs_turn(self, passage: Passage, step: Step) -> bool:
         outlook, pod = self._outlook, passage.pod
-        if not is_shared(outlook, pod.owner) or self._run.elapsed < passage.gate_at:
+        if not is_shared(outlook, pod.owner) or self._ctx.elapsed < passage.gate_at:
             return False
         is_stricter = outlook.policy.max_unavailable or pod.owner in outlook.vital
         budget_decides = step is Step.EVICT and self._snapshot.budgets_of(pod) and not is_stricter
@@ -108,7 +106,7 @@ class Actor:
 
     def _give_up_surges(self) -> None:
         """Move a Deployment the plain way if its quota, or a rival, will not have a second pod."""
-        snapshot, surged, now = self._snapshot, self._journal.surged, self._run.clock.time()
+        snapshot, surged, now = self._snapshot, self._journal.surged, self._ctx.clock.time()
         surged.update((key, w.surge.node_uid) for key, w in snapshot.surged.items() if w.surge)
         for owner in {owner for owner, _ in surged} - snapshot.unsurged.keys():
             outlook, workload = self._outlook, snapshot.workload(owner)
@@ -127,12 +125,12 @@ class Actor:
     def _forgo_surge(self, owner: Ref, why: str) -> None:
         self._snapshot.unsurged[owner] = why = why.rstrip(".")
         message = f"{owner.title} gets no second pod: {why}."
-        self._run.notice(Finding("surge-unsafe", message, (str(owner),)))
+        self._ctx.notice(Finding(FindingCode.SURGE_UNSAFE, message, (str(owner),)))
         self._ledger.stale = True
         self._ledger.update()
 
     def _tidy(self) -> list[Edit]:
-        outlook, nodes, now = self._outlook, self._snapshot.nodes.items, self._run.clock.time()
+        outlook, nodes, now = self._outlook, self._snapshot.nodes.items, self._ctx.clock.time()
         since = {key_of(owner): at for owner, at in outlook.baseline.missing_since.items()}
         stamps = []
         for name in sorted(outlook.departing & nodes.keys()):
@@ -142,13 +140,13 @@ class Actor:
             elif passages and all(each.tier is Tier.STORAGE for each in passages):
                 edit = release.stamp(outlook, nodes[name], now, is_empty=False)
             stamps.append(
-                edit or release.stamp_missing(nodes[name], since, add=not self._run.waits)
+                edit or release.stamp_missing(nodes[name], since, add=not self._ctx.waits)
             )
         return [*filter(None, stamps), *release.spent_surges(outlook, now)]
 
-    def _edit(self, changes: list[Edit]) -> Task[None]:
+    async def _edit(self, changes: list[Edit]) -> None:
         if changes:
-            refusals = yield from edits.apply(self._run, self._client, changes, self._keep)
+            refusals = await edits.apply(self._ctx, self._client, changes, self._keep)
             for owner, why in refusals.items():
                 self._forgo_surge(owner, why)
             self._ledger.update()

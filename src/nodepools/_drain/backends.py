@@ -11,11 +11,11 @@ from nodepools._drain.outlook import Outlook, per_outlook
 from nodepools._drain.policy import seconds
 from nodepools._drain.snapshot import Snapshot
 from nodepools._drain.surge import surges
-from nodepools._findings import Finding
 from nodepools._kube.nodes import EXCLUSION_LABEL
 from nodepools._kube.pods import Pod, Ref
 from nodepools._kube.selectors import matches
 from nodepools._kube.services import Webhook
+from nodepools._model.findings import Finding, FindingCode
 
 LOAD_BALANCER_DELAY = 60.0
 
@@ -64,7 +64,7 @@ def dead_webhooks(snapshot: Snapshot) -> Iterator[Finding]:
             and not any(pod.ready and pod.live for pod in pods)
         ):
             yield Finding(
-                "last-backend",
+                FindingCode.LAST_BACKEND,
                 f"The webhook {hook.name} fails closed and has no Ready pod, so the pods that make "
                 "a node Ready cannot be created.",
                 ("service/{}/{}".format(*hook.service),),

@@ -10,7 +10,7 @@ from nodepools._drain.shortage import given_up, never_admitted, standbys, stuck_
 from nodepools._drain.surge import surges
 from nodepools._kube.budgets import Budget
 from nodepools._kube.pods import Pod, Ref
-from nodepools._values import counted
+from nodepools._model.values import counted
 
 
 class Verdict(NamedTuple):

@@ -7,12 +7,12 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from nodepools._findings import Finding
 from nodepools._kube import KubeClient, Node, list_nodes
 from nodepools._kube.listing import PODS
 from nodepools._kube.mirror import Mirror, Store
 from nodepools._kube.pods import Pod
-from nodepools._waiting import Run, Task
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._runtime import Context
 
 MOUNTS = Path("/proc/self/mountinfo")
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
@@ -53,15 +53,15 @@ class Caller(NamedTuple):
 
 def caller_on(node: str, fix: str) -> Finding:
     message = f"This call runs on the node {node}, and would be stopped halfway."
-    return Finding("caller-on-node", message, (f"node/{node}",), fix, blocking=True)
+    return Finding(FindingCode.CALLER_ON_NODE, message, (f"node/{node}",), fix, blocking=True)
 
 
-def caller_inside(run: Run, client: KubeClient) -> Task[list[Finding]]:
+async def caller_inside(ctx: Context, client: KubeClient) -> list[Finding]:
     """Object if the caller runs anywhere in this cluster."""
     caller, pods = Caller.identify(), Store(PODS, Pod.parse)
-    nodes = yield from list_nodes(run, client)
+    nodes = await list_nodes(ctx, client)
     if caller.in_pod:
-        yield from Mirror(run, client).refresh([pods])
+        await Mirror(ctx, client).refresh([pods])
     node = caller.node(nodes, pods.items.values())
     return [caller_on(node, "Run it from outside the cluster.")] if node else []
 

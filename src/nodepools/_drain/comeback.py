@@ -4,51 +4,51 @@ from collections.abc import Sequence
 
 from nodepools._drain.backends import dead_webhooks
 from nodepools._drain.baseline import Baseline, key_of
-from nodepools._drain.departure import Departure, NodeGroup
+from nodepools._drain.departure import DrainRequest, NodeGroup
 from nodepools._drain.inquiry import Inquiry
 from nodepools._drain.outlook import Outlook
 from nodepools._drain.recovery import Recovery, last_return, unhealthy
 from nodepools._drain.shortage import Condition, Shortage, live_pods
 from nodepools._drain.snapshot import Snapshot
 from nodepools._drain.survey import Survey
-from nodepools._errors import refuse_blockers
-from nodepools._findings import Finding
 from nodepools._kube import KubeClient
 from nodepools._kube.mirror import Mirror
-from nodepools._values import listed
-from nodepools._waiting import Polling, Run, Task
+from nodepools._model.errors import refuse_blockers
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.values import listed
+from nodepools._runtime import Context, Polling
 
 
-def until_back(
-    run: Run,
+async def until_back(
+    ctx: Context,
     client: KubeClient,
-    departure: Departure,
+    departure: DrainRequest,
     baseline: Baseline,
     still_parked: Sequence[NodeGroup],
-) -> Task[Baseline]:
+) -> Baseline:
     """Return once they are Ready, but for those returned, which may need `still_parked` too."""
-    snapshot, recovery, polling = Snapshot(), Recovery(), Polling(run.clock)
+    snapshot, recovery, polling = Snapshot(), Recovery(), Polling(ctx.clock)
     snapshot.baseline = baseline
-    survey, inquiry = Survey(run, client, snapshot), Inquiry(run, client)
-    yield from survey.read(departure)
+    survey, inquiry = Survey(ctx, client, snapshot), Inquiry(ctx, client)
+    await survey.read(departure)
     if lacking := [finding for finding in survey.findings if finding.blocking]:
         message = "Whether the parked workloads are back was not checked. " + lacking[0].message
-        run.notice(Finding("missing-right", message, fix=lacking[0].fix))
+        ctx.notice(Finding(FindingCode.MISSING_RIGHT, message, fix=lacking[0].fix))
         return Baseline()
     woken = max((node.joined_at for node in snapshot.nodes.items.values()), default=0)
     while True:
-        now = run.clock.time()
+        now = ctx.clock.time()
         outlook = Outlook(snapshot, departure, now)
         # A pod's creation waits for the nodes, and perhaps for a webhook or an operator.
         since = max(woken, last_return(outlook, of_any=True))
         baseline.missing_since = dict.fromkeys(baseline.ready, since)
         recovery.update(outlook, baseline.ready, now)
-        yield from inquiry.ask_about(outlook, list(baseline.missing_since))
+        await inquiry.ask_about(outlook, list(baseline.missing_since))
         recovery.update(outlook, list(baseline.missing_since), now)
         deferred = [s for s in recovery.shortages.values() if _may_need(outlook, s, still_parked)]
         awaited = [each for each in recovery.shortages.values() if each not in deferred]
         if not awaited:
-            return _put_off(run, baseline, deferred, still_parked)
+            return _put_off(ctx, baseline, deferred, still_parked)
         gives_up = not recovery.is_under_way() and any(
             each in awaited for each in recovery.failures(outlook, now, needs_any=True)
         )
@@ -56,14 +56,14 @@ def until_back(
         if gives_up:
             refuse_blockers("bring back what ran before", [*findings, *dead_webhooks(snapshot)])
         names = listed(sorted(each.owner.title for each in awaited), most=2)
-        yield polling.wait(f"{names} to be Ready again", explain=findings.copy)
-        yield from Mirror(run, client).refresh(snapshot.changing())
+        await polling.wait(f"{names} to be Ready again", explain=findings.copy)
+        await Mirror(ctx, client).refresh(snapshot.changing())
 
 
-def webhooks_in_the_way(run: Run, client: KubeClient) -> Task[list[Finding]]:
+async def webhooks_in_the_way(ctx: Context, client: KubeClient) -> list[Finding]:
     """Return the webhooks that may be keeping new nodes from turning Ready."""
     snapshot = Snapshot()
-    yield from Survey(run, client, snapshot).read_webhooks()
+    await Survey(ctx, client, snapshot).read_webhooks()
     return list(dead_webhooks(snapshot))
 
 
@@ -78,11 +78,11 @@ def _may_need(outlook: Outlook, shortage: Shortage, pools: Sequence[NodeGroup]) 
 
 
 def _put_off(
-    run: Run, baseline: Baseline, deferred: Sequence[Shortage], pools: Sequence[NodeGroup]
+    ctx: Context, baseline: Baseline, deferred: Sequence[Shortage], pools: Sequence[NodeGroup]
 ) -> Baseline:
     rest, names = Baseline(), listed(pool.name for pool in pools)
     for owner in sorted(each.owner for each in deferred):
         rest.add({key_of(owner): baseline.ready[owner]}, baseline.api_versions)
         message = f"{owner.title} is not back yet, and may need {names}, which was parked with it."
-        run.notice(Finding("still-parked", message, (str(owner),), "Restore that too."))
+        ctx.notice(Finding(FindingCode.STILL_PARKED, message, (str(owner),), "Restore that too."))
     return rest

@@ -6,35 +6,39 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from nodepools._errors import InvalidInputError
-from nodepools._findings import Finding
+from nodepools._model.errors import InvalidInputError
+from nodepools._model.findings import Finding, FindingCode
 
 CODES = (
-    "budget-never",
-    "budget-overlap",
-    "budget-starved",
-    "buys-machines",
-    "claim-deleted",
-    "disks-deleted",
-    "do-not-disrupt",
-    "ignores-cordon",
-    "job-fails",
-    "last-backend",
-    "local-data",
-    "locks-unknown",
-    "missing-right",
-    "no-capacity",
-    "no-controller",
-    "node-role-unmapped",
-    "not-recreated",
-    "operation-failed",
-    "orphaned-load-balancers",
-    "workload-degraded",
-    "workload-unhealthy",
+    FindingCode.BUDGET_NEVER,
+    FindingCode.BUDGET_OVERLAP,
+    FindingCode.BUDGET_STARVED,
+    FindingCode.BUYS_MACHINES,
+    FindingCode.CLAIM_DELETED,
+    FindingCode.DISKS_DELETED,
+    FindingCode.DO_NOT_DISRUPT,
+    FindingCode.IGNORES_CORDON,
+    FindingCode.JOB_FAILS,
+    FindingCode.LAST_BACKEND,
+    FindingCode.LOCAL_DATA,
+    FindingCode.LOCKS_UNKNOWN,
+    FindingCode.MISSING_RIGHT,
+    FindingCode.NO_CAPACITY,
+    FindingCode.NO_CONTROLLER,
+    FindingCode.NODE_ROLE_UNMAPPED,
+    FindingCode.NOT_RECREATED,
+    FindingCode.OPERATION_FAILED,
+    FindingCode.ORPHANED_LOAD_BALANCERS,
+    FindingCode.WORKLOAD_DEGRADED,
+    FindingCode.WORKLOAD_UNHEALTHY,
 )
 EVERY_CODE = "*"
 # These are about what may happen on the way, so it is no slip if they are not needed.
-_PRECAUTIONS = ("ignores-cordon", "operation-failed", "workload-unhealthy")
+_PRECAUTIONS = (
+    FindingCode.IGNORES_CORDON,
+    FindingCode.OPERATION_FAILED,
+    FindingCode.WORKLOAD_UNHEALTHY,
+)
 
 _SCOPE = r"([a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?)(?:\s*/\s*([a-z0-9](?:[-a-z0-9.]*[a-z0-9])?))?"
 
@@ -52,7 +56,7 @@ class Consent:
         With a scope, the code may be `*`.
         """
         if isinstance(allow, str | bytes | Mapping) or not isinstance(allow, Iterable):
-            example = allow if isinstance(allow, str) else "no-controller"
+            example = allow if isinstance(allow, str) else FindingCode.NO_CONTROLLER
             raise InvalidInputError(
                 f"allow takes a set of codes, such as {{{example!r}}}, not {allow!r}."
             )
@@ -72,7 +76,7 @@ class Consent:
         """Name the waivers that nothing has needed so far."""
         return [
             Finding(
-                "unused-waiver",
+                FindingCode.UNUSED_WAIVER,
                 f"The waiver {code}{namespace and ':'}{namespace}{name and '/'}{name} "
                 "matches nothing.",
                 fix="Check its spelling and its scope, or leave it out.",
@@ -86,7 +90,7 @@ class Consent:
             _waived(each) if each.blocking and self.waives(each.code) else each for each in findings
         ]
 
-    def plus(self, code: str, namespace: str = "") -> Self:
+    def plus(self, code: FindingCode, namespace: str = "") -> Self:
         return replace(self, waivers=self.waivers | {(code, namespace, "")})
 
 

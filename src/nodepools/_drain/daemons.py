@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from nodepools._drain import health, marks
 from nodepools._drain.outlook import Outlook
-from nodepools._findings import Finding
 from nodepools._kube.budgets import Budget
 from nodepools._kube.pods import Pod, Ref
+from nodepools._model.findings import Finding, FindingCode
 
 
 class Breach(NamedTuple):
@@ -62,18 +62,26 @@ def waits(outlook: Outlook, now: float) -> dict[str, Finding]:
     found = {}
     for pod in left_on_nodes(outlook):
         mark, owner = protection(pod), pod.owner
-        if mark and now < mark[1] < math.inf and not outlook.waives("do-not-disrupt", owner):
+        if (
+            mark
+            and now < mark[1] < math.inf
+            and not outlook.waives(FindingCode.DO_NOT_DISRUPT, owner)
+        ):
             message = f"The machines stay until {mark[0]} on {owner.title} has expired."
-            found[f"{mark[0]} to expire"] = Finding("protected", message, (str(owner),))
+            found[f"{mark[0]} to expire"] = Finding(FindingCode.PROTECTED, message, (str(owner),))
     for budget, daemon, needed, ready, starting in breaches(outlook, now):
         owner = daemon.owner
-        if ready + starting >= needed and not outlook.waives("budget-starved", owner, [budget]):
+        if ready + starting >= needed and not outlook.waives(
+            FindingCode.BUDGET_STARVED, owner, [budget]
+        ):
             message = (
                 f"The budget {budget.title} needs {needed} healthy and would have {ready}, so the "
                 f"machines stay until more pods of {owner.title} have started."
             )
             objects = (str(owner), str(budget.key))
-            found[f"the budget {budget.title}"] = Finding("budget-closed", message, objects)
+            found[f"the budget {budget.title}"] = Finding(
+                FindingCode.BUDGET_CLOSED, message, objects
+            )
     return found
 
 

@@ -29,7 +29,7 @@ class NodeGroup:
 
 
 @dataclass(frozen=True)
-class Departure:
+class DrainRequest:
     purpose: Purpose
     selects: Callable[[Node], bool]
     consent: Consent

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from nodepools._errors import AccessDeniedError, refuse_blockers
 from nodepools._kube import ApiError, KubeClient, Node, list_nodes, list_objects
 from nodepools._kube.client import Object, answer_or_refusal, lacks_right
 from nodepools._kube.listing import fetch_each
@@ -17,7 +16,8 @@ from nodepools._kube.workloads import (
     unsurge_patch,
 )
 from nodepools._kube.writes import Patched, patch_if_unchanged
-from nodepools._waiting import Run, Task
+from nodepools._model.errors import AccessDeniedError, refuse_blockers
+from nodepools._runtime import Context
 from nodepools.events import Changed, Event, NodeUncordoned
 
 
@@ -29,12 +29,12 @@ class Edit(NamedTuple):
     """Whether the call can do without it, should the server refuse."""
 
 
-def apply(
-    run: Run,
+async def apply(
+    ctx: Context,
     client: KubeClient,
     edits: Sequence[Edit],
     keep: Callable[[Any, Object | None], object],
-) -> Task[dict[Any, str]]:
+) -> dict[Any, str]:
     """Make each edit unless its target has changed. `keep` gets the target, and its new state.
 
     Return the server's words for each optional edit that it refused, by the target's key.
@@ -53,10 +53,10 @@ def apply(
             return
         # A conflict may be with our own first attempt, whose answer was lost.
         if event and outcome.current and (outcome.applied or _shows(outcome.current, patch)):
-            run.emit(event)
+            ctx.emit(event)
         keep(target, outcome.current)
 
-    yield from fetch_each(run, [partial(send, edit) for edit in edits], take)
+    await fetch_each(ctx, [partial(send, edit) for edit in edits], take)
     return refusals
 
 
@@ -65,19 +65,19 @@ def unsurge(workload: Workload) -> Edit:
     return Edit(workload, unsurge_patch(workload), event)
 
 
-def uncordon(run: Run, client: KubeClient, nodes: Iterable[Node]) -> Task[None]:
+async def uncordon(ctx: Context, client: KubeClient, nodes: Iterable[Node]) -> None:
     """Lift our own cordons from `nodes`, and take back the replicas added for their sake."""
     nodes = list(nodes)
     refuse_blockers("uncordon", (unreadable_record(node) for node in nodes if node.unreadable))
     # Replicas first: once its cordon is lifted, no later call would look at a node again.
-    yield from take_back_surges(run, client, nodes)
-    yield from _insist(run, client, nodes, Node.parse, _undo_cordon)
+    await take_back_surges(ctx, client, nodes)
+    await _insist(ctx, client, nodes, Node.parse, _undo_cordon)
 
 
-def take_back_surges(run: Run, client: KubeClient, nodes: Iterable[Node]) -> Task[None]:
+async def take_back_surges(ctx: Context, client: KubeClient, nodes: Iterable[Node]) -> None:
     """Take back the replicas that were added for these nodes, or for one that is gone."""
-    surged = yield from _surged_for(run, client, {node.uid for node in nodes})
-    yield from _insist(run, client, surged, partial(Workload.parse, "Deployment"), _undo_surge)
+    surged = await _surged_for(ctx, client, {node.uid for node in nodes})
+    await _insist(ctx, client, surged, partial(Workload.parse, "Deployment"), _undo_surge)
 
 
 def _undo_surge(workload: Workload) -> Edit | None:
@@ -88,32 +88,32 @@ def _undo_cordon(node: Node) -> Edit | None:
     return node.cordon and Edit(node, uncordon_patch(node.cordon), NodeUncordoned(node.name))
 
 
-def _insist(
-    run: Run,
+async def _insist(
+    ctx: Context,
     client: KubeClient,
     targets: Sequence[Any],
     parse: Callable[[Object], Any],
     edit_for: Callable[[Any], Edit | None],
-) -> Task[None]:
+) -> None:
     states = {target.key: target for target in targets}
 
     def keep(target: Any, current: Object | None) -> None:
         states[target.key] = current and parse(current)
 
     while edits := [edit for each in states.values() if each and (edit := edit_for(each))]:
-        yield from apply(run, client, edits, keep)
+        await apply(ctx, client, edits, keep)
 
 
-def _surged_for(run: Run, client: KubeClient, uids: set[str]) -> Task[list[Workload]]:
+async def _surged_for(ctx: Context, client: KubeClient, uids: set[str]) -> list[Workload]:
     try:
-        found = yield from list_objects(run, client, DEPLOYMENTS, labelSelector=SURGE_LABEL)
+        found = await list_objects(ctx, client, DEPLOYMENTS, labelSelector=SURGE_LABEL)
     except AccessDeniedError as error:
         if lacks_right(error):  # Then this user cannot have drained, either.
             return []
         raise
     if not found:
         return []
-    others = {node.uid for node in (yield from list_nodes(run, client))} - uids
+    others = {node.uid for node in await list_nodes(ctx, client)} - uids
     workloads = [Workload.parse("Deployment", raw) for raw in found]
     unreadable = (unreadable_surge(each) for each in workloads if each.unreadable)
     refuse_blockers("take back the added replicas", unreadable)

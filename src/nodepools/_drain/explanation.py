@@ -7,18 +7,18 @@ from nodepools._drain.budgets import verdict_on, waits_for_operator
 from nodepools._drain.journal import SHUTDOWN, Cause, Passage
 from nodepools._drain.outlook import Outlook
 from nodepools._drain.shortage import ailments, lacks_only_time
-from nodepools._findings import Finding
 from nodepools._kube.budgets import Budget
 from nodepools._kube.pods import Pod
-from nodepools._values import counted, listed
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.values import counted, listed
 
 _MORE_TIME = "Allow more time."
 _FIXES = {
-    "eviction-refused": "See to the webhook or the server that refuses.",
-    "finalizer": "See to the controller behind the finalizer.",
-    "runs-to-end": _MORE_TIME,
-    "other-call": _MORE_TIME,
-    "protected": 'Allow more time, or allow "do-not-disrupt".',
+    FindingCode.EVICTION_REFUSED: "See to the webhook or the server that refuses.",
+    FindingCode.FINALIZER: "See to the controller behind the finalizer.",
+    FindingCode.RUNS_TO_END: _MORE_TIME,
+    FindingCode.OTHER_CALL: _MORE_TIME,
+    FindingCode.PROTECTED: 'Allow more time, or allow "do-not-disrupt".',
 }
 
 
@@ -31,7 +31,10 @@ def summary(passages: Iterable[Passage]) -> str:
 
 
 def about_pod(outlook: Outlook, passage: Passage, now: float) -> Finding:
-    pod, cause = passage.pod, passage.cause or Cause("queued", "its eviction to be answered")
+    pod, cause = (
+        passage.pod,
+        passage.cause or Cause(FindingCode.QUEUED, "its eviction to be answered"),
+    )
     code, objects = cause.code, [pod.ref]
     message = f"{pod.title} on {pod.node} waits for {cause.awaited}."
     budgets, fix = outlook.snapshot.budgets_of(pod), ""
@@ -40,15 +43,15 @@ def about_pod(outlook: Outlook, passage: Passage, now: float) -> Finding:
         return Finding(code, message, (pod.ref, *cause.blocker.objects), cause.blocker.fix, True)
     if cause == SHUTDOWN:
         code, message = _about_shutdown(pod, now)
-    elif code == "eviction-refused":
+    elif code == FindingCode.EVICTION_REFUSED:
         message += f" The last answer: {passage.refusal}"
-    elif code == "replacement":
+    elif code == FindingCode.REPLACEMENT:
         objects.append(str(pod.owner))
         message += f" {ailments(outlook, pod.owner)}"
         family = (pod.owner, *outlook.snapshot.siblings_of(pod.owner))
         is_coming = all(lacks_only_time(outlook, each, now) for each in family)
         fix = _MORE_TIME if is_coming else "Get its other pods Ready."
-    elif code == "budget-closed" and budgets:
+    elif code == FindingCode.BUDGET_CLOSED and budgets:
         budget = budgets[0]
         objects.append(str(budget.key))
         message += f" That ({budget.rule}) needs {budget.needed} healthy and has {budget.healthy}."
@@ -77,7 +80,7 @@ def about_node(name: str, cause: Cause) -> Finding:
 def _about_shutdown(pod: Pod, now: float) -> tuple[str, str]:
     where = f"{pod.title} on {pod.node}"
     if pod.finalizers:
-        return "finalizer", f"{where} is held by the finalizer {listed(pod.finalizers)}."
+        return FindingCode.FINALIZER, f"{where} is held by the finalizer {listed(pod.finalizers)}."
     if pod.due is None:
         return SHUTDOWN.code, f"{where} has been told to leave."
     if pod.due > now:

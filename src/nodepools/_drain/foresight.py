@@ -14,11 +14,11 @@ from nodepools._drain.proofs import Prospect
 from nodepools._drain.recovery import Recovery, not_recovered
 from nodepools._drain.shortage import lacks_only_time
 from nodepools._drain.survey import Right
-from nodepools._findings import Finding
 from nodepools._kube import Purpose
 from nodepools._kube.pods import Pod, Ref
-from nodepools._results import Plan, PodMove
-from nodepools._values import counted, listed
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.results import Plan, PodMove
+from nodepools._model.values import counted, listed
 
 
 def foresee(
@@ -82,7 +82,7 @@ def _warnings(outlook: Outlook, now: float) -> Iterator[Finding]:
     yield from daemons.waits(outlook, now).values()
     if silent := [node for node in outlook.departing_nodes() if node.silent]:
         yield Finding(
-            "node-silent",
+            FindingCode.NODE_SILENT,
             f"The kubelet of {listed(node.name for node in silent)} has stopped reporting. Its "
             "pods are evicted, but not waited for beyond their grace period, and may still run.",
             tuple(node.ref for node in silent),
@@ -90,7 +90,7 @@ def _warnings(outlook: Outlook, now: float) -> Iterator[Finding]:
     departure = outlook.departure
     if departure.may_regrow or (not departure.knows_pools and outlook.growth.on_demand):
         yield Finding(
-            "may-regrow",
+            FindingCode.MAY_REGROW,
             "An autoscaler may add nodes like those that are drained, or remove the empty ones.",
             fix="Pass stop_growth=True." if departure.may_regrow else "Cap it first.",
         )
@@ -104,16 +104,20 @@ def _about_gap(outlook: Outlook, pod: Pod) -> Iterator[Finding]:
     if surge.surges(outlook, pod):
         if rival := surge.rival(outlook, workload):
             message = f"{rival} manages {who}, and may take back the replica that is added."
-            yield Finding("surge-contested", message, objects, "Pause it during the drain.")
+            yield Finding(
+                FindingCode.SURGE_CONTESTED, message, objects, "Pause it during the drain."
+            )
         return
     message = f"{who} has one replica, and will be down until its replacement is Ready."
     obstacle, way_to_surge = surge.obstacle(outlook, owner), surge.way_to_get(outlook, workload)
     if outlook.policy.surge:
-        yield Finding("surge-unsafe", f"{who} gets no second pod: {obstacle}.", objects)
+        yield Finding(FindingCode.SURGE_UNSAFE, f"{who} gets no second pod: {obstacle}.", objects)
     elif outlook.policy.surge is None and owner.kind == "Deployment":
         why = obstacle or surge.why_not_by_default(outlook, workload)
         message += f" It gets no second pod: {why}."
-    yield Finding("single-replica", message, objects, "" if obstacle else f"{way_to_surge}.")
+    yield Finding(
+        FindingCode.SINGLE_REPLICA, message, objects, "" if obstacle else f"{way_to_surge}."
+    )
 
 
 def _about_waiting(outlook: Outlook, pod: Pod, now: float) -> Iterator[Finding]:
@@ -124,7 +128,7 @@ def _about_waiting(outlook: Outlook, pod: Pod, now: float) -> Iterator[Finding]:
         waits = pod.ready and spare_pods(outlook, pod, now) <= 0
         if waits and not objections.degradation(outlook, pod.owner):
             yield Finding(
-                "workload-degraded",
+                FindingCode.WORKLOAD_DEGRADED,
                 f"{who} has no Ready pod to spare, so the drain waits for it to recover.",
                 (str(pod.owner),),
                 "Allow time for that."
@@ -140,17 +144,17 @@ def _about_waiting(outlook: Outlook, pod: Pod, now: float) -> Iterator[Finding]:
     if not (verdict.shut or verdict.held_by):
         is_coming = pod.ready or lacks_only_time(outlook, pod.owner, now)
         yield Finding(
-            "budget-closed",
+            FindingCode.BUDGET_CLOSED,
             f"The budget {budget.title} needs {budget.needed} healthy and has {budget.healthy}, "
             f"so the drain waits for {who} to recover.",
             objects,
             "" if is_coming else "Set unhealthyPodEvictionPolicy: AlwaysAllow on the budget.",
         )
     elif waits_for_operator(outlook, budget, pod) and not outlook.waives(
-        "budget-never", pod.owner, budgets
+        FindingCode.BUDGET_NEVER, pod.owner, budgets
     ):
         yield Finding(
-            "budget-operator",
+            FindingCode.BUDGET_OPERATOR,
             f"The budget {budget.title} ({budget.rule}) lets no pod of {who} go, so the drain "
             "waits for its operator to move them.",
             objects,
@@ -165,27 +169,33 @@ def _about_room(outlook: Outlook) -> Iterator[Finding]:
         return [owner for owner, each in packing.shortfalls.items() if each.prospect is prospect]
 
     if doubtful := having(Prospect.DOUBTFUL):
-        yield _about("capacity-doubt", "The nodes that stay may have no room for {}.", doubtful)
+        yield _about(
+            FindingCode.CAPACITY_DOUBT, "The nodes that stay may have no room for {}.", doubtful
+        )
     if unchecked := packing.unchecked - packing.shortfalls.keys():
         message = (
             "Where {} will run also depends on devices, a scheduler or an OS that it never names."
         )
-        yield _about("capacity-doubt", message, unchecked)
+        yield _about(FindingCode.CAPACITY_DOUBT, message, unchecked)
     parks = outlook.departure.purpose is Purpose.PARK
     if parks and (
         rivals := outlook.baseline.unplaced & packing.contested - packing.shortfalls.keys()
     ):
-        yield _about("capacity-doubt", "Other pods may take the room of {}.", rivals)
+        yield _about(FindingCode.CAPACITY_DOUBT, "Other pods may take the room of {}.", rivals)
     for owner in sorted(packing.shortfalls.keys() - outlook.evictees.keys()):
         yield from (each for each in objections.to_moving(outlook, owner) if not each.blocking)
     if starting := having(Prospect.STARTING):
-        yield _about("nodes-starting", "New nodes must first finish starting for {}.", starting)
+        yield _about(
+            FindingCode.NODES_STARTING, "New nodes must first finish starting for {}.", starting
+        )
     growing = having(Prospect.NEEDS_GROWTH)
     if growing and outlook.departure.purpose is not Purpose.REPLACE:
-        yield _about("needs-growth", "An autoscaler must first add nodes for {}.", growing)
+        yield _about(
+            FindingCode.NEEDS_GROWTH, "An autoscaler must first add nodes for {}.", growing
+        )
 
 
-def _about(code: str, message: str, owners: Iterable[Ref]) -> Finding:
+def _about(code: FindingCode, message: str, owners: Iterable[Ref]) -> Finding:
     owners = sorted(owners)
     return Finding(
         code, message.format(listed(each.title for each in owners)), tuple(map(str, owners))
@@ -196,7 +206,7 @@ def _about_services(outlook: Outlook) -> Iterator[Finding]:
     for owner, loss in backends.losses(outlook).items():
         if not loss.needs_consent:
             fix = "Run a replica on a node that stays."
-            yield Finding("last-backend", loss.message, (str(owner),), fix)
+            yield Finding(FindingCode.LAST_BACKEND, loss.message, (str(owner),), fix)
 
 
 def _about_single_pods(outlook: Outlook, now: float) -> Iterator[Finding]:
@@ -209,27 +219,29 @@ def _about_single_pods(outlook: Outlook, now: float) -> Iterator[Finding]:
             who, objects, mark = pod.owner.title, (str(pod.owner),), marks.protection(pod)
             if marks.is_skipped(pod):
                 message = f"{who} is marked to be skipped, and stays for as long as its node does."
-                yield Finding("pod-stays", message, objects)
+                yield Finding(FindingCode.POD_STAYS, message, objects)
             elif outlook.may_return(pod) and (outlook.comes_back(pod) or not is_put_there(pod)):
                 yield ignores_cordon(pod)
             if outlook.runs_to_its_end(pod):
-                yield Finding("runs-to-end", f"The drain waits for {who} to finish.", objects)
+                yield Finding(
+                    FindingCode.RUNS_TO_END, f"The drain waits for {who} to finish.", objects
+                )
             elif (
                 mark
                 and now < mark[1] < math.inf
-                and not outlook.waives("do-not-disrupt", pod.owner)
+                and not outlook.waives(FindingCode.DO_NOT_DISRUPT, pod.owner)
             ):
                 message = f"The drain waits until {mark[0]} on {who} has expired."
-                yield Finding("protected", message, objects)
+                yield Finding(FindingCode.PROTECTED, message, objects)
             elif pod.finite and pod.has_controller and not marks.is_skipped(pod):
                 message = f"{who} loses the work of its running pods, and may count them as failed."
                 fix = "Pass DrainPolicy(wait_for_jobs=True)."
-                yield Finding("job-interrupted", message, objects, fix)
+                yield Finding(FindingCode.JOB_INTERRUPTED, message, objects, fix)
 
 
 def ignores_cordon(pod: Pod) -> Finding:
     return Finding(
-        "ignores-cordon",
+        FindingCode.IGNORES_CORDON,
         f"The pods of {pod.owner.title} can land on a cordoned node. Each is evicted once, and "
         "a successor that comes back stays for as long as the node does.",
         (str(pod.owner),),
@@ -240,4 +252,4 @@ def ignores_cordon(pod: Pod) -> Finding:
 def not_stopping(outlook: Outlook, pod: Pod) -> Iterator[Finding]:
     if not outlook.snapshot.nodes.items[pod.node].silent:
         message = f"{pod.node} has not stopped {pod.title} in its grace period. It may still run."
-        yield Finding("not-stopping", message, (pod.ref,), "See to that node's kubelet.")
+        yield Finding(FindingCode.NOT_STOPPING, message, (pod.ref,), "See to that node's kubelet.")

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import cached_property
 
-from nodepools._drain.departure import Departure, NodeGroup
+from nodepools._drain.departure import DrainRequest, NodeGroup
 from nodepools._drain.shapes import Shape, is_device
 from nodepools._drain.snapshot import Snapshot
 from nodepools._drain.startup import ACCELERATOR, CLOUD_LABEL, INSTANCE_TYPE, Startup
@@ -32,7 +32,7 @@ def autoscaler_in(pod: Pod) -> str:
 
 
 class Growth:
-    def __init__(self, snapshot: Snapshot, departure: Departure, startup: Startup) -> None:
+    def __init__(self, snapshot: Snapshot, departure: DrainRequest, startup: Startup) -> None:
         self._snapshot = snapshot
         self._departure = departure
         self._startup = startup

@@ -9,13 +9,13 @@ from urllib.parse import quote
 from nodepools._drain.outlook import Outlook
 from nodepools._drain.shortage import missing_for
 from nodepools._drain.survey import Right
-from nodepools._errors import AccessDeniedError, UnreachableError
 from nodepools._kube import ApiError, KubeClient
 from nodepools._kube.client import Object, lacks_right
 from nodepools._kube.listing import fetch_all, read_pages
 from nodepools._kube.pods import Ref
 from nodepools._kube.quantities import moment
-from nodepools._waiting import Run, Task
+from nodepools._model.errors import AccessDeniedError, UnreachableError
+from nodepools._runtime import Context
 
 _AFTER = 2.0
 _INTERVAL = 5.0
@@ -24,14 +24,14 @@ _INTERVAL = 5.0
 class Inquiry:
     """An operator may have scaled in. A StatefulSet tells of a refusal only in an event."""
 
-    def __init__(self, run: Run, client: KubeClient) -> None:
-        self._run = run
+    def __init__(self, ctx: Context, client: KubeClient) -> None:
+        self._ctx = ctx
         self._client = client
         self._asked_at: dict[Ref, float] = {}
         self._may_list_events = True
 
-    def ask_about(self, outlook: Outlook, owners: Iterable[Ref]) -> Task[None]:
-        run, snapshot, now = self._run, outlook.snapshot, self._run.clock.time()
+    async def ask_about(self, outlook: Outlook, owners: Iterable[Ref]) -> None:
+        ctx, snapshot, now = self._ctx, outlook.snapshot, self._ctx.clock.time()
         due = [
             owner
             for owner in owners
@@ -39,7 +39,7 @@ class Inquiry:
             and missing_for(outlook, owner, now) >= _AFTER
             and now - self._asked_at.get(owner, -math.inf) >= _INTERVAL
         ]
-        answers = yield from fetch_all(run, [partial(self._ask, outlook, each) for each in due])
+        answers = await fetch_all(ctx, [partial(self._ask, outlook, each) for each in due])
         for owner, (scale, (at, refusal)) in zip(due, answers, strict=True):
             self._asked_at[owner] = now
             if scale is not None:
@@ -48,7 +48,7 @@ class Inquiry:
             if refusal and at >= max((math.floor(outlook.baseline.since), *created)):
                 snapshot.refusals[owner] = refusal
         if not self._may_list_events:
-            run.notice(Right("list", "events").missing(", so why a pod is not created goes unseen"))
+            ctx.notice(Right("list", "events").missing(", so why a pod is not created goes unseen"))
 
     def _ask(self, outlook: Outlook, owner: Ref) -> tuple[int | None, tuple[float, str]]:
         api_version = outlook.baseline.api_versions.get(owner.kind)

@@ -10,11 +10,11 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from nodepools._drain.outlook import Tier
-from nodepools._findings import Finding
 from nodepools._kube.budgets import Budget
 from nodepools._kube.pods import Pod, Ref
 from nodepools._kube.writes import Answer, Outcome
-from nodepools._results import Hold, PodMove
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.results import Hold, PodMove
 
 _SHORTEST_PAUSE = 0.25
 _LONGEST_PAUSE = 10.0
@@ -23,7 +23,7 @@ _KNOCK_INTERVAL = 15.0
 
 
 class Cause(NamedTuple):
-    code: str
+    code: FindingCode
     awaited: str
     """Completes "waiting for ..."."""
     blocker: Finding | None = None
@@ -34,8 +34,8 @@ class Cause(NamedTuple):
     """Whether it may be waiting for a pod of a later tier."""
 
 
-SHUTDOWN = Cause("shutdown", "its own shutdown")
-NODE_TURN = Cause("node-turn", "its node's turn", on_others=True, stalls=True)
+SHUTDOWN = Cause(FindingCode.SHUTDOWN, "its own shutdown")
+NODE_TURN = Cause(FindingCode.NODE_TURN, "its node's turn", on_others=True, stalls=True)
 
 
 class Stage(Enum):

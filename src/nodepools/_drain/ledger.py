@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from nodepools._drain import release
 from nodepools._drain.baseline import owner_in
-from nodepools._drain.departure import Departure
+from nodepools._drain.departure import DrainRequest
 from nodepools._drain.evictor import Evictor
 from nodepools._drain.foresight import ignores_cordon, not_stopping
 from nodepools._drain.journal import Cause, Journal, Passage, Stage
@@ -15,20 +15,25 @@ from nodepools._kube import Node, Purpose
 from nodepools._kube.budgets import Budget
 from nodepools._kube.pods import Pod, Ref
 from nodepools._kube.workloads import Workload
-from nodepools._waiting import Run
+from nodepools._runtime import Context
 from nodepools.events import DrainProgress, PodGone
 
 
 class Ledger:
     def __init__(
-        self, run: Run, snapshot: Snapshot, departure: Departure, journal: Journal, evictor: Evictor
+        self,
+        ctx: Context,
+        snapshot: Snapshot,
+        departure: DrainRequest,
+        journal: Journal,
+        evictor: Evictor,
     ) -> None:
-        self._run = run
+        self._ctx = ctx
         self._snapshot = snapshot
         self._departure = departure
         self._journal = journal
         self._evictor = evictor
-        self.outlook = Outlook(snapshot, departure, run.clock.time())
+        self.outlook = Outlook(snapshot, departure, ctx.clock.time())
         self.stale = False
         """Whether the outlook must be worked out again."""
         self.undecided: dict[Ref, None] = {}
@@ -45,7 +50,7 @@ class Ledger:
         for node in self.outlook.departing_nodes():
             stamps = node.cordon.missing_since if node.cordon and node.unschedulable else {}
             snapshot.baseline.missing_since |= {owner_in(key): at for key, at in stamps.items()}
-        self.recovery.update(self.outlook, snapshot.baseline.ready, run.clock.time())
+        self.recovery.update(self.outlook, snapshot.baseline.ready, ctx.clock.time())
         self._touched = dict.fromkeys(pod.uid for pod in self.outlook.leaving)
         self._owners = {pod.owner for pod in self.outlook.leaving}
         self._under: dict[Ref, set[Ref]] = {}
@@ -68,7 +73,7 @@ class Ledger:
                 self._touched[passage.pod.uid] = None
 
     def update(self) -> None:
-        journal, now = self._journal, self._run.clock.time()
+        journal, now = self._journal, self._ctx.clock.time()
         if self.stale:
             self.touch_all()
             self.stale, self.outlook = False, Outlook(self._snapshot, self._departure, now)
@@ -87,11 +92,11 @@ class Ledger:
         left = len(journal.passages)
         if (progress := DrainProgress(left, left + journal.departed)) != self._progress:
             self._progress = progress
-            self._run.emit(progress)
+            self._ctx.emit(progress)
 
     def reconsider(self, owners: Iterable[Ref], *, anyway: bool = False) -> None:
         """Judge these workloads' health again, and then whatever waits on the outcome."""
-        if self.recovery.update(self.outlook, owners, self._run.clock.time()) or anyway:
+        if self.recovery.update(self.outlook, owners, self._ctx.clock.time()) or anyway:
             self.undecided |= self.waiting_on_others
             self.waiting_on_others = {}
 
@@ -105,7 +110,7 @@ class Ledger:
                 self._evictor.confirm(passage)
             return
         if pod and pod.live and pod.node in outlook.departing and outlook.has_returned(pod):
-            self._run.notice(ignores_cordon(pod))
+            self._ctx.notice(ignores_cordon(pod))
         if passage is None or passage.stage is Stage.ASKED:  # Its answer will touch it again.
             return
         if pod and pod.live:
@@ -114,8 +119,8 @@ class Ledger:
         if passage.stage is not Stage.WAITING:
             self._evictor.confirm(passage)
         if pod and outlook.is_abandoned(pod, now):
-            self._run.notice(*not_stopping(outlook, pod))
-        self._run.emit(PodGone(journal.close(passage, self._run.elapsed)))
+            self._ctx.notice(*not_stopping(outlook, pod))
+        self._ctx.emit(PodGone(journal.close(passage, self._ctx.elapsed)))
 
     def _enter(self, pod: Pod) -> Passage:
         self.undecided[pod.owner] = None
@@ -153,7 +158,7 @@ class Ledger:
             if pod.node in self.outlook.departing:
                 self.touch(pod)
                 newcomer = pod.owner not in self._owners and not self.outlook.belongs_to_node(pod)
-                self.stale |= newcomer and self.outlook.must_leave(pod, self._run.clock.time())
+                self.stale |= newcomer and self.outlook.must_leave(pod, self._ctx.clock.time())
             elif pod.owner in self._owners:
                 self.undecided[pod.owner] = None
         if new and new.node in self.outlook.others.cordons and not (old and old.node):

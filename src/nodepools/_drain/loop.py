@@ -7,7 +7,7 @@ from nodepools._drain import daemons, edits, explanation, objections, release, s
 from nodepools._drain.actor import Actor
 from nodepools._drain.baseline import Baseline, key_of
 from nodepools._drain.caller import Caller
-from nodepools._drain.departure import Departure
+from nodepools._drain.departure import DrainRequest
 from nodepools._drain.evictor import QUEUED, Evictor
 from nodepools._drain.foresight import foresee
 from nodepools._drain.impasse import Impasse
@@ -20,14 +20,14 @@ from nodepools._drain.recovery import not_recovered
 from nodepools._drain.snapshot import Snapshot
 from nodepools._drain.survey import Survey
 from nodepools._drain.turns import Turns
-from nodepools._errors import BlockedError, refuse_blockers
-from nodepools._findings import Finding
 from nodepools._kube import KubeClient, Node
 from nodepools._kube.mirror import Mirror, Store
 from nodepools._kube.pods import Ref
-from nodepools._results import Plan
-from nodepools._values import counted, listed
-from nodepools._waiting import Polling, Run, Task, Wait
+from nodepools._model.errors import BlockedError, refuse_blockers
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.results import Plan
+from nodepools._model.values import counted, listed
+from nodepools._runtime import Context, Polling, Wait
 
 _TICK = 0.1
 _REVIEW_INTERVAL = 1.0
@@ -38,23 +38,23 @@ _RETHINK_INTERVAL = 5.0
 class Drain:
     """Call `plan` first. `keep_draining` then runs for as long as anyone waits on the rest."""
 
-    def __init__(self, run: Run, client: KubeClient, departure: Departure) -> None:
-        self._run = run
+    def __init__(self, ctx: Context, client: KubeClient, departure: DrainRequest) -> None:
+        self._ctx = ctx
         self._client = client
         self._departure = departure
         self._caller = Caller.identify()
         self._snapshot = Snapshot()
-        self._mirror = Mirror(run, client)
+        self._mirror = Mirror(ctx, client)
         self._journal = Journal()
-        self._evictor = Evictor(run, client, self._journal)
-        self._survey = Survey(run, client, self._snapshot)
-        self._inquiry = Inquiry(run, client)
-        self._impasse = Impasse(run, self._journal)
-        self._turns = Turns(run, client, self._snapshot, self._mirror)
+        self._evictor = Evictor(ctx, client, self._journal)
+        self._survey = Survey(ctx, client, self._snapshot)
+        self._inquiry = Inquiry(ctx, client)
+        self._impasse = Impasse(ctx, self._journal)
+        self._turns = Turns(ctx, client, self._snapshot, self._mirror)
         self._ledger: Ledger
         self._actor: Actor
         self._surveyed: set[Ref] = set()
-        self._quiet = Polling(run.clock)
+        self._quiet = Polling(ctx.clock)
         """Began when a pod last left."""
         self._vetted: set[str] = set()
         self._cordoned: set[str] = set()
@@ -67,51 +67,51 @@ class Drain:
         self.takes_pods_along = False
         """Whether pods that have come back to the nodes are to go with them."""
 
-    def plan(self) -> Task[Plan]:
+    async def plan(self) -> Plan:
         """Read the cluster, and change nothing."""
-        run, snapshot, survey = self._run, self._snapshot, self._survey
-        yield from survey.read(self._departure)
-        self._mirror.heard_at = run.clock.monotonic()
-        self._ledger = Ledger(run, snapshot, self._departure, self._journal, self._evictor)
-        self._actor = Actor(run, self._client, self._ledger, self._journal, self._evictor)
-        plan, rights = foresee(self._outlook, self._ledger.recovery, self._caller, run.clock.time())
-        findings = (*survey.findings, *(yield from survey.lacking(rights)), *plan.findings)
+        ctx, snapshot, survey = self._ctx, self._snapshot, self._survey
+        await survey.read(self._departure)
+        self._mirror.heard_at = ctx.clock.monotonic()
+        self._ledger = Ledger(ctx, snapshot, self._departure, self._journal, self._evictor)
+        self._actor = Actor(ctx, self._client, self._ledger, self._journal, self._evictor)
+        plan, rights = foresee(self._outlook, self._ledger.recovery, self._caller, ctx.clock.time())
+        findings = (*survey.findings, *await survey.lacking(rights), *plan.findings)
         self._evictor.foreseen = {(each.code, each.objects) for each in findings}
         self._vetted, self._surveyed = set(self._outlook.departing), set(self._outlook.evictees)
         self._planned_on = self._surroundings()
         return Plan(plan.steps, findings, plan.moves)
 
-    def keep_draining(self) -> Task[None]:
+    async def keep_draining(self) -> None:
         mirror, ledger, journal = self._mirror, self._ledger, self._journal
-        clock, progress = self._run.clock, (0, 0)
+        clock, progress = self._ctx.clock, (0, 0)
         if clock.monotonic() - mirror.heard_at > _FRESH_FOR:
-            yield from mirror.refresh(self._snapshot.changing())
-        yield from self._until_nodes_have_started()
-        yield from self._cordon_and_look_again()
+            await mirror.refresh(self._snapshot.changing())
+        await self._until_nodes_have_started()
+        await self._cordon_and_look_again()
         reviewed_at, self._quiet = clock.monotonic(), Polling(clock)
         review_at = reviewed_at + _REVIEW_INTERVAL
         while True:
-            for passage in (yield from self._evictor.collect()):
+            for passage in await self._evictor.collect():
                 ledger.touch(passage.pod)
             if mirror.watching:
-                yield from self._follow()
+                await self._follow()
             if clock.monotonic() >= review_at or self._reselected:
                 self._reselected = False
-                yield from self._review()
+                await self._review()
                 reviewed_at = clock.monotonic()
-            yield from self._cordon_all()
-            yield from self._actor.act()
+            await self._cordon_all()
+            await self._actor.act()
             if ledger.waiting_for_turn:
-                yield from self._act_in_turn()
-            if not (self._run.waits or self._has_work() or self._evictor.is_busy):
-                yield from self._take_stock()
+                await self._act_in_turn()
+            if not (self._ctx.waits or self._has_work() or self._evictor.is_busy):
+                await self._take_stock()
             if progress != (progress := (journal.departed, len(journal.passages))):
                 self._quiet = Polling(clock)
             # Without watches a review lists the cluster, so it gets rarer while nothing moves.
             pause = 0 if mirror.watching else self._quiet.wait("").seconds
             review_at = reviewed_at + max(pause, _REVIEW_INTERVAL)
             ticks = mirror.watching and any(ledger.emptied.values())
-            yield Wait(_TICK if ticks else review_at - clock.monotonic(), until=self._has_work)
+            await Wait(_TICK if ticks else review_at - clock.monotonic(), until=self._has_work)
 
     # What others ask
 
@@ -133,14 +133,14 @@ class Drain:
         released = all(emptied.get(name, QUEUED) is None or name not in nodes for name in names)
         return released and not (self._may_back_out or self._awaited(names))
 
-    def confirm_empty(self, names: Collection[str]) -> Task[bool]:
-        yield from self._mirror.refresh([self._snapshot.nodes, self._snapshot.pods])
+    async def confirm_empty(self, names: Collection[str]) -> bool:
+        await self._mirror.refresh([self._snapshot.nodes, self._snapshot.pods])
         self._ledger.touch_all()
         self._ledger.update()
-        yield from self._vet()
+        await self._vet()
         if not self.is_empty(names):
             return False
-        now = self._run.clock.time()
+        now = self._ctx.clock.time()
         refuse_blockers(
             "remove the drained nodes", objections.to_losing_daemons(self._outlook, now)
         )
@@ -150,12 +150,12 @@ class Drain:
         if self._departure.is_last_drain:
             findings = list(objections.to_removing(self._outlook))
             refuse_blockers("remove the drained nodes", findings)
-            self._run.notice(*findings)
+            self._ctx.notice(*findings)
             returned = objections.returned(self._outlook).values()
             self.takes_pods_along |= any(objections.must_return(self._outlook, p) for p in returned)
         for node in self._outlook.departing_nodes():
             if node.name in names and (volumes := release.attached(self._outlook, node)):
-                self._run.notice(release.still_attached(node, volumes))
+                self._ctx.notice(release.still_attached(node, volumes))
         return True
 
     def waiting_for(self, names: Collection[str]) -> str:
@@ -170,7 +170,7 @@ class Drain:
         return f"{counted(len(waits) or len(names), 'node')} to be ready to go{awaited}"
 
     def explain(self, names: Collection[str]) -> list[Finding]:
-        now = self._run.clock.time()
+        now = self._ctx.clock.time()
         return [
             *(explanation.about_pod(self._outlook, each, now) for each in self._passages(names)),
             *(explanation.about_node(*wait) for wait in self._node_waits(names).items()),
@@ -204,83 +204,89 @@ class Drain:
     # Observing
 
     def _has_work(self) -> bool:
-        if self._run.deadline.remaining <= 0:  # On a busy cluster, the news never ends.
+        if self._ctx.deadline.remaining <= 0:  # On a busy cluster, the news never ends.
             return False
         undecided = bool(self._ledger.undecided) and not self._evictor.is_full
         news = (self._mirror.watching and self._mirror.has_news()) or self._evictor.has_answers()
         return undecided or news or self._ledger.stale or self._reselected
 
-    def _follow(self) -> Task[None]:
-        yield from self._mirror.follow(self._snapshot.changing())
+    async def _follow(self) -> None:
+        await self._mirror.follow(self._snapshot.changing())
         if not self._mirror.watching:
             message = "This user may not watch all that it may list, so the drain has to poll."
-            self._run.notice(Finding("missing-right", message, fix="Grant the verb watch too."))
+            self._ctx.notice(
+                Finding(FindingCode.MISSING_RIGHT, message, fix="Grant the verb watch too.")
+            )
 
-    def _until_nodes_have_started(self) -> Task[None]:
+    async def _until_nodes_have_started(self) -> None:
         """Change nothing while it is open whether new nodes will suit the pods."""
-        run, snapshot, ledger = self._run, self._snapshot, self._ledger
-        polling = Polling(run.clock)
+        ctx, snapshot, ledger = self._ctx, self._snapshot, self._ledger
+        polling = Polling(ctx.clock)
         findings: list[Finding] = []
         while not any(node.cordon for node in self._outlook.departing_nodes()):
             shortfalls = self._outlook.packing.shortfalls.values()
             if not (findings or any(each.prospect is Prospect.STARTING for each in shortfalls)):
                 return
-            plan, _ = foresee(self._outlook, ledger.recovery, self._caller, run.clock.time())
+            plan, _ = foresee(self._outlook, ledger.recovery, self._caller, ctx.clock.time())
             refuse_blockers("drain", plan.findings)
-            if not (findings := [each for each in plan.findings if each.code == "nodes-starting"]):
+            if not (
+                findings := [
+                    each for each in plan.findings if each.code == FindingCode.NODES_STARTING
+                ]
+            ):
                 return
-            yield polling.wait("new nodes to finish starting", explain=findings.copy)
-            yield from self._mirror.refresh(snapshot.changing())
+            await polling.wait("new nodes to finish starting", explain=findings.copy)
+            await self._mirror.refresh(snapshot.changing())
             ledger.stale = True
             ledger.update()
 
-    def _review(self) -> Task[None]:
+    async def _review(self) -> None:
         """Look at everything again, for the sake of what only time changes."""
         snapshot, journal, ledger = self._snapshot, self._journal, self._ledger
         busy = bool(journal.passages or ledger.recovery.shortages)
         if not self._mirror.watching:
             idle = not (busy or ledger.stale or any(ledger.emptied.values()))
             stores: list[Store[Any]] = [snapshot.nodes, snapshot.pods]
-            yield from self._mirror.refresh(stores if idle else snapshot.changing())
-        age = min(self._run.clock.time() - self._outlook.now, self._quiet.elapsed)
+            await self._mirror.refresh(stores if idle else snapshot.changing())
+        age = min(self._ctx.clock.time() - self._outlook.now, self._quiet.elapsed)
         ledger.stale |= busy and (age >= _RETHINK_INTERVAL or self._impasse.looms)
         ledger.touch_all()
         ledger.update()
-        yield from self._take_stock()
+        await self._take_stock()
 
-    def _take_stock(self) -> Task[None]:
+    async def _take_stock(self) -> None:
         """Find out what holds things up, and give up if all that is left needs a person."""
         ledger, lacking = self._ledger, list(self._snapshot.baseline.missing_since)
-        yield from self._inquiry.ask_about(self._outlook, lacking)
+        await self._inquiry.ask_about(self._outlook, lacking)
         ledger.reconsider(lacking)
         if self._impasse.awaits_later_tier(self._outlook) and self._journal.open_next_tier():
             ledger.touch_all()
         elif reasons := self._impasse.reasons(self._outlook, ledger.recovery, self._quiet.elapsed):
-            yield from self._actor.give_up()
+            await self._actor.give_up()
             refuse_blockers("go on draining", reasons)
 
-    def _vet(self) -> Task[None]:
+    async def _vet(self) -> None:
         """Raise what speaks against emptying nodes that the plan did not cover."""
         refuse_blockers("go on draining", objections.to_guessing(self._outlook))
         while newcomers := self._outlook.evictees.keys() - self._surveyed:
             self._surveyed |= newcomers
             pods = [pod for owner in newcomers for pod in self._outlook.evictees[owner]]
-            yield from self._survey.read_for(self._departure, pods)
-            self._run.notice(*self._survey.findings)
+            await self._survey.read_for(self._departure, pods)
+            self._ctx.notice(*self._survey.findings)
             self._ledger.stale = True
             self._ledger.update()
         while not self._outlook.departing <= self._vetted:
             names = set(self._outlook.departing)
-            yield from self._mirror.refresh([self._snapshot.volumes])
+            await self._mirror.refresh([self._snapshot.volumes])
             findings = list(objections.to_emptying(self._outlook, self._caller))
             refuse_blockers("drain the nodes that have joined", findings)
-            self._run.notice(*findings)
+            self._ctx.notice(*findings)
             self._vetted |= names
 
     def _surroundings(self) -> dict[str, object]:
         return {n.name: (n.ready, n.unschedulable, n.cordoned_for) for n in self._outlook.staying}
 
-    def _cordon_and_look_again(self) -> Task[None]:
+    async def _cordon_and_look_again(self) -> None:
         """Of two calls that count on each other's nodes, at least one sees the other's cordons."""
         snapshot, ledger = self._snapshot, self._ledger
         ledger.update()
@@ -288,20 +294,22 @@ class Drain:
         if len(earlier) == len(self._outlook.departing):
             return  # Then the plan was that look.
         self._may_back_out = True
-        yield from self._cordon_all()
-        yield from self._mirror.refresh([snapshot.nodes])
+        await self._cordon_all()
+        await self._mirror.refresh([snapshot.nodes])
         ledger.update()
         if not self._planned_on.items() <= self._surroundings().items():
-            yield from self._mirror.refresh(snapshot.changing())
+            await self._mirror.refresh(snapshot.changing())
             ledger.stale = True
             ledger.update()
-            plan, _ = foresee(self._outlook, ledger.recovery, self._caller, self._run.clock.time())
+            plan, _ = foresee(self._outlook, ledger.recovery, self._caller, self._ctx.clock.time())
             # A workload that is short of pods by now is the other call's to see through.
-            findings = [each for each in plan.findings if each.code != "workload-unhealthy"]
+            findings = [
+                each for each in plan.findings if each.code != FindingCode.WORKLOAD_UNHEALTHY
+            ]
             findings += objections.to_taking_room(self._outlook)
             if blockers := [each for each in findings if each.blocking]:
                 placed = [n for n in self._outlook.departing_nodes() if n.uid not in earlier]
-                yield from edits.uncordon(self._run, self._client, placed)
+                await edits.uncordon(self._ctx, self._client, placed)
                 self.backed_out = not earlier
                 raise BlockedError(
                     "The nodes that were to stay have changed since the plan. This call has "
@@ -309,23 +317,23 @@ class Drain:
                     findings=blockers,
                 )
             foreseen = self._evictor.foreseen
-            self._run.notice(*(f for f in findings if (f.code, f.objects) not in foreseen))
+            self._ctx.notice(*(f for f in findings if (f.code, f.objects) not in foreseen))
         self._may_back_out = False
 
-    def _act_in_turn(self) -> Task[None]:
-        if (yield from self._turns.take(self._outlook)):
-            yield from self._cordon_all()
-            yield from self._actor.act(has_turn=True)
+    async def _act_in_turn(self) -> None:
+        if await self._turns.take(self._outlook):
+            await self._cordon_all()
+            await self._actor.act(has_turn=True)
             while not self._evictor.has_all_answers():
-                yield Wait(self._run.deadline.remaining, until=self._evictor.has_all_answers)
-            yield from self._turns.give_back()
+                await Wait(self._ctx.deadline.remaining, until=self._evictor.has_all_answers)
+            await self._turns.give_back()
 
-    def _cordon_all(self) -> Task[None]:
+    async def _cordon_all(self) -> None:
         """Return once every departing node is cordoned, so that no pod moves twice."""
         while True:
             self._ledger.update()
-            yield from self._vet()
-            nodes, now = self._outlook.departing_nodes(), self._run.clock.time()
+            await self._vet()
+            nodes, now = self._outlook.departing_nodes(), self._ctx.clock.time()
             if lifted := [n for n in nodes if n.uid in self._cordoned and n.cordon is None]:
                 raise _uncordoned(lifted[0])
             self._cordoned = {node.uid for node in nodes if node.cordon}
@@ -339,11 +347,11 @@ class Drain:
             self._ledger.unrecorded.update(node.name for node in open_nodes)
             if not (open_nodes or self._ledger.stale):
                 return
-            yield from self._actor.cordon(open_nodes)
+            await self._actor.cordon(open_nodes)
 
 
 def _uncordoned(node: Node) -> BlockedError:
     message = f"Another call lifted the cordon from {node.name} during the drain."
     fix = "Repeat this call if the nodes are to be emptied after all."
-    finding = Finding("opposite-call", message, (node.ref,), fix, blocking=True)
+    finding = Finding(FindingCode.OPPOSITE_CALL, message, (node.ref,), fix, blocking=True)
     return BlockedError(message, findings=[finding])

@@ -10,15 +10,15 @@ from nodepools._drain.caller import Caller, caller_on
 from nodepools._drain.outlook import Outlook, is_put_there, per_outlook
 from nodepools._drain.proofs import Prospect
 from nodepools._drain.shortage import never_admitted, refusal_of, standbys, stuck_pods
-from nodepools._findings import Finding
 from nodepools._kube.budgets import Budget
 from nodepools._kube.nodes import unreadable_record
 from nodepools._kube.pods import Pod, Ref
 from nodepools._kube.quantities import share_of
 from nodepools._kube.workloads import unreadable_surge
-from nodepools._values import counted, listed
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.values import counted, listed
 
-BUDGET_CODES = ("budget-never", "budget-overlap", "budget-starved")
+BUDGET_CODES = (FindingCode.BUDGET_NEVER, FindingCode.BUDGET_OVERLAP, FindingCode.BUDGET_STARVED)
 
 _UNDO_OTHER = "Put that call's nodes back in service"
 
@@ -28,7 +28,7 @@ def to_evicting(outlook: Outlook, pod: Pod, budgets: Sequence[Budget]) -> Iterat
     owner = pod.owner
     if not pod.has_controller and not marks.is_disposable(pod):
         message = f"Nothing would recreate the pod {pod.title}."
-        yield _finding(outlook, "no-controller", owner, message, "Move it yourself")
+        yield _finding(outlook, FindingCode.NO_CONTROLLER, owner, message, "Move it yourself")
     yield from _to_losing_data(outlook, pod)
     yield from _to_disrupting(outlook, owner, marks.protection(pod))
     yield from to_moving(outlook, owner)
@@ -47,12 +47,12 @@ def to_moving(outlook: Outlook, owner: Ref) -> list[Finding]:
     findings = list(_from_room(outlook, owner))
     if (loss := backends.losses(outlook).get(owner)) and loss.needs_consent:
         fix = "Give it a replica on a node that stays"
-        findings.append(_finding(outlook, "last-backend", owner, loss.message, fix))
+        findings.append(_finding(outlook, FindingCode.LAST_BACKEND, owner, loss.message, fix))
     job, pods = outlook.snapshot.jobs.items.get(owner), len(outlook.evictees.get(owner, ()))
     if job and pods > max(job.retries_left, 0):
         message = f"{owner.title} would fail for good: it has no retries for its evicted pods."
         fix = "Pass DrainPolicy(wait_for_jobs=True)"
-        findings.append(_finding(outlook, "job-fails", owner, message, fix))
+        findings.append(_finding(outlook, FindingCode.JOB_FAILS, owner, message, fix))
     return findings
 
 
@@ -93,7 +93,9 @@ def to_losing_daemons(outlook: Outlook, now: float) -> Iterator[Finding]:
                 f"would have {counted(ready + starting, 'pod')} left, and needs {needed}."
             )
             fix = "Add nodes on which it runs"
-            yield _finding(outlook, "budget-starved", daemon.owner, message, fix, [budget])
+            yield _finding(
+                outlook, FindingCode.BUDGET_STARVED, daemon.owner, message, fix, [budget]
+            )
 
 
 def _to_disrupting(
@@ -101,7 +103,9 @@ def _to_disrupting(
 ) -> Iterator[Finding]:
     if mark and mark[1] == math.inf:
         message = f"{owner.title} is protected by {mark[0]}, with no end in sight."
-        yield _finding(outlook, "do-not-disrupt", owner, message, "Ask its owner to lift the mark")
+        yield _finding(
+            outlook, FindingCode.DO_NOT_DISRUPT, owner, message, "Ask its owner to lift the mark"
+        )
 
 
 def to_taking_room(outlook: Outlook) -> Iterator[Finding]:
@@ -119,7 +123,9 @@ def to_taking_room(outlook: Outlook) -> Iterator[Finding]:
                 f"{owner.title} would have nowhere to run {counted(shortfall.pods, 'pod')}: "
                 f"{shortfall.why}.{others.remark}"
             )
-            yield _finding(outlook, "no-capacity", owner, message, f"{_UNDO_OTHER}, add nodes")
+            yield _finding(
+                outlook, FindingCode.NO_CAPACITY, owner, message, f"{_UNDO_OTHER}, add nodes"
+            )
 
 
 def to_removing(outlook: Outlook) -> Iterator[Finding]:
@@ -131,7 +137,7 @@ def to_removing(outlook: Outlook) -> Iterator[Finding]:
         budgets = snapshot.budgets_of(pod)
         waived = outlook.may_strand(owner)
         if budgets:
-            waived = outlook.would_waive("budget-starved", owner, budgets)
+            waived = outlook.would_waive(FindingCode.BUDGET_STARVED, owner, budgets)
         if waived and all(node.unschedulable for node in outlook.staying):
             continue
         # The cloud's own agents tolerate everything, and it removes their nodes all the time.
@@ -148,7 +154,7 @@ def to_removing(outlook: Outlook) -> Iterator[Finding]:
             fix = "Narrow its tolerations and roll it out"
             if is_put_there(pod):
                 fix = "Have its operator place them on other nodes"
-            yield _finding(outlook, "ignores-cordon", owner, message, fix, budgets)
+            yield _finding(outlook, FindingCode.IGNORES_CORDON, owner, message, fix, budgets)
 
 
 def returned(outlook: Outlook) -> dict[Ref, Pod]:
@@ -159,7 +165,7 @@ def returned(outlook: Outlook) -> dict[Ref, Pod]:
 
 def must_return(outlook: Outlook, pod: Pod) -> bool:
     """Whether a pod that goes with its machine is awaited elsewhere."""
-    may_be_a_daemon = is_put_there(pod) and outlook.waives("ignores-cordon", pod.owner)
+    may_be_a_daemon = is_put_there(pod) and outlook.waives(FindingCode.IGNORES_CORDON, pod.owner)
     return pod.owner in outlook.baseline.ready and not may_be_a_daemon
 
 
@@ -194,7 +200,7 @@ def _to_losing_data(outlook: Outlook, pod: Pod) -> Iterator[Finding]:
         names = listed(f"{volume.kind} volume {volume.name}" for volume in at_stake)
         message = f"{owner.title} would lose the data in its {names}."
         fix = "Annotate its pods cluster-autoscaler.kubernetes.io/safe-to-evict=true"
-        yield _finding(outlook, "local-data", owner, message, fix)
+        yield _finding(outlook, FindingCode.LOCAL_DATA, owner, message, fix)
     for name in pod.claims:
         if (claim := outlook.snapshot.claims.items.get((pod.namespace, name))) and claim.deleted:
             message = (
@@ -202,7 +208,7 @@ def _to_losing_data(outlook: Outlook, pod: Pod) -> Iterator[Finding]:
                 f"{owner.title} uses it. An eviction would release its volume."
             )
             fix = "Copy its data first"
-            yield _finding(outlook, "claim-deleted", owner, message, fix)
+            yield _finding(outlook, FindingCode.CLAIM_DELETED, owner, message, fix)
 
 
 # Moves that cannot end
@@ -220,10 +226,10 @@ def _from_room(outlook: Outlook, owner: Ref) -> Iterator[Finding]:
         fix = "Give the constraint nodeTaintsPolicy: Honor, add nodes"
     # A park may leave pods Pending. It may not harm others, or pods that do have room.
     if outlook.may_strand(owner) and shortfall.prospect >= Prospect.HOMELESS:
-        outlook.waives("no-capacity", owner)  # If there is a waiver, it has matched.
-        yield Finding("no-capacity", message, (str(owner),))
+        outlook.waives(FindingCode.NO_CAPACITY, owner)  # If there is a waiver, it has matched.
+        yield Finding(FindingCode.NO_CAPACITY, message, (str(owner),))
     else:
-        yield _finding(outlook, "no-capacity", owner, message, fix)
+        yield _finding(outlook, FindingCode.NO_CAPACITY, owner, message, fix)
 
 
 def _from_order(outlook: Outlook, pod: Pod) -> Iterator[Finding]:
@@ -232,7 +238,9 @@ def _from_order(outlook: Outlook, pod: Pod) -> Iterator[Finding]:
             f"{pod.owner.title} creates a pod again only once all before it are Ready. "
             f"{health.describe(outlook.snapshot, first)}"
         )
-        yield _finding(outlook, "not-recreated", pod.owner, message, _way_to_mend(outlook, first))
+        yield _finding(
+            outlook, FindingCode.NOT_RECREATED, pod.owner, message, _way_to_mend(outlook, first)
+        )
 
 
 @per_outlook
@@ -253,11 +261,14 @@ def _from_degradation(outlook: Outlook, owner: Ref) -> Iterator[Finding]:
     sentences = degradation(outlook, owner)
     if not sentences or len(sentences) < allowance(outlook, owner):
         return
-    if not any(outlook.waives(code, owner) for code in ("not-recreated", "workload-unhealthy")):
+    if not any(
+        outlook.waives(code, owner)
+        for code in (FindingCode.NOT_RECREATED, FindingCode.WORKLOAD_UNHEALTHY)
+    ):
         message = f"{owner.title} has no Ready pod to spare, and will have none. {sentences[0]}"
         stuck = stuck_pods(outlook, owner, outlook.now)
         fix = _way_to_mend(outlook, stuck[0]) if stuck else "Repair it"
-        yield _finding(outlook, "workload-degraded", owner, message, fix)
+        yield _finding(outlook, FindingCode.WORKLOAD_DEGRADED, owner, message, fix)
 
 
 def _way_to_mend(outlook: Outlook, pod: Pod) -> str:
@@ -274,28 +285,37 @@ def _from_budgets(outlook: Outlook, pod: Pod, budgets: Sequence[Budget]) -> Iter
     if len(budgets) > 1:
         names = listed(sorted(each.title for each in budgets))
         message = f"{who} is under several budgets ({names}), so Kubernetes refuses to evict it."
-        yield _finding(outlook, "budget-overlap", owner, message, "Keep one of them", budgets)
+        yield _finding(
+            outlook, FindingCode.BUDGET_OVERLAP, owner, message, "Keep one of them", budgets
+        )
         return
     if not budget.guards(pod):
         return
     named, verdict = f"The budget {budget.title} ({budget.rule})", verdict_on(outlook, budget)
     waits = waits_for_operator(outlook, budget, pod)
-    waits = waits and not outlook.waives("budget-never", owner, budgets)
-    excused = verdict.starved and outlook.waives("budget-starved", owner, budgets)
+    waits = waits and not outlook.waives(FindingCode.BUDGET_NEVER, owner, budgets)
+    excused = verdict.starved and outlook.waives(FindingCode.BUDGET_STARVED, owner, budgets)
     if verdict.shut and not (waits or excused):
         message = f"{named} can never let a pod of {who} go: {verdict.shut}."
         yield _finding(
-            outlook, "budget-never", owner, message, _way_to_open(outlook, pod, verdict), budgets
+            outlook,
+            FindingCode.BUDGET_NEVER,
+            owner,
+            message,
+            _way_to_open(outlook, pod, verdict),
+            budgets,
         )
     elif verdict.starved:
         message = f"{named} cannot be kept: too few pods of {who} would have a place to run."
-        yield _finding(outlook, "budget-starved", owner, message, "Add nodes for them", budgets)
+        yield _finding(
+            outlook, FindingCode.BUDGET_STARVED, owner, message, "Add nodes for them", budgets
+        )
     elif sick := verdict.held_by:
         message = f"{named} will not open for {who}. {health.describe(outlook.snapshot, sick)}"
         fix = _way_to_mend(outlook, sick)
         if not pod.ready:
             fix = "Set unhealthyPodEvictionPolicy: AlwaysAllow on the budget"
-        yield _finding(outlook, "budget-never", owner, message, fix, budgets)
+        yield _finding(outlook, FindingCode.BUDGET_NEVER, owner, message, fix, budgets)
 
 
 def _way_to_open(outlook: Outlook, pod: Pod, verdict: Verdict) -> str:
@@ -313,7 +333,12 @@ def _way_to_open(outlook: Outlook, pod: Pod, verdict: Verdict) -> str:
 
 
 def _finding(
-    outlook: Outlook, code: str, owner: Ref, message: str, fix: str, budgets: Sequence[Budget] = ()
+    outlook: Outlook,
+    code: FindingCode,
+    owner: Ref,
+    message: str,
+    fix: str,
+    budgets: Sequence[Budget] = (),
 ) -> Finding:
     objects = (str(owner), *sorted(str(budget.key) for budget in budgets))
     if outlook.waives(code, owner, budgets):

@@ -7,7 +7,7 @@ from nodepools._drain.baseline import owner_in
 from nodepools._drain.snapshot import Snapshot
 from nodepools._kube import Node, Purpose
 from nodepools._kube.pods import Pod, Ref
-from nodepools._values import listed
+from nodepools._model.values import listed
 
 # An empty node may stay cordoned for months, while its workloads are scaled.
 _RECORD_HOLDS = 3600.0

@@ -14,7 +14,7 @@ from nodepools._drain import marks
 from nodepools._drain.baseline import owner_in
 from nodepools._drain.capacity import Packing
 from nodepools._drain.consent import Consent
-from nodepools._drain.departure import Departure
+from nodepools._drain.departure import DrainRequest
 from nodepools._drain.growth import Growth, autoscaler_in
 from nodepools._drain.hosts import Hosts
 from nodepools._drain.others import OtherDrains
@@ -29,6 +29,7 @@ from nodepools._kube.nodes import CORDON_TAINT
 from nodepools._kube.pods import Pod, Ref
 from nodepools._kube.quantities import moment
 from nodepools._kube.selectors import NODE_NAME
+from nodepools._model.findings import FindingCode
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -54,7 +55,7 @@ class Tier(IntEnum):
 
 
 class Outlook:
-    def __init__(self, snapshot: Snapshot, departure: Departure, now: float) -> None:
+    def __init__(self, snapshot: Snapshot, departure: DrainRequest, now: float) -> None:
         self.snapshot = snapshot
         self.baseline = snapshot.baseline
         self.departure = departure
@@ -70,7 +71,7 @@ class Outlook:
             self.read_cordon(node)
         self.consent = departure.consent
         if departure.purpose is Purpose.PARK and self._no_node_takes_pods:
-            self.consent = self.consent.plus("budget-starved", "kube-system")
+            self.consent = self.consent.plus(FindingCode.BUDGET_STARVED, "kube-system")
         present = (pod for name in sorted(self.departing) for pod in snapshot.pods_on(name))
         self.leaving = [pod for pod in present if self.must_leave(pod, now)]
         self.evictees: dict[Ref, list[Pod]] = defaultdict(list)
@@ -173,7 +174,11 @@ class Outlook:
             return True
         mark = marks.protection(pod)
         for_life = mark is not None and mark[1] == math.inf
-        return for_life and marks.will_finish(pod) and not self.waives("do-not-disrupt", pod.owner)
+        return (
+            for_life
+            and marks.will_finish(pod)
+            and not self.waives(FindingCode.DO_NOT_DISRUPT, pod.owner)
+        )
 
     def serves_webhook(self, pod: Pod) -> bool:
         return any(self.snapshot.backs(pod, hook.service) for hook in self.snapshot.webhooks)
@@ -244,7 +249,7 @@ class Outlook:
         """Ask this only when there is something to waive: the waiver then counts as needed."""
         return self.consent.waives(code, *self._scope(owner, budgets))
 
-    def would_waive(self, code: str, owner: Ref, budgets: Iterable[Budget] = ()) -> bool:
+    def would_waive(self, code: FindingCode, owner: Ref, budgets: Iterable[Budget] = ()) -> bool:
         waivers = self.consent.waivers
         return bool(waivers) and Consent(waivers).waives(code, *self._scope(owner, budgets))
 
@@ -258,8 +263,8 @@ class Outlook:
         foreseen = parks and (owner in self.baseline.unplaced or self.is_last_stop)
         # Losing one that certainly has no node is the business of `last-backend`.
         if foreseen and owner in self.vital and not self.homeless(owner):
-            foreseen = self.would_waive("last-backend", owner)
-        return foreseen or self.would_waive("no-capacity", owner)
+            foreseen = self.would_waive(FindingCode.LAST_BACKEND, owner)
+        return foreseen or self.would_waive(FindingCode.NO_CAPACITY, owner)
 
     def would_suit(self, pod: Pod) -> bool:
         """Whether one of the departing nodes might take it, were that to stay in service."""

@@ -13,13 +13,13 @@ from nodepools._drain.outlook import Outlook, Tier
 from nodepools._drain.proofs import Prospect
 from nodepools._drain.recovery import Recovery
 from nodepools._drain.shortage import Condition, excused, live_pods, never_ready, standbys
-from nodepools._findings import Finding
 from nodepools._kube.budgets import Budget
 from nodepools._kube.pods import Pod, Ref
 from nodepools._kube.quantities import share_of
+from nodepools._model.findings import Finding, FindingCode
 
-HALTED = Cause("halted", "the workloads that are failing to recover", on_others=True)
-CANARY = Cause("canary", "a workload that is down to come back first", on_others=True)
+HALTED = Cause(FindingCode.HALTED, "the workloads that are failing to recover", on_others=True)
+CANARY = Cause(FindingCode.CANARY, "a workload that is down to come back first", on_others=True)
 
 
 class Step(Enum):
@@ -42,7 +42,11 @@ def spare_pods(outlook: Outlook, pod: Pod, now: float) -> float:
     if serving < wanted:
         without += len(standbys(outlook, owner, now))
         budgets = snapshot.budgets_of(pod)
-        codes = ("workload-degraded", "not-recreated", *(["budget-never"] if budgets else []))
+        codes = (
+            FindingCode.WORKLOAD_DEGRADED,
+            FindingCode.NOT_RECREATED,
+            *([FindingCode.BUDGET_NEVER] if budgets else []),
+        )
         lost = never_ready(outlook, owner, now)
         if lost and any(outlook.waives(code, owner, budgets) for code in codes):
             without += lost
@@ -97,14 +101,14 @@ class Pacer:
 
     @cached_property
     def _replacement(self) -> Cause:
-        return Cause("replacement", f"a Ready replacement in {self._owner.title}")
+        return Cause(FindingCode.REPLACEMENT, f"a Ready replacement in {self._owner.title}")
 
     def _verdict(self, passage: Passage) -> Step | Cause:
         pod, outlook = passage.pod, self._outlook
         if passage.stage is Stage.ACCEPTED or not pod.live:
             return SHUTDOWN
         if outlook.runs_to_its_end(pod):
-            return Cause("runs-to-end", f"{pod.owner.title} to finish")
+            return Cause(FindingCode.RUNS_TO_END, f"{pod.owner.title} to finish")
         budgets = outlook.snapshot.budgets_of(pod)
         found = list(objections.to_evicting(outlook, pod, budgets))
         if blocker := next((each for each in found if each.blocking), None):
@@ -125,24 +129,32 @@ class Pacer:
     def _failure(self) -> Cause | None:
         shortage = self._recovery.shortages.get(self._owner)
         if shortage and shortage.condition is Condition.FAILED:
-            return Cause("workload-unhealthy", f"{self._owner.title} to recover", on_others=True)
+            return Cause(
+                FindingCode.WORKLOAD_UNHEALTHY, f"{self._owner.title} to recover", on_others=True
+            )
         is_failing = self._owner in self._recovery.failing  # Then its own cause says more.
         return HALTED if self._recovery.is_halted and not is_failing else None
 
     def _not_yet(self, passage: Passage) -> Cause | None:
         pod, outlook = passage.pod, self._outlook
         mark = marks.protection(pod)
-        if mark and self._now < mark[1] and not outlook.waives("do-not-disrupt", pod.owner):
-            return Cause("protected", f"{mark[0]} to expire")
+        if (
+            mark
+            and self._now < mark[1]
+            and not outlook.waives(FindingCode.DO_NOT_DISRUPT, pod.owner)
+        ):
+            return Cause(FindingCode.PROTECTED, f"{mark[0]} to expire")
         # An unready pod serves nobody, and may be what a budget elsewhere is waiting for.
         if passage.tier > self._tier and (pod.ready or passage.tier is Tier.STORAGE):
-            return Cause("goes-later", "the pods that may depend on it to go first")
+            return Cause(FindingCode.GOES_LATER, "the pods that may depend on it to go first")
         if passage.tier is Tier.STORAGE and (volume := release.detaching(outlook, self._now)):
-            return Cause("volume-attached", f"the volume {volume} to be detached")
+            return Cause(FindingCode.VOLUME_ATTACHED, f"the volume {volume} to be detached")
         if hold := self._no_place_yet:
             return hold
         if passage.refusal and self._elapsed < passage.retry_at:
-            return Cause("eviction-refused", "the API server to accept its eviction", stalls=True)
+            return Cause(
+                FindingCode.EVICTION_REFUSED, "the API server to accept its eviction", stalls=True
+            )
         if (most := outlook.policy.max_nodes) and pod.ready:
             busy = self._journal.busy_nodes()
             if pod.node not in busy and len(busy) >= most:
@@ -154,12 +166,12 @@ class Pacer:
         outlook = self._outlook
         shortfall = outlook.packing.shortfalls.get(self._owner)
         if shortfall and shortfall.prospect is Prospect.STARTING:
-            return Cause("nodes-starting", "new nodes to finish starting")
+            return Cause(FindingCode.NODES_STARTING, "new nodes to finish starting")
         for other in sorted(outlook.packing.follows.get(self._owner, ())):
             homes = {pod.node for pod in live_pods(outlook, other)} - {""}
             if homes and homes <= outlook.departing and not outlook.homeless(other):
                 awaited = f"{other.title}, which it must run beside, to move"
-                return Cause("goes-later", awaited, on_others=True, stalls=True)
+                return Cause(FindingCode.GOES_LATER, awaited, on_others=True, stalls=True)
         return None
 
     def _surge(self, pod: Pod) -> Step | Cause | None:
@@ -170,17 +182,19 @@ class Pacer:
         if not surge.surges(outlook, pod):
             # Our replica goes first, or the eviction would be answered with two.
             is_spent = workload.is_surged and owner in outlook.snapshot.unsurged
-            return Cause("surge", f"{owner.title} to be scaled back") if is_spent else None
+            return (
+                Cause(FindingCode.SURGE, f"{owner.title} to be scaled back") if is_spent else None
+            )
         if workload.is_surged:
             elsewhere = (p for p in self._pods if p.node not in outlook.departing)
             if any(p.uid in self._available for p in elsewhere) or excused(
                 outlook, owner, self._now
             ):
                 return None
-            return Cause("replacement", f"a second Ready pod in {owner.title}")
+            return Cause(FindingCode.REPLACEMENT, f"a second Ready pod in {owner.title}")
         if (owner, outlook.snapshot.nodes.items[pod.node].uid) in self._journal.surged:
             blocker = Finding(
-                "surge-undone",
+                FindingCode.SURGE_UNDONE,
                 f"Something took back the replica that was added to {owner.title}.",
                 (workload.ref,),
                 "Pause its autoscaler or GitOps controller, or drain without surge.",
@@ -188,21 +202,21 @@ class Pacer:
             )
             return Cause(blocker.code, f"a second replica of {owner.title}", blocker)
         if surge.shares_a_quota(outlook, owner):
-            return Cause("surge", "another surge under its quota to end", on_others=True)
+            return Cause(FindingCode.SURGE, "another surge under its quota to end", on_others=True)
         return Step.SURGE
 
     def _past_budget(
         self, passage: Passage, budgets: Sequence[Budget], waived: set[str]
     ) -> Step | Cause:
         pod, outlook, journal = passage.pod, self._outlook, self._journal
-        if not waived.isdisjoint(("budget-never", "budget-overlap")):
+        if not waived.isdisjoint((FindingCode.BUDGET_NEVER, FindingCode.BUDGET_OVERLAP)):
             return Step.DELETE
         if len(budgets) != 1:
             return Step.EVICT
         budget = budgets[0]
         # To some operators, a refused eviction is the signal to move the pod themselves.
         signals = waits_for_operator(outlook, budget, pod)
-        closed = Cause("budget-closed", f"the budget {budget.title}", stalls=signals)
+        closed = Cause(FindingCode.BUDGET_CLOSED, f"the budget {budget.title}", stalls=signals)
         if passage.draws_on(budget, self._elapsed):
             return closed
         if not budget.guards(pod) or journal.room_in(budget, self._elapsed) > 0:
@@ -215,15 +229,15 @@ class Pacer:
 
     def _may_break(self, budget: Budget, waived: set[str]) -> bool:
         outlook, snapshot = self._outlook, self._outlook.snapshot
-        if not outlook.would_waive("budget-starved", self._owner, [budget]):
+        if not outlook.would_waive(FindingCode.BUDGET_STARVED, self._owner, [budget]):
             return False
         waiting = (pod for pod in snapshot.pods_on("") if budget in snapshot.budgets_of(pod))
         is_starved = (
-            "budget-starved" in waived
+            FindingCode.BUDGET_STARVED in waived
             or outlook.waives(EVERY_CODE, self._owner)
             or any(outlook.is_stranded(pod, self._now, if_foreseen=True) for pod in waiting)
         )
-        return is_starved and outlook.waives("budget-starved", self._owner, [budget])
+        return is_starved and outlook.waives(FindingCode.BUDGET_STARVED, self._owner, [budget])
 
     # What keeps the workload up
 
@@ -261,7 +275,9 @@ class Pacer:
             return self._replacement
         if not budget_decides and self._siblings_hold(len(going)):
             top = outlook.snapshot.top_owner(owner)
-            return Cause("replacement", f"a Ready replacement in {top.title}", on_others=True)
+            return Cause(
+                FindingCode.REPLACEMENT, f"a Ready replacement in {top.title}", on_others=True
+            )
         return self._outage_hold(pod) if is_last else None
 
     def _leaves_only_unproven(self, pod: Pod, going: set[str]) -> bool:
@@ -275,7 +291,9 @@ class Pacer:
         """The ordinal behind which an ordered StatefulSet would not create a pod again."""
         outlook, owner = self._outlook, self._owner
         workload = outlook.snapshot.workload(owner)
-        if not (workload and workload.ordered) or outlook.would_waive("not-recreated", owner):
+        if not (workload and workload.ordered) or outlook.would_waive(
+            FindingCode.NOT_RECREATED, owner
+        ):
             return math.inf
         unready = (pod.ordinal for pod in self._pods if pod.live and not pod.ready)
         return math.inf if excused(outlook, owner, self._now) else min(unready, default=math.inf)

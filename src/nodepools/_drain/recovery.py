@@ -14,10 +14,10 @@ from nodepools._drain.shortage import (
     live_pods,
     shortage_of,
 )
-from nodepools._findings import Finding
 from nodepools._kube.pods import Pod, Ref
 from nodepools._kube.quantities import moment
-from nodepools._values import counted
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.values import counted
 
 _SEVERAL = 2
 _LONG_SHUTDOWN = 120.0
@@ -121,7 +121,7 @@ def unhealthy(outlook: Outlook, shortage: Shortage, way_back: str, *, blocking: 
     first = "Allow more time" if is_coming else "Mend that"
     fix = f"{first} and call again, {way_back}or {waiver}."
     message = f"{message} {ailments(outlook, owner)}".strip()
-    return Finding("workload-unhealthy", message, (str(owner),), fix, blocking)
+    return Finding(FindingCode.WORKLOAD_UNHEALTHY, message, (str(owner),), fix, blocking)
 
 
 def not_recovered(outlook: Outlook, shortage: Shortage, *, blocking: bool = False) -> Finding:

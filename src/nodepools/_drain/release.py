@@ -8,12 +8,12 @@ from nodepools._drain.baseline import key_of
 from nodepools._drain.edits import Edit, unsurge
 from nodepools._drain.journal import Cause
 from nodepools._drain.outlook import Outlook, is_put_there
-from nodepools._findings import Finding
 from nodepools._kube import Node
 from nodepools._kube.nodes import CORDON_FORMAT, EXCLUSION_LABEL, Cordon, cordon_patch
 from nodepools._kube.pods import Pod, Ref
 from nodepools._kube.workloads import Surge, Workload, surge_patch
-from nodepools._values import listed
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.values import listed
 from nodepools.events import Changed, NodeCordoned
 
 # The scheduler may bind a pod that it placed just before it saw the cordon.
@@ -131,18 +131,18 @@ def _in_use(outlook: Outlook, workload: Workload, home: str, now: float) -> bool
 def last_wait(outlook: Outlook, node: Node, now: float) -> Cause | None:
     """Return what a node that has lost its pods still waits for."""
     if node.cordon is None or not node.unschedulable:
-        return Cause("not-cordoned", "its cordon")
+        return Cause(FindingCode.NOT_CORDONED, "its cordon")
     if abs(now - node.cordon.at) < _SETTLE:  # Another machine's clock may have set it.
-        return Cause("settling", "the scheduler to see its cordon")
+        return Cause(FindingCode.SETTLING, "the scheduler to see its cordon")
     for workload in outlook.snapshot.surged.values():
         if workload.surge and workload.surge.node_uid == node.uid:
-            return Cause("surge", f"{workload.key.title} to be scaled back")
+            return Cause(FindingCode.SURGE, f"{workload.key.title} to be scaled back")
     waited = _empty_for(node, now)
     if waited < _DETACH_PATIENCE and (volumes := attached(outlook, node)):
-        return Cause("volume-attached", f"the volume {listed(volumes)} to be detached")
+        return Cause(FindingCode.VOLUME_ATTACHED, f"the volume {listed(volumes)} to be detached")
     delay = load_balancer_delay(outlook)
     if delay is not None and (stamp(outlook, node, now) or waited < delay):
-        return Cause("load-balancer", "load balancers to let go of it")
+        return Cause(FindingCode.LOAD_BALANCER, "load balancers to let go of it")
     return None
 
 
@@ -169,7 +169,7 @@ def attached(outlook: Outlook, node: Node) -> list[str]:
 
 def still_attached(node: Node, volumes: list[str]) -> Finding:
     return Finding(
-        "volume-attached",
+        FindingCode.VOLUME_ATTACHED,
         f"The volume {listed(volumes)} was still attached to {node.name} after "
         f"{_DETACH_PATIENCE:g} s. Its next pod may take several minutes to start.",
         (node.ref, *(f"persistentvolume/{name}" for name in volumes)),

@@ -11,7 +11,8 @@ from nodepools._drain.outlook import Outlook
 from nodepools._drain.proofs import Prospect
 from nodepools._kube.pods import Pod, Ref
 from nodepools._kube.quantities import moment
-from nodepools._values import counted
+from nodepools._model.findings import FindingCode
+from nodepools._model.values import counted
 
 # How long a pod may be left uncreated.
 _PATIENCE_WITH_REFUSAL = 10.0
@@ -53,7 +54,7 @@ def shortage_of(outlook: Outlook, owner: Ref, now: float) -> Shortage | None:
         return None
     if serving >= (wanted := min(before + surge, asked - excused(outlook, owner, now))):
         return None
-    if outlook.waives("workload-unhealthy", owner):
+    if outlook.waives(FindingCode.WORKLOAD_UNHEALTHY, owner):
         return None
     conditions = [_of_pod(outlook, pod, now) for pod in unready]
     conditions += [_of_missing_pod(outlook, owner, now)] * (asked - len(live))
@@ -130,14 +131,14 @@ def excused(outlook: Outlook, owner: Ref, now: float) -> int:
     """Return how many of its replicas the caller has agreed to do without, as things stand."""
     snapshot, live, asked = outlook.snapshot, live_pods(outlook, owner), outlook.replicas(owner)
     budgets = [budget for pod in live[:1] for budget in snapshot.budgets_of(pod)]
-    starves = bool(budgets) and outlook.would_waive("budget-starved", owner, budgets)
+    starves = bool(budgets) and outlook.would_waive(FindingCode.BUDGET_STARVED, owner, budgets)
     workload, missing = snapshot.workload(owner), max(asked - len(live), 0)
     pods: set[str] = set()
     is_waiting_in_vain = False
     if outlook.may_strand(owner) or starves:
         pods = {pod.uid for pod in live if outlook.is_stranded(pod, now, if_foreseen=True)}
         if pods:  # The plan had only doubts, perhaps, and so no use for the waiver.
-            outlook.waives("no-capacity", owner)
+            outlook.waives(FindingCode.NO_CAPACITY, owner)
         if owner in outlook.baseline.unplaced:  # Its operator, or a webhook, may have no node now.
             overdue = missing_for(outlook, owner, now) >= _PATIENCE_IF_UNPLACED
             is_waiting_in_vain = bool(missing) and (overdue or bool(refusal_of(outlook, owner)))
@@ -146,16 +147,16 @@ def excused(outlook: Outlook, owner: Ref, now: float) -> int:
         if is_plain or ((pods or is_waiting_in_vain) and outlook.homeless(owner) >= asked):
             return asked + 1  # A surged one too.
     diskless = {p.uid for p in live if not p.node and "persistentvolumeclaim" in p.trouble}
-    if diskless and outlook.waives("claim-deleted", owner):
+    if diskless and outlook.waives(FindingCode.CLAIM_DELETED, owner):
         pods |= diskless
-    if outlook.would_waive("workload-unhealthy", owner):
+    if outlook.would_waive(FindingCode.WORKLOAD_UNHEALTHY, owner):
         pods.update(pod.uid for pod in live if not pod.ready and _of_pod(outlook, pod, now))
         is_waiting_in_vain |= _of_missing_pod(outlook, owner, now) > Condition.RECOVERING
         missing += bool(workload and workload.is_surged and len(live) < workload.replicas)
     if workload and workload.ordered:  # Behind a pod that is not Ready, it creates no more.
         is_held_up = any(not pod.ready for pod in snapshot.pods_of(owner) if not pod.finished)
         is_waiting_in_vain |= bool(pods) or (
-            is_held_up and outlook.would_waive("not-recreated", owner)
+            is_held_up and outlook.would_waive(FindingCode.NOT_RECREATED, owner)
         )
     return len(pods) + missing * is_waiting_in_vain
 
@@ -192,7 +193,7 @@ def never_ready(outlook: Outlook, owner: Ref, now: float) -> int:
 
 def given_up(outlook: Outlook, owner: Ref, now: float) -> tuple[list[Pod], int]:
     """Return the failed replacements that a waiver excuses, and how many more are not created."""
-    if not outlook.would_waive("workload-unhealthy", owner):
+    if not outlook.would_waive(FindingCode.WORKLOAD_UNHEALTHY, owner):
         return [], 0
     live = live_pods(outlook, owner)
     failed = [p for p in live if not p.ready and _of_pod(outlook, p, now) is Condition.FAILED]

@@ -2,7 +2,7 @@
 
 import re
 
-from nodepools._drain.departure import Departure, NodeGroup
+from nodepools._drain.departure import DrainRequest, NodeGroup
 from nodepools._drain.snapshot import Snapshot
 from nodepools._kube import Node, Purpose
 from nodepools._kube.nodes import NodeTaint
@@ -31,7 +31,7 @@ _AGENTS_LABEL = re.compile(
 class Startup:
     """Besides the well-known names, it goes by what became of the nodes that are there."""
 
-    def __init__(self, snapshot: Snapshot, departure: Departure, now: float) -> None:
+    def __init__(self, snapshot: Snapshot, departure: DrainRequest, now: float) -> None:
         self._departure = departure
         self._now = now
         nodes = snapshot.nodes.items.values()

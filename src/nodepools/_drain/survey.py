@@ -4,10 +4,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from nodepools._drain.departure import Departure
+from nodepools._drain.departure import DrainRequest
 from nodepools._drain.snapshot import NAMESPACE_NAME, Snapshot
-from nodepools._errors import AccessDeniedError
-from nodepools._findings import Finding
 from nodepools._kube import PEER, ApiError, KubeClient
 from nodepools._kube.client import Object, lacks_right
 from nodepools._kube.listing import METADATA, fetch_all, read_pages
@@ -15,8 +13,10 @@ from nodepools._kube.mirror import Store
 from nodepools._kube.pods import Pod, Ref
 from nodepools._kube.services import Service, has_load_balancer, webhooks_in
 from nodepools._kube.workloads import Quota
-from nodepools._values import listed
-from nodepools._waiting import Run, Task
+from nodepools._model.errors import AccessDeniedError
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.values import listed
+from nodepools._runtime import Context
 
 T = TypeVar("T")
 
@@ -62,7 +62,7 @@ class Right(NamedTuple):
         where = f" in {names}" if (names := listed(namespaces)) else ""
         resource = f"{self.resource}.{self.group}".rstrip(".")
         return Finding(
-            "missing-right",
+            FindingCode.MISSING_RIGHT,
             f"This user may not {self.verb} {resource}{where}{consequence}.",
             fix=f"Grant it: apiGroups [{self.group!r}], resources [{self.resource!r}], "
             f"verbs [{self.verb!r}].",
@@ -73,8 +73,8 @@ class Right(NamedTuple):
 class Survey:
     """Fills a snapshot. A right that is denied becomes a finding, so that all are told at once."""
 
-    def __init__(self, run: Run, client: KubeClient, snapshot: Snapshot) -> None:
-        self._run = run
+    def __init__(self, ctx: Context, client: KubeClient, snapshot: Snapshot) -> None:
+        self._ctx = ctx
         self._client = client
         self._snapshot = snapshot
         self._denied: dict[Right, str] = {}
@@ -85,17 +85,17 @@ class Survey:
     def findings(self) -> list[Finding]:
         return [right.missing(consequence) for right, consequence in sorted(self._denied.items())]
 
-    def read(self, departure: Departure) -> Task[None]:
+    async def read(self, departure: DrainRequest) -> None:
         snapshot, kinds = self._snapshot, self._snapshot.workloads
         # Alone at first: if the server cannot be reached, one request is enough to say so.
-        (yield from self._run.fetch(PEER, partial(self._store, snapshot.nodes)))()
+        (await self._ctx.fetch(PEER, partial(self._store, snapshot.nodes)))()
         stores: list[Store[Any]] = [snapshot.pods, snapshot.budgets, snapshot.volumes]
         stores += [kinds["Deployment"], kinds["StatefulSet"]]
         readers: list[Reader] = [partial(self._store, s) for s in stores]
         readers += [self._webhooks, self._services]
         if not departure.knows_pools:
             readers.append(self._cluster_autoscaler)
-        yield from self._read_all(readers)
+        await self._read_all(readers)
 
         owners = {pod.owner.kind for pod in snapshot.pods.items.values()}
         readers = [self._daemon_sets] if "DaemonSet" in owners else []
@@ -105,33 +105,31 @@ class Survey:
             readers.append(partial(self._store, snapshot.attachments))
         if self._selects_namespaces():
             readers.append(self._namespaces)
-        yield from self._read_all(readers)
+        await self._read_all(readers)
         nodes = filter(departure.selects, snapshot.nodes.items.values())
         if names := [node.name for node in nodes]:
-            yield from self.read_for(
-                departure, [p for name in names for p in snapshot.pods_on(name)]
-            )
+            await self.read_for(departure, [p for name in names for p in snapshot.pods_on(name)])
 
-    def read_webhooks(self) -> Task[None]:
+    async def read_webhooks(self) -> None:
         """Read only what tells whether admission webhooks have pods."""
-        yield from self._read_all([self._webhooks])
+        await self._read_all([self._webhooks])
         if self._snapshot.webhooks:
             readers: list[Reader] = [self._services, partial(self._store, self._snapshot.pods)]
-            yield from self._read_all(readers + [self._namespaces] * self._selects_namespaces())
+            await self._read_all(readers + [self._namespaces] * self._selects_namespaces())
 
-    def read_volumes(self) -> Task[None]:
+    async def read_volumes(self) -> None:
         """Read only what tells on which nodes data is."""
         snapshot = self._snapshot
-        yield from self._read_all([partial(self._store, snapshot.volumes)])
+        await self._read_all([partial(self._store, snapshot.volumes)])
         if any(volume.local for volume in snapshot.volumes.items.values()):
             stores: list[Store[Any]] = [snapshot.nodes, snapshot.pods]
-            yield from self._read_all([partial(self._store, each) for each in stores])
+            await self._read_all([partial(self._store, each) for each in stores])
 
-    def read_pods(self) -> Task[None]:
+    async def read_pods(self) -> None:
         if not self._snapshot.pods.version:
-            yield from self._read_all([partial(self._store, self._snapshot.pods)])
+            await self._read_all([partial(self._store, self._snapshot.pods)])
 
-    def read_for(self, departure: Departure, pods: Sequence[Pod]) -> Task[None]:
+    async def read_for(self, departure: DrainRequest, pods: Sequence[Pod]) -> None:
         """Read what matters only if such pods are on the nodes, and has not been read yet."""
         snapshot, policy = self._snapshot, departure.policy
         workloads = filter(None, map(snapshot.workload, {pod.owner for pod in pods}))
@@ -153,37 +151,37 @@ class Survey:
         jobs = {pod.owner for pod in pods if pod.owner.kind == "Job" and pod.live}
         if not (policy.wait_for_jobs or jobs <= snapshot.jobs.items.keys()):
             readers.append(self._jobs)
-        yield from self._read_all(readers)
+        await self._read_all(readers)
         if policy.surge is None and Right.to_list(_POD_AUTOSCALERS) not in self._denied:
-            yield from self._ask_to_surge({each.namespace for each in lone})
+            await self._ask_to_surge({each.namespace for each in lone})
 
-    def lacking(self, needs: Mapping[Right, set[str]]) -> Task[list[Finding]]:
+    async def lacking(self, needs: Mapping[Right, set[str]]) -> list[Finding]:
         """Ask about rights to write, each needed in some namespaces or, with none, everywhere."""
-        answers = yield from fetch_all(
-            self._run, [partial(each.is_held, self._client, "") for each in needs]
+        answers = await fetch_all(
+            self._ctx, [partial(each.is_held, self._client, "") for each in needs]
         )
         findings = []
         for (right, namespaces), everywhere in zip(needs.items(), answers, strict=True):
             if not everywhere:
-                denied = yield from self._denied_in(right, namespaces)
+                denied = await self._denied_in(right, namespaces)
                 if denied or not namespaces:
                     findings.append(right.missing(namespaces=denied))
         return findings
 
-    def _denied_in(self, right: Right, namespaces: Iterable[str]) -> Task[list[str]]:
+    async def _denied_in(self, right: Right, namespaces: Iterable[str]) -> list[str]:
         places = sorted(namespaces)
-        granted = yield from fetch_all(
-            self._run, [partial(right.is_held, self._client, p) for p in places]
+        granted = await fetch_all(
+            self._ctx, [partial(right.is_held, self._client, p) for p in places]
         )
         return [place for place, may in zip(places, granted, strict=True) if not may]
 
-    def _ask_to_surge(self, namespaces: set[str]) -> Task[None]:
+    async def _ask_to_surge(self, namespaces: set[str]) -> None:
         if not (namespaces := namespaces - self._asked_to_surge_in):
             return
         self._asked_to_surge_in |= namespaces
         right = Right("patch", "deployments", "apps")
-        if (yield from self._denied_in(right, [""])):
-            if denied := (yield from self._denied_in(right, namespaces)):
+        if await self._denied_in(right, [""]):
+            if denied := await self._denied_in(right, namespaces):
                 self._denied[right] = f" in {listed(denied)}, so no replica is added there"
             namespaces.difference_update(denied)
         self._snapshot.may_surge_in |= namespaces
@@ -196,8 +194,8 @@ class Survey:
         selectors += [hook.namespace_selector for hook in hooks]
         return any(each.key != NAMESPACE_NAME for selector in selectors for each in selector or ())
 
-    def _read_all(self, readers: list[Reader]) -> Task[None]:
-        for keep in (yield from fetch_all(self._run, readers)):
+    async def _read_all(self, readers: list[Reader]) -> None:
+        for keep in await fetch_all(self._ctx, readers):
             keep()
 
     def _store(self, store: Store[Any], consequence: str = "") -> Keep:

@@ -16,9 +16,10 @@ from nodepools._kube.client import Object
 from nodepools._kube.mirror import Mirror
 from nodepools._kube.nodes import Turn, cordon_patch
 from nodepools._kube.pods import Ref
-from nodepools._waiting import Run, Task
+from nodepools._model.findings import FindingCode
+from nodepools._runtime import Context
 
-TURN = Cause("other-call", "its turn beside another call that moves the same workload")
+TURN = Cause(FindingCode.OTHER_CALL, "its turn beside another call that moves the same workload")
 
 # The other call takes no turns until it has seen our cordon.
 _NOTICE = 3.0
@@ -33,38 +34,40 @@ def is_shared(outlook: Outlook, owner: Ref) -> bool:
 
 
 class Turns:
-    def __init__(self, run: Run, client: KubeClient, snapshot: Snapshot, mirror: Mirror) -> None:
-        self._run = run
+    def __init__(
+        self, ctx: Context, client: KubeClient, snapshot: Snapshot, mirror: Mirror
+    ) -> None:
+        self._ctx = ctx
         self._client = client
         self._snapshot = snapshot
         self._mirror = mirror
         self._holder = uuid.uuid4().hex[:12]
         self._lease = _FIRST_LEASE
 
-    def take(self, outlook: Outlook) -> Task[bool]:
+    async def take(self, outlook: Outlook) -> bool:
         """Return whether it is our turn. If so, the pods have been read since it began."""
-        now = self._run.clock.time()
+        now = self._ctx.clock.time()
         ours = [(node, node.cordon) for node in outlook.departing_nodes() if node.cordon]
         if not ours or self._claimants() or any(abs(now - c.at) < _NOTICE for _, c in ours):
             return False
         home, turn = ours[0][0].name, Turn(self._holder, now + self._lease)
-        yield from self._write(ours[0][0], turn)
-        if (yield from self._prevails(home)):
-            yield from self._mirror.refresh([self._snapshot.pods])
-            if turn.until - self._run.clock.time() > self._lease / 3:
+        await self._write(ours[0][0], turn)
+        if await self._prevails(home):
+            await self._mirror.refresh([self._snapshot.pods])
+            if turn.until - self._ctx.clock.time() > self._lease / 3:
                 return True
             self._lease *= 2  # The lists of a large cluster take long.
-        yield from self.give_back()
+        await self.give_back()
         return False
 
-    def give_back(self) -> Task[None]:
+    async def give_back(self) -> None:
         while held := self._held():
-            yield from self._write(held[0], None)
+            await self._write(held[0], None)
 
-    def _prevails(self, home: str) -> Task[bool]:
+    async def _prevails(self, home: str) -> bool:
         """Of two that see each other, the one on the later node makes way."""
         for _ in range(_LOOKS if self._held() else 0):
-            yield from self._mirror.refresh([self._snapshot.nodes])
+            await self._mirror.refresh([self._snapshot.nodes])
             if not (claimants := self._claimants()):
                 return bool(self._held())
             if min(claimants) <= home:
@@ -79,10 +82,10 @@ class Turns:
         return [node for node, turn in self._claims() if turn.holder == self._holder]
 
     def _claimants(self) -> list[str]:
-        now = self._run.clock.time()
+        now = self._ctx.clock.time()
         return [n.name for n, t in self._claims() if t.holder != self._holder and now < t.until]
 
-    def _write(self, node: Node, turn: Turn | None) -> Task[None]:
+    async def _write(self, node: Node, turn: Turn | None) -> None:
         nodes = self._snapshot.nodes
 
         def keep(target: Node, current: Object | None) -> None:
@@ -91,4 +94,4 @@ class Turns:
         if node.cordon:
             # Only the record: someone may just have lifted the cordon.
             patch = {"metadata": cordon_patch(node.cordon._replace(turn=turn))["metadata"]}
-            yield from edits.apply(self._run, self._client, [Edit(node, patch, None)], keep)
+            await edits.apply(self._ctx, self._client, [Edit(node, patch, None)], keep)

@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterator, Sequence
 from nodepools._drain import data
 from nodepools._drain.consent import Consent
 from nodepools._drain.snapshot import Snapshot
-from nodepools._findings import Finding
 from nodepools._kube.pods import Pod
 from nodepools._kube.selectors import NODE_NAME, matches
 from nodepools._kube.storage import Volume
-from nodepools._values import listed
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.values import listed
 
 
 def holds_local_data(volume: Volume) -> bool:
@@ -74,7 +74,7 @@ def _finding(consent: Consent, volume: Volume, pods: Sequence[Pod], where: str) 
         else:
             what += f", which the claim {namespace}/{claim} has released,"
     message = f"The data of {what} {where}."
-    if consent.waives("local-data", *scope):
-        return Finding("local-data", message, tuple(objects))
+    if consent.waives(FindingCode.LOCAL_DATA, *scope):
+        return Finding(FindingCode.LOCAL_DATA, message, tuple(objects))
     fix = f'Copy it elsewhere and delete the volume, or allow "local-data{waiver}".'
-    return Finding("local-data", message, tuple(objects), fix, blocking=True)
+    return Finding(FindingCode.LOCAL_DATA, message, tuple(objects), fix, blocking=True)

@@ -9,19 +9,19 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Self, TypeVar
 from urllib.parse import urlencode
 
-from nodepools._access import KubeAccess, Kubeconfig
-from nodepools._errors import (
-    AccessDeniedError,
-    NodePoolError,
-    OperationFailedError,
-    UnreachableError,
-)
 from nodepools._kube.replies import PEER as PEER
 from nodepools._kube.replies import Allowance, read_lines, read_object
 from nodepools._kube.replies import Object as Object
 from nodepools._kube.route import Login, Route, bearer, checked_server
 from nodepools._kube.shapes import as_status, check_event, check_reply
-from nodepools._waiting import Run, TryAgain
+from nodepools._model.access import KubeAccess, Kubeconfig
+from nodepools._model.errors import (
+    AccessDeniedError,
+    NodePoolError,
+    OperationFailedError,
+    UnreachableError,
+)
+from nodepools._runtime import Context, RetryableError
 
 if TYPE_CHECKING:
     from urllib3 import BaseHTTPResponse
@@ -58,25 +58,25 @@ class ApiError(OperationFailedError):
         return self.status == 404 and bool((self.body.get("details") or {}).get("kind"))
 
 
-class StorageNotReady(TryAgain):
+class StorageNotReady(RetryableError):
     """The server cannot load one kind: briefly as it starts, or for good if a webhook is dead."""
 
 
 class KubeClient:
     """One call's way to an API server. It never sleeps, and any thread may use it."""
 
-    def __init__(self, run: Run, log_in: Callable[[], Login]) -> None:
-        self._run = run
+    def __init__(self, ctx: Context, log_in: Callable[[], Login]) -> None:
+        self._ctx = ctx
         self._log_in = log_in
         self._lock = threading.Lock()
         self._login: Login | None = None
         self._expires = -math.inf
         self._transports: dict[Route, Transport] = {}
         self.allowance = Allowance()
-        run.cleanup.callback(self._close)
+        ctx.cleanup.callback(self._close)
 
     @classmethod
-    def from_cloud(cls, run: Run, renew: Callable[[], KubeAccess]) -> Self:
+    def from_cloud(cls, ctx: Context, renew: Callable[[], KubeAccess]) -> Self:
         """Use what a cloud hands out. `renew` is first called by the first request."""
 
         def log_in() -> Login:
@@ -86,14 +86,16 @@ class KubeClient:
                 raise AccessDeniedError(f"The cloud gave no credentials for {route.server}.")
             return Login(route, bearer(access.token), access.lifetime)
 
-        return cls(run, log_in)
+        return cls(ctx, log_in)
 
     @classmethod
-    def from_kubeconfig(cls, run: Run, kubeconfig: Kubeconfig | None, context: str | None) -> Self:
+    def from_kubeconfig(
+        cls, ctx: Context, kubeconfig: Kubeconfig | None, context: str | None
+    ) -> Self:
         """Use a kubeconfig, or with None the one that kubectl would use."""
         from nodepools._kube.kubeconfig import login_from
 
-        return cls(run, login_from(run, kubeconfig, context))
+        return cls(ctx, login_from(ctx, kubeconfig, context))
 
     def request(
         self,
@@ -146,7 +148,7 @@ class KubeClient:
         rejected = None
         while True:
             login, transport = self._session(rejected)
-            timeout = max(self._run.deadline.request_timeout(), least_timeout)
+            timeout = max(self._ctx.deadline.request_timeout(), least_timeout)
             try:
                 sent = (*headers.items(), *login.headers)
                 with transport.open(method, target, sent, payload, timeout) as response:
@@ -164,9 +166,9 @@ class KubeClient:
         from nodepools._kube.transport import Transport
 
         with self._lock:
-            now = self._run.clock.monotonic()
+            now = self._ctx.clock.monotonic()
             if self._login is None or self._login is rejected or now >= self._expires:
-                self._run.deadline.request_timeout()
+                self._ctx.deadline.request_timeout()
                 self._login = self._log_in()
                 self._expires = now + self._login.lifetime
             if (route := self._login.route) not in self._transports:
@@ -210,12 +212,12 @@ def _refusal(request: str, response: "BaseHTTPResponse", allowance: Allowance) -
     try:
         body = as_status(read_object(request, response, allowance))
     except UnreachableError as error:
-        return TryAgain("throttled", after=after) if status == 429 else error
+        return RetryableError("throttled", after=after) if status == 429 else error
     said = body["message"] = body.get("message", "")[:_LONGEST_REFUSAL]
     if status == 429 and "storage is (re)initializing" in said:
         return StorageNotReady(said, after=after)
     if status == 429 and not re.search(_NOT_THROTTLING, said):
-        return TryAgain("throttled", after=after)
+        return RetryableError("throttled", after=after)
     refusal = ApiError(
         f"Kubernetes answered {request} with {status}: {said}", status=status, body=body
     )

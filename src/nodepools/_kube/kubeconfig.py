@@ -11,8 +11,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import SplitResult, quote
 
-from nodepools._access import Kubeconfig
-from nodepools._errors import AccessDeniedError, InvalidInputError
 from nodepools._kube.kubeconfig_files import Entry, chosen_by
 from nodepools._kube.plugins import run_plugin
 from nodepools._kube.proxies import checked_proxy
@@ -29,14 +27,18 @@ from nodepools._kube.route import (
     split_url,
     without_login,
 )
-from nodepools._waiting import Run
+from nodepools._model.access import Kubeconfig
+from nodepools._model.errors import AccessDeniedError, InvalidInputError
+from nodepools._runtime import Context
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 _TOKEN_FILE_LIFETIME = 60.0
 
 
-def login_from(run: Run, kubeconfig: Kubeconfig | None, context: str | None) -> Callable[[], Login]:
+def login_from(
+    ctx: Context, kubeconfig: Kubeconfig | None, context: str | None
+) -> Callable[[], Login]:
     """Check a kubeconfig now, and return the function that logs in by it."""
     cluster, user = chosen_by(kubeconfig, context) or _service_account()
     authority = cluster.pem("certificate-authority")
@@ -59,7 +61,7 @@ def login_from(run: Run, kubeconfig: Kubeconfig | None, context: str | None) -> 
         # No credential travels in the clear. Such a server, like `kubectl proxy`, adds its own.
         if url.scheme == "http":
             return Login(route, impersonation, math.inf)
-        login = _log_in(run, route, cluster, user, url)
+        login = _log_in(ctx, route, cluster, user, url)
         return replace(login, headers=(*login.headers, *impersonation))
 
     return log_in
@@ -90,13 +92,13 @@ def _server(cluster: Entry, default_scheme: str) -> SplitResult:
     return url
 
 
-def _log_in(run: Run, route: Route, cluster: Entry, user: Entry, url: SplitResult) -> Login:
-    token, lifetime = _token(user, run)
+def _log_in(ctx: Context, route: Route, cluster: Entry, user: Entry, url: SplitResult) -> Login:
+    token, lifetime = _token(user, ctx)
     certificate = user.pem("client-certificate")
     key = user.pem("client-key") if certificate else None
     if user.fields.get("exec") and not (token or certificate or user.text("username")):
         token, certificate, key, lifetime = run_plugin(
-            run, user.part("exec"), _cluster_info(route, cluster)
+            ctx, user.part("exec"), _cluster_info(route, cluster)
         )
     if certificate:
         if not key:
@@ -112,7 +114,7 @@ def _log_in(run: Run, route: Route, cluster: Entry, user: Entry, url: SplitResul
     return Login(route, headers, lifetime)
 
 
-def _token(user: Entry, run: Run) -> tuple[str, float]:
+def _token(user: Entry, ctx: Context) -> tuple[str, float]:
     """A file comes first, and `token` stands in while that cannot be read."""
     token = user.text("token")
     if user.text("tokenFile"):
@@ -122,7 +124,7 @@ def _token(user: Entry, run: Run) -> tuple[str, float]:
     if not token and (provider := user.part("auth-provider")).text("name") == "oidc":
         # To renew it would use up the refresh token in a file that only kubectl writes.
         token = provider.part("config").text("id-token")
-        if (left := _expiry(token) - run.clock.time()) <= 0:
+        if (left := _expiry(token) - ctx.clock.time()) <= 0:
             complaint = "has an oidc id-token that has expired. Any kubectl command renews it"
             raise AccessDeniedError(user.fault(complaint).message)
         return token, left

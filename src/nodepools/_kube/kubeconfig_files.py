@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nodepools._access import Kubeconfig
-from nodepools._errors import InvalidInputError
 from nodepools._kube.documents import first_document
-from nodepools._values import listed
+from nodepools._model.access import Kubeconfig
+from nodepools._model.errors import InvalidInputError
+from nodepools._model.values import listed
 
 _LARGEST_FILE = 64 << 20
 _TEXT = r"\n|\\n *[-\w]+:|^['\"]?\{|: |\":|.{1024}"

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Generic, NamedTuple, TypeVar
 
-from nodepools._errors import UnreachableError
 from nodepools._kube.client import JSON, PEER, ApiError, KubeClient, Object
 from nodepools._kube.nodes import Node
 from nodepools._kube.replies import unusable
 from nodepools._kube.shapes import parsed
-from nodepools._waiting import Run, Task, TryAgain, Wait
+from nodepools._model.errors import UnreachableError
+from nodepools._runtime import Context, RetryableError, Wait
 
 T = TypeVar("T")
 
@@ -76,7 +76,7 @@ def _pages(
             page = client.request("GET", path, query=paging, accept=accept)
         except ApiError as error:
             if error.status == 410:
-                raise TryAgain("the list expired while it was being read") from error
+                raise RetryableError("the list expired while it was being read") from error
             raise
         if "items" not in page:
             raise UnreachableError(f"What answered for {PEER} gave no list for {path}.")
@@ -90,38 +90,38 @@ def _pages(
     raise unusable(f"GET {path}", f"passes the limit of {_MOST_PAGES:,} pages")
 
 
-def list_objects(
-    run: Run, client: KubeClient, path: str, *, metadata_only: bool = False, **query: object
-) -> Task[list[Object]]:
+async def list_objects(
+    ctx: Context, client: KubeClient, path: str, *, metadata_only: bool = False, **query: object
+) -> list[Object]:
     """Return every object in a collection, as the server sent it."""
     accept = METADATA if metadata_only else JSON
-    return (yield from run.fetch(PEER, lambda: read_pages(client, path, dict, query, accept))).items
+    return (await ctx.fetch(PEER, lambda: read_pages(client, path, dict, query, accept))).items
 
 
-def list_nodes(run: Run, client: KubeClient) -> Task[list[Node]]:
+async def list_nodes(ctx: Context, client: KubeClient) -> list[Node]:
     """Return every node in the cluster."""
-    return (yield from run.fetch(PEER, lambda: read_pages(client, NODES, Node.parse, {}))).items
+    return (await ctx.fetch(PEER, lambda: read_pages(client, NODES, Node.parse, {}))).items
 
 
-def fetch_all(run: Run, requests: Sequence[Callable[[], T]]) -> Task[list[T]]:
-    """Like `Run.fetch`, for several requests side by side."""
+async def fetch_all(ctx: Context, requests: Sequence[Callable[[], T]]) -> list[T]:
+    """Like `Context.fetch`, for several requests side by side."""
     answers: dict[int, T] = {}
-    yield from fetch_each(run, requests, answers.__setitem__)
+    await fetch_each(ctx, requests, answers.__setitem__)
     return [answers[index] for index in range(len(requests))]
 
 
-def fetch_each(
-    run: Run, requests: Sequence[Callable[[], T]], take: Callable[[int, T], object]
-) -> Task[None]:
+async def fetch_each(
+    ctx: Context, requests: Sequence[Callable[[], T]], take: Callable[[int, T], object]
+) -> None:
     """Hand over each answer with its request's index, even if another request fails for good."""
     unanswered = dict(enumerate(requests))
-    backoff = run.backoff(PEER)
+    backoff = ctx.backoff(PEER)
     while unanswered:
         failures = []
-        futures = {index: run.spawn(unanswered[index]) for index in islice(unanswered, _AT_ONCE)}
+        futures = {index: ctx.spawn(unanswered[index]) for index in islice(unanswered, _AT_ONCE)}
         for index, future in futures.items():
             while not future.done():
-                yield Wait(run.deadline.remaining, until=future.done)
+                await Wait(ctx.deadline.remaining, until=future.done, is_request=True)
             if failure := future.exception():
                 failures.append(failure)
             else:
@@ -129,8 +129,8 @@ def fetch_each(
                 take(index, future.result())
         setback = None
         for failure in failures:
-            if not isinstance(failure, TryAgain | UnreachableError):
+            if not isinstance(failure, RetryableError | UnreachableError):
                 raise failure
             setback = failure
         if setback:
-            yield backoff.after(setback)
+            await backoff.after(setback)

@@ -6,12 +6,12 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
-from nodepools._errors import AccessDeniedError, NodePoolError, UnreachableError
 from nodepools._kube.client import PEER, KubeClient, Object
 from nodepools._kube.listing import Listing, fetch_all, read_pages
 from nodepools._kube.replies import UnusableReplyError
 from nodepools._kube.shapes import parsed
-from nodepools._waiting import Run, Task, TryAgain
+from nodepools._model.errors import AccessDeniedError, NodePoolError, UnreachableError
+from nodepools._runtime import Context, RetryableError
 
 _HEALTHY_WATCH_SECONDS = 5.0
 _LONGEST_BACKLOG = 20_000
@@ -89,47 +89,47 @@ class Store(Generic[R]):
 class Mirror:
     """Fills stores. Watches only queue what they hear: stores change on the caller's thread."""
 
-    def __init__(self, run: Run, client: KubeClient) -> None:
-        self._run = run
+    def __init__(self, ctx: Context, client: KubeClient) -> None:
+        self._ctx = ctx
         self._client = client
         self._news: deque[tuple[Store[Any], str, Any, int]] = deque()
         self._watches: dict[Store[Any], tuple[Future[None], float]] = {}
-        self._backoff = run.backoff(PEER)
-        self.watching = run.can_watch
-        self.heard_at = run.clock.monotonic()
+        self._backoff = ctx.backoff(PEER)
+        self.watching = ctx.can_watch
+        self.heard_at = ctx.clock.monotonic()
         """When the server last told us anything."""
 
     def has_news(self) -> bool:
         return bool(self._news) or any(watch.done() for watch, _ in self._watches.values())
 
-    def refresh(self, stores: Iterable[Store[Any]]) -> Task[None]:
+    async def refresh(self, stores: Iterable[Store[Any]]) -> None:
         """List `stores` again."""
         stores = list(stores)
-        listings = yield from fetch_all(self._run, [partial(s.read, self._client) for s in stores])
+        listings = await fetch_all(self._ctx, [partial(s.read, self._client) for s in stores])
         self._apply_news()
         for store, listing in zip(stores, listings, strict=True):
             store.replace(listing)
-        self.heard_at = self._run.clock.monotonic()
+        self.heard_at = self._ctx.clock.monotonic()
 
-    def follow(self, stores: Iterable[Store[Any]]) -> Task[None]:
+    async def follow(self, stores: Iterable[Store[Any]]) -> None:
         """Apply what the watches have heard. List again where one broke, and start it anew."""
         ended = {store: each for store, each in self._watches.items() if each[0].done()}
         self._apply_news()
         broken = [store for store, (watch, _) in ended.items() if self._broke(watch)]
         for store in ended:
             del self._watches[store]
-        now = self._run.clock.monotonic()
+        now = self._ctx.clock.monotonic()
         if any(now - started < _HEALTHY_WATCH_SECONDS for _, started in ended.values()):
-            yield self._backoff.after(TryAgain("a watch ended at once"))
+            await self._backoff.after(RetryableError("a watch ended at once"))
         elif ended:
-            self._backoff = self._run.backoff(PEER)
+            self._backoff = self._ctx.backoff(PEER)
         if broken:
-            yield from self.refresh(broken)
+            await self.refresh(broken)
         for store in stores:
             if self.watching and store not in self._watches:
                 query = {**store.query, "resourceVersion": store.version}
-                watch = self._run.spawn(partial(self._listen, store, query))
-                self._watches[store] = (watch, self._run.clock.monotonic())
+                watch = self._ctx.spawn(partial(self._listen, store, query))
+                self._watches[store] = (watch, self._ctx.clock.monotonic())
 
     def _broke(self, watch: Future[None]) -> bool:
         try:
@@ -138,7 +138,7 @@ class Mirror:
             self.watching = False
         except UnusableReplyError:
             raise
-        except (TryAgain, NodePoolError):
+        except (RetryableError, NodePoolError):
             pass
         else:
             return False
@@ -146,7 +146,7 @@ class Mirror:
 
     def _apply_news(self) -> None:
         if self._news:
-            self.heard_at = self._run.clock.monotonic()
+            self.heard_at = self._ctx.clock.monotonic()
         for _ in range(len(self._news)):
             store, change, item, version = self._news.popleft()
             store.apply(change, item, version)
@@ -156,11 +156,11 @@ class Mirror:
             if not self.watching:
                 return
             if len(self._news) > _LONGEST_BACKLOG:
-                raise TryAgain("a watch tells more than can be taken in")
+                raise RetryableError("a watch tells more than can be taken in")
             for event in events:
                 if (change := event.get("type", "ERROR")) == "ERROR":
                     raise UnreachableError(f"The watch of {store.path} has expired.")
                 raw = event["object"]
                 item = None if change == "BOOKMARK" else store.parse(raw)
                 self._news.append((store, change, item, int(raw["metadata"]["resourceVersion"])))
-            self._run.wake()
+            self._ctx.wake()

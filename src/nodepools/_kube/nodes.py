@@ -6,9 +6,9 @@ from enum import StrEnum
 from types import MappingProxyType, UnionType
 from typing import Any, NamedTuple, Self
 
-from nodepools._findings import Finding
 from nodepools._kube.client import Object
 from nodepools._kube.quantities import moment, thousandths
+from nodepools._model.findings import Finding, FindingCode
 
 CORDON_ANNOTATION = "nodepools/cordon"
 EXCLUSION_LABEL = "node.kubernetes.io/exclude-from-external-load-balancers"
@@ -229,7 +229,7 @@ def uncordon_patch(cordon: Cordon) -> Object:
 
 def unreadable_record(node: Node) -> Finding:
     return Finding(
-        "unreadable-record",
+        FindingCode.UNREADABLE_RECORD,
         f"The annotation {CORDON_ANNOTATION} on {node.name} is damaged, or from a newer nodepools.",
         (node.ref,),
         f"Upgrade nodepools, or run: kubectl annotate node {node.name} {CORDON_ANNOTATION}-",

@@ -15,12 +15,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from nodepools._errors import AccessDeniedError
 from nodepools._kube.documents import first_document
 from nodepools._kube.kubeconfig_files import Entry
 from nodepools._kube.masking import masked, secrets_among
 from nodepools._kube.quantities import moment
-from nodepools._waiting import Run
+from nodepools._model.errors import AccessDeniedError
+from nodepools._runtime import Context
 
 _EXPIRY_MARGIN = 10.0
 _LONGEST_RUN = 120.0  # Enough to log in through a browser.
@@ -57,7 +57,7 @@ class _Capture(threading.Thread):
                     self.data += chunk
 
 
-def run_plugin(run: Run, plugin: Entry, cluster: Mapping[str, Any]) -> Credential:
+def run_plugin(ctx: Context, plugin: Entry, cluster: Mapping[str, Any]) -> Credential:
     """Run an exec plugin, with no terminal."""
     if not (name := plugin.text("command")):
         raise plugin.fault("has an exec plugin, which needs a command")
@@ -68,14 +68,14 @@ def run_plugin(run: Run, plugin: Entry, cluster: Mapping[str, Any]) -> Credentia
     variables["KUBERNETES_EXEC_INFO"] = _question(plugin, cluster)
     # A bare name is looked up on our own PATH, and any other starts from the kubeconfig's folder.
     program = shutil.which(name) or name if Path(name).name == name else plugin.path("command")
-    run.deadline.request_timeout()
+    ctx.deadline.request_timeout()
     if isinstance(process := _start([str(program), *arguments], variables), str):
         hint = masked(plugin.text("installHint"), secrets)
         raise AccessDeniedError(f"{title} cannot be run: {process}. {hint}".strip())
-    run.cleanup.callback(_stop, process)
+    ctx.cleanup.callback(_stop, process)
     output, complaint = _Capture(process.stdout), _Capture(process.stderr)
     try:
-        outcome = _outcome(run, process, output)
+        outcome = _outcome(ctx, process, output)
     finally:
         _stop(process)
     if isinstance(outcome, Credential):
@@ -115,10 +115,12 @@ def _start(command: list[str], variables: Mapping[str, str]) -> "subprocess.Pope
         return "its command, args or env hold a character that no program can be given"
 
 
-def _outcome(run: Run, process: "subprocess.Popen[bytes]", output: _Capture) -> Credential | str:
+def _outcome(
+    ctx: Context, process: "subprocess.Popen[bytes]", output: _Capture
+) -> Credential | str:
     """Wait for a credential, or return why there is none."""
     # A little short of the deadline, so that the error can name the plugin.
-    give_up = time.monotonic() + min(run.deadline.remaining * 0.9, _LONGEST_RUN)
+    give_up = time.monotonic() + min(ctx.deadline.remaining * 0.9, _LONGEST_RUN)
     while time.monotonic() < give_up:
         with suppress(subprocess.TimeoutExpired):
             process.wait(_GLANCE)
@@ -131,7 +133,7 @@ def _outcome(run: Run, process: "subprocess.Popen[bytes]", output: _Capture) -> 
             return f"failed with status {process.returncode}"
         complete = not output.is_alive()
         with suppress(AttributeError, KeyError, TypeError, ValueError):
-            return _credential(first_document(output.data), run.clock.time())
+            return _credential(first_document(output.data), ctx.clock.time())
         if complete:
             return "printed no ExecCredential with a token or a certificate"
     return "did not finish in time, and may be waiting for someone to log in"

@@ -6,9 +6,9 @@ import re
 from contextlib import suppress
 from urllib.parse import SplitResult, urlsplit
 
-from nodepools._access import is_loopback, sandbox_endpoint
-from nodepools._errors import InvalidInputError
 from nodepools._kube.route import Route, split_url
+from nodepools._model.access import is_loopback, sandbox_endpoint
+from nodepools._model.errors import InvalidInputError
 
 _SCHEMES = ("http", "https", "socks5", "socks5h")
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from nodepools._errors import UnreachableError
+from nodepools._model.errors import UnreachableError
 
 if TYPE_CHECKING:
     from urllib3 import BaseHTTPResponse

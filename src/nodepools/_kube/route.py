@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from nodepools._access import checked_endpoint, is_loopback, sandbox_endpoint
-from nodepools._errors import AccessDeniedError, InvalidInputError
+from nodepools._model.access import checked_endpoint, is_loopback, sandbox_endpoint
+from nodepools._model.errors import AccessDeniedError, InvalidInputError
 
 Headers: TypeAlias = tuple[tuple[str, str], ...]
 """Names and values. A name may come several times."""

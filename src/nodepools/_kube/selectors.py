@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from nodepools._errors import InvalidInputError
+from nodepools._model.errors import InvalidInputError
 
 NODE_NAME = "metadata.name "
 """Stands for a node's name among its labels. The space keeps it apart from any real key."""

@@ -12,9 +12,9 @@ from urllib.parse import SplitResult, urlsplit
 
 import urllib3
 
-from nodepools._errors import InvalidInputError, UnreachableError
 from nodepools._kube.proxies import proxy_for
 from nodepools._kube.route import Headers, Route, basic, login_in, without_login
+from nodepools._model.errors import InvalidInputError, UnreachableError
 
 FAILURES = (urllib3.exceptions.HTTPError, OSError)
 

@@ -5,12 +5,12 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple, Self
 
-from nodepools._findings import Finding
 from nodepools._kube.client import Object
 from nodepools._kube.needs import Needs
 from nodepools._kube.nodes import amounts, condition
 from nodepools._kube.pods import Ref, controller_of
 from nodepools._kube.quantities import share_of
+from nodepools._model.findings import Finding, FindingCode
 
 DEPLOYMENTS = "/apis/apps/v1/deployments"
 
@@ -129,7 +129,7 @@ class Workload(NamedTuple):
 def unreadable_surge(workload: Workload) -> Finding:
     _, namespace, name = workload.key
     return Finding(
-        "unreadable-record",
+        FindingCode.UNREADABLE_RECORD,
         f"The label {SURGE_LABEL} on {workload.key.title} is damaged, or from a newer nodepools.",
         (workload.ref,),
         "Upgrade nodepools, or check its replicas and run: "

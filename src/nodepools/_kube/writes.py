@@ -3,9 +3,9 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
-from nodepools._errors import UnreachableError
 from nodepools._kube.client import ApiError, KubeClient, Object
 from nodepools._kube.pods import Pod
+from nodepools._model.errors import UnreachableError
 
 
 class Patched(NamedTuple):

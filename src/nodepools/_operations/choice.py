@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from nodepools._kube import Node, Purpose
 from nodepools._operations.nodes import machine_key
-from nodepools._provider import Machine
+from nodepools.provider import Machine
 
 
 def choose_surplus(

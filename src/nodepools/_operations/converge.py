@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
-from nodepools._errors import OperationFailedError, UnreachableError
-from nodepools._findings import Finding
-from nodepools._models import State
+from nodepools._model.errors import OperationFailedError, UnreachableError
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.info import State
 from nodepools._operations.session import Session
-from nodepools._provider import Change, ClusterState, Poll, PoolState
-from nodepools._waiting import Expired, Mismatch, Polling, Task, TryAgain, Wait
+from nodepools._runtime import Expired, Mismatch, Polling, RetryableError, Task, Wait
 from nodepools.events import Changed
+from nodepools.provider import Change, ClusterState, Poll, PoolState
 
 _SENDS_WITHOUT_EFFECT = 3
 _MISMATCHES = 6
@@ -36,39 +36,39 @@ class Convergence:
     clearance: Callable[[], Task[None]] | None = None
     """What must have happened right before each look."""
 
-    def reach(self) -> Task[None]:
-        run = self.session.run
-        backoff = run.backoff(self.session.cloud)
+    async def reach(self) -> None:
+        ctx = self.session.ctx
+        backoff = ctx.backoff(self.session.cloud)
         offered: Counter[Hashable] = Counter()
         mismatches: Counter[str] = Counter()
         while True:
-            yield from (self.clearance or self.session.turn)()
+            await (self.clearance or self.session.turn)()
             try:
                 change = self.decide()
                 if change is None:
                     return
                 if isinstance(change, Wait):
-                    yield change
+                    await change
                     continue
-                change = change.guard if run.waits and change.guard else change
+                change = change.guard if ctx.waits and change.guard else change
                 attempt = (change.description, self.progress())
                 if hold := self._hold(change, offered, attempt):
-                    yield hold
+                    await hold
                     continue
                 self.refuse_if_failed_before(change)
                 poll = self._send(change)
             except Mismatch as refusal:
-                yield from self._unless_lasting(refusal, mismatches)
-                if run.waits or mismatches.total() != 1:  # Else look once more, to tell a race.
-                    yield backoff.after(refusal)
+                await self._unless_lasting(refusal, mismatches)
+                if ctx.waits or mismatches.total() != 1:  # Else look once more, to tell a race.
+                    await backoff.after(refusal)
                 continue
-            except (TryAgain, UnreachableError) as setback:
-                yield backoff.after(setback)
+            except (RetryableError, UnreachableError) as setback:
+                await backoff.after(setback)
                 continue
             offered[attempt] += 1
-            backoff = run.backoff(self.session.cloud)
+            backoff = ctx.backoff(self.session.cloud)
             if poll:
-                yield from self._follow(change, poll)
+                await self._follow(change, poll)
 
     def _hold(self, change: Change, offered: Counter[Hashable], attempt: Hashable) -> Wait | None:
         cloud = self.session.cloud
@@ -85,12 +85,12 @@ class Convergence:
             return Wait(math.inf, f"{cloud} to finish with other pools", until=self._has_room)
         return None
 
-    def _unless_lasting(self, refusal: Mismatch, seen: Counter[str]) -> Task[None]:
+    async def _unless_lasting(self, refusal: Mismatch, seen: Counter[str]) -> None:
         """Fail once a write keeps being refused, with the subject at rest and just as it was."""
-        subject = yield from self.session.look(self.check)
+        subject = await self.session.look(self.check)
         if subject.state in (State.CREATING, State.UPDATING, State.DELETING):
             return
-        waits = self.session.run.waits
+        waits = self.session.ctx.waits
         seen[look := f"{subject!r} {subject.raw}"] += 1
         if seen[look] >= (_MISMATCHES if waits else 2):
             message = f"{self.session.cloud} refuses a change to {self.subject}: {refusal}"
@@ -99,12 +99,12 @@ class Convergence:
     def refuse_if_failed_before(self, change: Change) -> None:
         """A call that does not wait learns only afterwards how its last operation ended."""
         session = self.session
-        if session.run.waits or session.resends_failed:
+        if session.ctx.waits or session.resends_failed:
             return
         if reason := session.request(change.failed_before):
             reason = session.secrets.mask(reason)
             finding = Finding(
-                "operation-failed",
+                FindingCode.OPERATION_FAILED,
                 f"Did not {change.description}, since the last such operation failed: {reason}",
                 (self.subject,),
                 "Once that is mended, call with wait=True or allow={'operation-failed'}.",
@@ -117,45 +117,45 @@ class Convergence:
         return self.session.operations < (self.session.rules.operations_at_once or math.inf)
 
     def _send(self, change: Change) -> Poll | None:
-        run = self.session.run
-        assert run.writes, "A plan must never write."
+        ctx = self.session.ctx
+        assert ctx.writes, "A plan must never write."
         starting = [self.subject] if change.starts_machines else []
         try:
             poll = self.session.request(change.send)
-        except (UnreachableError, Expired):
-            run.starting.update(starting)
-            run.emit(Changed(self.subject, f"{change.description} (sent, but not answered)"))
+        except (UnreachableError, Expired, GeneratorExit):
+            ctx.starting.update(starting)
+            ctx.emit(Changed(self.subject, f"{change.description} (sent, but not answered)"))
             raise
-        run.starting.update(starting)
-        run.emit(Changed(self.subject, change.description))
-        run.notice(*change.findings)
+        ctx.starting.update(starting)
+        ctx.emit(Changed(self.subject, change.description))
+        ctx.notice(*change.findings)
         return poll
 
-    def _follow(self, change: Change, poll: Poll) -> Task[None]:
+    async def _follow(self, change: Change, poll: Poll) -> None:
         session = self.session
-        polling = Polling(session.run.clock)
+        polling = Polling(session.ctx.clock)
         session.operations += 1
         try:
             for count in itertools.count(1):
-                yield polling.wait(f"{session.cloud} to {change.description} ({self.subject})")
-                if (yield from self._listed_as_busy()):
+                await polling.wait(f"{session.cloud} to {change.description} ({self.subject})")
+                if await self._listed_as_busy():
                     continue
-                yield from session.poll_quota.turn(1)
+                await session.poll_quota.turn(1)
                 session.poll_quota.charge()
                 with session.secrets.masking():
-                    if (yield from session.run.fetch(session.cloud, poll)):
+                    if await session.ctx.fetch(session.cloud, poll):
                         return
                 if count % _POLLS_BETWEEN_CHECKS == 0:  # An operation can outlive its subject.
-                    yield from session.look(self.check)
+                    await session.look(self.check)
         except OperationFailedError:
-            yield from session.look(self.check)
+            await session.look(self.check)
             raise
         finally:
             session.operations -= 1
 
-    def _listed_as_busy(self) -> Task[bool]:
+    async def _listed_as_busy(self) -> bool:
         """With many operations running, one listing shows which are worth asking about."""
         session = self.session
         if not session.polls_by_listing or session.operations <= _FEW_OPERATIONS:
             return False
-        return (yield from session.look(self.check)).state in (State.UPDATING, State.DELETING)
+        return (await session.look(self.check)).state in (State.UPDATING, State.DELETING)

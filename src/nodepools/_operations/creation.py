@@ -4,17 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from nodepools._drain import Consent
-from nodepools._errors import BlockedError, NotFoundError
-from nodepools._findings import Finding
-from nodepools._models import State
+from nodepools._model.errors import BlockedError, NotFoundError
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.info import State
+from nodepools._model.results import Plan
+from nodepools._model.spec import PoolSpec
+from nodepools._model.values import counted
 from nodepools._operations.converge import Convergence
 from nodepools._operations.session import Session
 from nodepools._operations.target import Target
-from nodepools._provider import Change, PoolState
-from nodepools._results import Plan
-from nodepools._spec import PoolSpec
-from nodepools._values import counted
-from nodepools._waiting import Task
+from nodepools.provider import Change, PoolState
 
 
 def find_pool(session: Session, name: str) -> Target | None:
@@ -42,12 +41,12 @@ class Creation:
     def pool_id(self) -> str:
         return f"{self.session.id}/{self.spec.name}"
 
-    def plan(self) -> Task[Plan]:
-        change = yield from self.session.look(self._offer)
+    async def plan(self) -> Plan:
+        change = await self.session.look(self._offer)
         step = f"{self.pool_id}: create it with {counted(self.spec.size or 0, 'machine')}"
         return Plan((step,), change.findings)
 
-    def carry_out(self) -> Task[Target]:
+    async def carry_out(self) -> Target:
         """Return the pool of that name, which someone else may have been quicker to create."""
         session = self.session
         found: list[Target] = []
@@ -58,14 +57,14 @@ class Creation:
                 return None
             return self._offer()
 
-        yield from Convergence(session, self.pool_id, decide, session.read).reach()
+        await Convergence(session, self.pool_id, decide, session.read).reach()
         return found[0]
 
     def _offer(self) -> Change:
         session = self.session
         if session.state.state is State.DELETING:
             message = f"{session.id} is being deleted."
-            finding = Finding("being-deleted", message, (session.id,), blocking=True)
+            finding = Finding(FindingCode.BEING_DELETED, message, (session.id,), blocking=True)
             raise BlockedError(f"Cannot create {self.pool_id}.", findings=[finding])
         facts = (session.state, self.spec, self.marks, self.like)
         change = session.ask_aside(session.cluster._create_pool, *facts)

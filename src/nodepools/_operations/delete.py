@@ -4,23 +4,24 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from nodepools._errors import (
+from nodepools._kube import Node, Purpose
+from nodepools._model.errors import (
     AccessDeniedError,
     BlockedError,
     NodePoolError,
     OperationFailedError,
     refuse_blockers,
 )
-from nodepools._findings import Finding
-from nodepools._kube import Node, Purpose
-from nodepools._models import ParkedRecord, State
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.info import ParkedRecord, State
+from nodepools._model.values import counted
 from nodepools._operations.absence import failed_delete, until_gone
 from nodepools._operations.job import Job
 from nodepools._operations.options import Options
-from nodepools._operations.record import is_legible, record_to_keep
-from nodepools._provider import Change, Machine, Poll, PoolState, Removal
-from nodepools._values import counted
-from nodepools._waiting import Task, TryAgain
+from nodepools._operations.record import record_to_keep
+from nodepools._runtime import RetryableError, Task
+from nodepools.provider import Change, Intent, Machine, Poll, PoolState
+from nodepools.provider.marks import is_legible
 
 
 class Delete(Job):
@@ -38,7 +39,7 @@ class Delete(Job):
         if target.deleting:
             self.last_steps = ["wait for the delete that is under way"]
             return
-        self.removal = Removal.POOL
+        self.removal = Intent.DELETE
         if self._freezes():
             self.first_steps = self.freezing_steps(record_to_keep(target.state, self.rules))
         if self.rules.empty_before_delete and target.machines:
@@ -47,47 +48,47 @@ class Delete(Job):
         if target.state.state is State.FAILED:
             self.findings += target.problems()
 
-    def inquire(self, others: Sequence[PoolState]) -> Task[None]:
+    async def inquire(self, others: Sequence[PoolState]) -> None:
         self._others = others
-        yield from super().inquire(others)
+        await super().inquire(others)
 
     def departing(self, nodes: Collection[Node]) -> Sequence[Machine]:
         return () if self.target.deleting else self.target.active
 
-    def prepare(self) -> Task[None]:
+    async def prepare(self) -> None:
         if self.removal and self._freezes():
             try:
-                yield from self._unless_going(self.freeze(self._record_to_keep))
+                await self._unless_going(self.freeze(self._record_to_keep))
             except OperationFailedError as error:
                 # A pool too broken to take an update must still be possible to delete.
                 message = f"{self.target.id} may grow while it is drained: {error.message}"
-                self.session.run.notice(Finding("may-regrow", message, (self.target.id,)))
+                self.session.ctx.notice(Finding(FindingCode.MAY_REGROW, message, (self.target.id,)))
 
-    def finish(self) -> Task[None]:
+    async def finish(self) -> None:
         target = self.target
         if not (target.absence or target.deleting):
-            yield from self._unless_going(self._delete())
-        self.session.run.undo = ""
+            await self._unless_going(self._delete())
+        self.session.ctx.undo = ""
         if not target.absence:
             # Its nodes stay cordoned. The cloud is draining them now, if anyone is.
             self.evacuation.withdraw(target)
-            yield from until_gone(target, joined=True)
+            await until_gone(target, joined=True)
         if self.session.absence:
-            self.session.run.notice(self.session.absence)
+            self.session.ctx.notice(self.session.absence)
 
-    def _delete(self) -> Task[None]:
+    async def _delete(self) -> None:
         if self.rules.has_side_effects and self.options.drain:
-            yield from self._refuse_new_side_effects()
+            await self._refuse_new_side_effects()
         if self.rules.empty_before_delete:
             if self._leaves_machines_billed():
-                self.session.run.undo = ""
-            yield from self.empty()
-        yield from self.remove(self._offer, even_if_busy=True)
+                self.session.ctx.undo = ""
+            await self.empty()
+        await self.remove(self._offer, even_if_busy=True)
 
-    def _refuse_new_side_effects(self) -> Task[None]:
+    async def _refuse_new_side_effects(self) -> None:
         """Two calls that delete a pool each must not both count on the other's to stay."""
         target, session = self.target, self.session
-        yield from self.evacuation.clear(self.share)
+        await self.evacuation.clear(self.share)
 
         def cordons_on(pool: PoolState) -> set[Purpose | None]:
             return {n.cordoned_for for n in self.evacuation.nodes_labelled(pool.identity_labels)}
@@ -99,12 +100,12 @@ class Delete(Job):
         keys = {pool.key for pool in others}
         staying = [
             pool
-            for pool in (yield from session.look(session.list_pools))
+            for pool in await session.look(session.list_pools)
             if pool.key in keys and pool.state is not State.DELETING
             if Purpose.DELETE not in cordons_on(pool)
         ]
         if len(staying) < len(keys):
-            found = yield from target.side_effects(staying, kubernetes=True)
+            found = await target.side_effects(staying, kubernetes=True)
             refuse_blockers(f"delete {target.id}", self.options.consent.applied(found))
 
     def _record_to_keep(self, state: PoolState) -> ParkedRecord:
@@ -113,7 +114,7 @@ class Delete(Job):
         return replace(record, detail="") if self._leaves_machines_billed() else record
 
     def _leaves_machines_billed(self) -> bool:
-        billed = any(each.code == "still-billed" for each in self.findings)
+        billed = any(each.code == FindingCode.STILL_BILLED for each in self.findings)
         return billed and self.rules.empty_before_delete
 
     def _offer(self, state: PoolState) -> Change:
@@ -124,12 +125,12 @@ class Delete(Job):
         change = self.session.ask_aside(target.pool._delete, state)
 
         def send() -> Poll | None:
-            run = self.session.run
-            undo, run.undo = run.undo, ""  # Without an answer, it may have been accepted.
+            ctx = self.session.ctx
+            undo, ctx.undo = ctx.undo, ""  # Without an answer, it may have been accepted.
             try:
                 poll = change.send()
-            except (TryAgain, AccessDeniedError, BlockedError, OperationFailedError):
-                run.undo = undo
+            except (RetryableError, AccessDeniedError, BlockedError, OperationFailedError):
+                ctx.undo = undo
                 raise
             binding.note_delete()
             self._accepted = True
@@ -137,16 +138,16 @@ class Delete(Job):
 
         return replace(change, send=send)
 
-    def _unless_going(self, task: Task[None]) -> Task[None]:
+    async def _unless_going(self, task: Task[None]) -> None:
         """No failure matters if the pool, or its cluster, is gone or going anyway."""
         target = self.target
         try:
-            yield from task
+            await task
         except NodePoolError:
             if not (target.absence or target.deleting):
                 target.claim = ()
                 with suppress(NodePoolError):
-                    yield from self.session.look(target.read)
+                    await self.session.look(target.read)
             if not (target.absence or target.deleting):
                 raise
 

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable
 
-from nodepools._errors import InvalidInputError, NodePoolError, NotFoundError
-from nodepools._findings import Finding
+from nodepools._model.errors import InvalidInputError, NodePoolError, NotFoundError
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.results import Plan
+from nodepools._model.values import counted, listed
 from nodepools._operations import objects
 from nodepools._operations.absence import unless_cluster_gone, until_cluster_gone
 from nodepools._operations.nodes import require_right_cluster
@@ -11,9 +13,7 @@ from nodepools._operations.objects import Collection, Item, Object, Reference
 from nodepools._operations.options import Options
 from nodepools._operations.session import Session
 from nodepools._operations.work import Work
-from nodepools._results import Plan
-from nodepools._values import counted, listed
-from nodepools._waiting import Polling, Task
+from nodepools._runtime import Polling
 
 
 class DeleteObject(Work):
@@ -27,57 +27,57 @@ class DeleteObject(Work):
         self._doomed: set[str] = set()
         """The UIDs of the object, and of all that ever hung on it alone."""
 
-    def plan(self) -> Task[Plan]:
+    async def plan(self) -> Plan:
         session = self.session
         try:
-            yield from session.look(session.read)
+            await session.look(session.read)
         except NodePoolError:
             if not (session.absence and self._missing_ok):
                 raise
             return Plan(findings=(session.absence,))
-        yield from require_right_cluster(session)
-        self._collection = yield from self._find_collection()
-        self._item = yield from self._read()
-        findings = yield from self._find_dependents()
+        await require_right_cluster(session)
+        self._collection = await self._find_collection()
+        self._item = await self._read()
+        findings = await self._find_dependents()
         if not self._item:
             findings.append(self._absence())
         remaining = [*filter(None, [self._item]), *self._dependents]
         if remaining:
-            findings += yield from objects.unavailable_apis(session)
+            findings += await objects.unavailable_apis(session)
         return Plan(tuple(f"delete {item}" for item in remaining), tuple(findings))
 
-    def carry_out(self) -> Task[None]:
+    async def carry_out(self) -> None:
         session = self.session
-        if (self._item or self._dependents) and not (
-            yield from unless_cluster_gone(session, self._remove())
+        if (self._item or self._dependents) and not await unless_cluster_gone(
+            session, self._remove()
         ):
-            yield from until_cluster_gone(session, joined=True)
+            await until_cluster_gone(session, joined=True)
 
-    def _remove(self) -> Task[bool]:
+    async def _remove(self) -> bool:
         session = self.session
         if self._item and not self._item.terminating:
-            yield from objects.delete(session, self._item, "Foreground")
-        polling = Polling(session.run.clock)
-        while remaining := (yield from self._remaining()):
+            await objects.delete(session, self._item, "Foreground")
+        polling = Polling(session.ctx.clock)
+        while remaining := await self._remaining():
             causes = [
-                *(yield from objects.unavailable_apis(session)),
+                *await objects.unavailable_apis(session),
                 *_complaints(remaining[0]),
                 *(item.why_it_remains() for item in remaining),
             ]
             reason = f"{listed(map(str, remaining), most=2)} to be gone"
-            yield polling.wait(reason, explain=causes.copy)
+            await polling.wait(reason, explain=causes.copy)
         return True
 
-    def _find_collection(self) -> Task[Collection]:
-        collection = yield from objects.collection_of(self.session, self._reference)
+    async def _find_collection(self) -> Collection:
+        collection = await objects.collection_of(self.session, self._reference)
         if collection.namespaced != bool(self._reference.namespace):
             need = "needs" if collection.namespaced else "takes no"
             raise InvalidInputError(f"A {collection.kind} {need} namespace=.")
         return collection
 
-    def _read(self) -> Task[Item | None]:
+    async def _read(self) -> Item | None:
         path = self._collection.path(self._reference.namespace, self._reference.name)
-        body = yield from objects.get(self.session, path)
+        body = await objects.get(self.session, path)
         return Item(self._collection, body) if body else None
 
     def _absence(self) -> Finding:
@@ -86,31 +86,29 @@ class DeleteObject(Work):
         message = f"There is no {self._collection.kind} {name} in {where}{self.session.id}."
         if not self._missing_ok:
             raise NotFoundError(message)
-        return Finding("object-absent", message)
+        return Finding(FindingCode.OBJECT_ABSENT, message)
 
-    def _find_dependents(self) -> Task[list[Finding]]:
+    async def _find_dependents(self) -> list[Finding]:
         """Search every kind, since Kubernetes itself waits only for those that ask it to."""
-        candidates, unread = yield from self._list_every_kind()
+        candidates, unread = await self._list_every_kind()
         # An earlier delete may have removed the object and left its dependents.
         owners = (owner for item in candidates for owner in item.owners)
         self._doomed = {owner["uid"] for owner in owners if self._is_named_by(owner)}
         self._doomed |= {self._item.uid} if self._item else set()
         self._dependents = self._doomed_among(candidates)
         message = f"Cannot list {counted(len(unread), 'kind')} for dependents: {listed(unread)}."
-        return [Finding("dependents-unknown", message)] if unread else []
+        return [Finding(FindingCode.DEPENDENTS_UNKNOWN, message)] if unread else []
 
-    def _list_every_kind(self) -> Task[tuple[list[Item], list[str]]]:
+    async def _list_every_kind(self) -> tuple[list[Item], list[str]]:
         """Return the objects, and the names of what could not be listed in any version."""
         session, namespace = self.session, self._reference.namespace
         listings: dict[str, list[Item] | None] = {}
-        for version in (yield from objects.api_versions(session)):
-            if (collections := (yield from objects.collections_in(session, version))) is None:
+        for version in await objects.api_versions(session):
+            if (collections := await objects.collections_in(session, version)) is None:
                 listings[f"those of {version}"] = None
             for each in collections or ():
                 if (each.namespaced or not namespace) and listings.get(each.resource) is None:
-                    listings[each.resource] = yield from objects.metadata_in(
-                        session, each, namespace
-                    )
+                    listings[each.resource] = await objects.metadata_in(session, each, namespace)
         found = [item for listing in listings.values() for item in listing or ()]
         return found, [name for name, listing in listings.items() if listing is None]
 
@@ -119,18 +117,18 @@ class DeleteObject(Work):
         same_group = owner["apiVersion"].rpartition("/")[0] == ours.api_version.rpartition("/")[0]
         return same_group and (owner["kind"], owner["name"]) == (ours.kind, self._reference.name)
 
-    def _remaining(self) -> Task[list[Item]]:
-        item = yield from self._read()
+    async def _remaining(self) -> list[Item]:
+        item = await self._read()
         candidates: list[Item] = []
         for collection in dict.fromkeys(each.collection for each in self._dependents):
-            if (yield from objects.has_kind(self.session, collection)):
-                candidates += yield from self._list(collection)
+            if await objects.has_kind(self.session, collection):
+                candidates += await self._list(collection)
         ours = [item] if item and item.uid in self._doomed else []
         return [*ours, *self._doomed_among(candidates)]
 
-    def _list(self, collection: Collection) -> Task[list[Item]]:
+    async def _list(self, collection: Collection) -> list[Item]:
         namespace = self._reference.namespace
-        return (yield from objects.items(self.session, collection, namespace, metadata_only=True))
+        return await objects.items(self.session, collection, namespace, metadata_only=True)
 
     def _doomed_among(self, candidates: Iterable[Item]) -> list[Item]:
         """An object that has another owner too is going to stay."""
@@ -147,7 +145,9 @@ def _complaints(item: Item) -> list[Finding]:
     """A namespace's status says what is left in it."""
     conditions = item["status.conditions"] if item.collection.kind == "Namespace" else None
     return [
-        Finding("object-remains", f"{item}: {each.get('message', each['type'])}", (str(item),))
+        Finding(
+            FindingCode.OBJECT_REMAINS, f"{item}: {each.get('message', each['type'])}", (str(item),)
+        )
         for each in conditions or ()
         if each["status"] == "True"
     ]

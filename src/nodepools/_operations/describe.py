@@ -2,22 +2,22 @@
 
 from collections.abc import Callable
 
-from nodepools._errors import BlockedError, NodePoolError, NotFoundError
-from nodepools._models import ClusterInfo, PoolInfo
+from nodepools._model.errors import BlockedError, NodePoolError, NotFoundError
+from nodepools._model.info import ClusterInfo, PoolInfo
 from nodepools._operations.handles import PoolHandle
 from nodepools._operations.lookalikes import confirmed_absence
 from nodepools._operations.record import standing_record
 from nodepools._operations.session import Session
 from nodepools._operations.target import Target
-from nodepools._waiting import Task
+from nodepools._runtime import Task
 
 
-def describe_pool(session: Session, pool: PoolHandle) -> Task[PoolInfo]:
+async def describe_pool(session: Session, pool: PoolHandle) -> PoolInfo:
     target = Target(session, pool)
     try:
-        yield from target.refresh()
+        await target.refresh()
     except NotFoundError:
-        raise NotFoundError((yield from confirmed_absence(target)).message) from None
+        raise NotFoundError((await confirmed_absence(target)).message) from None
     state = target.state
     record, problems = None, state.problems
     try:
@@ -41,25 +41,25 @@ def describe_pool(session: Session, pool: PoolHandle) -> Task[PoolInfo]:
     )
 
 
-def describe_cluster(session: Session) -> Task[ClusterInfo]:
-    state = yield from session.look(session.read)
+async def describe_cluster(session: Session) -> ClusterInfo:
+    state = await session.look(session.read)
     return ClusterInfo(session.id, state.name, state.state, state.version, state.raw)
 
 
-def pool_exists(session: Session, pool: PoolHandle) -> Task[bool]:
+async def pool_exists(session: Session, pool: PoolHandle) -> bool:
     target = Target(session, pool)
-    if not (exists := (yield from _exists(target.refresh(), lambda: target.absence))):
-        yield from confirmed_absence(target)
+    if not (exists := await _exists(target.refresh(), lambda: target.absence)):
+        await confirmed_absence(target)
     return exists
 
 
-def cluster_exists(session: Session) -> Task[bool]:
-    return (yield from _exists(session.look(session.read), lambda: session.absence))
+async def cluster_exists(session: Session) -> bool:
+    return await _exists(session.look(session.read), lambda: session.absence)
 
 
-def _exists(reading: Task[object], absence: Callable[[], object]) -> Task[bool]:
+async def _exists(reading: Task[object], absence: Callable[[], object]) -> bool:
     try:
-        yield from reading
+        await reading
     except NodePoolError:
         if absence():
             return False

@@ -5,18 +5,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from nodepools._errors import InvalidInputError
 from nodepools._kube.selectors import LABEL_KEY, LABEL_VALUE
-from nodepools._models import Autoscaling, Phase
+from nodepools._model.errors import InvalidInputError
+from nodepools._model.info import Autoscaling, Phase
+from nodepools._model.spec import Difference, PoolSpec
+from nodepools._model.values import plain
 from nodepools._operations.handles import ClusterHandle, PoolHandle
-from nodepools._operations.record import can_grow, is_legible, sizing_of, standing_record, within
+from nodepools._operations.record import can_grow, sizing_of, standing_record, within
 from nodepools._operations.secrets import masked
 from nodepools._operations.session import Session
 from nodepools._operations.target import Target
-from nodepools._provider import MARK_PREFIX, PoolState, Rules, Sizing
-from nodepools._spec import Difference, PoolSpec
-from nodepools._values import plain
-from nodepools._waiting import Task
+from nodepools.provider import MARK_PREFIX, Capabilities, PoolState, Sizing
+from nodepools.provider.marks import is_legible
 
 _SETTINGS = ("machine_type", "labels", "taints", "spot", "disk_gb", "zones", "subnets")
 
@@ -36,12 +36,12 @@ def checked_spec(cluster: ClusterHandle, spec: object) -> PoolSpec:
         raise InvalidInputError("Autoscaling up to 0 is none. Write size=0, autoscaling=False.")
     if bounds and spec.size is not None and not bounds.min <= spec.size <= bounds.max:
         raise InvalidInputError(f"PoolSpec.size is {spec.size}, outside its autoscaling, {bounds}.")
-    cluster._canonical(spec)  # It refuses what this cloud has no such thing as.
+    cluster.driver.canonical(spec)  # It refuses what this cloud has no such thing as.
     return replace(spec, name=str(cluster.pool(spec.name)._address.pool))
 
 
-def diff_pool(session: Session, pool: PoolHandle, spec: PoolSpec) -> Task[tuple[Difference, ...]]:
-    state = yield from session.look(Target(session, pool).read)
+async def diff_pool(session: Session, pool: PoolHandle, spec: PoolSpec) -> tuple[Difference, ...]:
+    state = await session.look(Target(session, pool).read)
     same_name = spec.name in (state.spec.name, state.key)
     return (
         *([] if same_name else [Difference("name", state.spec.name, spec.name, in_place=False)]),
@@ -50,7 +50,7 @@ def diff_pool(session: Session, pool: PoolHandle, spec: PoolSpec) -> Task[tuple[
     )
 
 
-def wanted_sizing(pool: PoolState, spec: PoolSpec, rules: Rules) -> Sizing | None:
+def wanted_sizing(pool: PoolState, spec: PoolSpec, rules: Capabilities) -> Sizing | None:
     """Return what `spec` makes of a pool's sizing, or None while a record puts it off limits."""
     if not is_legible(pool.marks):
         return None
@@ -64,7 +64,7 @@ def wanted_sizing(pool: PoolState, spec: PoolSpec, rules: Rules) -> Sizing | Non
     return Sizing(now.size if spec.size is None else spec.size, None, now.detail)
 
 
-def sizing_differences(pool: PoolState, spec: PoolSpec, rules: Rules) -> list[Difference]:
+def sizing_differences(pool: PoolState, spec: PoolSpec, rules: Capabilities) -> list[Difference]:
     now, goal = pool.sizing, wanted_sizing(pool, spec, rules)
     if goal is None:
         return []
@@ -81,10 +81,10 @@ def setting_differences(
 ) -> list[Difference]:
     """Compare all that `spec` sets, but for the name and the sizing."""
     differences = []
-    secrets = {f"native.{path}" for path in cluster._rules.secrets}
+    secrets = {f"native.{path}" for path in cluster.driver.capabilities.secrets}
     for path, current, wanted in _unequal(cluster, pool, spec):
         covering = {".".join(path[:length]) for length in range(1, len(path) + 1)}
-        in_place = not covering.isdisjoint(cluster._rules.in_place)
+        in_place = not covering.isdisjoint(cluster.driver.capabilities.in_place)
         if path == ("taints",) and pool.sizing.size:
             # Kubernetes deletes the pods under a new NoExecute taint at once, past any budget.
             in_place &= all(each.effect != "NoExecute" for each in {*wanted} - {*(current or ())})
@@ -109,7 +109,7 @@ def changed_settings(cluster: ClusterHandle, pool: PoolState, spec: PoolSpec) ->
 def _unequal(
     cluster: ClusterHandle, pool: PoolState, spec: PoolSpec
 ) -> Iterator[tuple[tuple[str, ...], Any, Any]]:
-    live, goal = cluster._canonical(pool.spec), cluster._canonical(spec)
+    live, goal = cluster.driver.canonical(pool.spec), cluster.driver.canonical(spec)
     for name in _SETTINGS:
         current, wanted = getattr(live, name), getattr(goal, name)
         if name == "taints" and wanted:  # The cloud's own count only where the spec names them.
@@ -131,7 +131,7 @@ def _unequal_leaves(
         yield path, current, wanted
 
 
-def _bounds(sizing: Sizing, rules: Rules) -> Autoscaling | None:
+def _bounds(sizing: Sizing, rules: Capabilities) -> Autoscaling | None:
     """Where there is no switch, bounds that leave no room are the same as none."""
     if rules.autoscaler_switch:
         return sizing.autoscaling

@@ -8,32 +8,31 @@ from nodepools._operations.job import Job
 from nodepools._operations.nodes import checked_nodes, nodes_of
 from nodepools._operations.record import can_grow, record_to_keep
 from nodepools._operations.remains import end_surges, stopped_nodes
-from nodepools._provider import Machine, PoolState, Removal
-from nodepools._waiting import Task
+from nodepools.provider import Intent, Machine, PoolState
 
 
 class DrainPool(Job):
     def survey(self) -> None:
         if self._freezes:
-            self.removal = Removal.NOTHING
+            self.removal = Intent.UPDATE
             self.first_steps = self.freezing_steps(record_to_keep(self.target.state, self.rules))
 
-    def inquire(self, others: Sequence[PoolState]) -> Task[None]:
-        yield from super().inquire(others)
+    async def inquire(self, others: Sequence[PoolState]) -> None:
+        await super().inquire(others)
         # Infrastructure tools drain in this way, and then delete the pool themselves.
         if self.options.stop_growth and self.purpose is Purpose.DRAIN and not self.target.deleting:
-            found = yield from self.target.side_effects(others, kubernetes=True)
+            found = await self.target.side_effects(others, kubernetes=True)
             self.findings += self.options.consent.applied(found)
 
     def departing(self, nodes: Collection[Node]) -> Sequence[Machine]:
         return self.target.active
 
-    def prepare(self) -> Task[None]:
+    async def prepare(self) -> None:
         if self._freezes:
-            yield from self.freeze()
+            await self.freeze()
 
-    def finish(self) -> Task[None]:
-        yield from self.evacuation.clear(self.share)
+    async def finish(self) -> None:
+        await self.evacuation.clear(self.share)
 
     @property
     def _freezes(self) -> bool:
@@ -47,12 +46,12 @@ class UncordonPool(Job):
         self.last_steps = ["lift the cordons that nodepools placed"]
         self.share.lifts_cordons = True
 
-    def finish(self) -> Task[None]:
+    async def finish(self) -> None:
         target = self.target
         if not target.active:
-            yield from self.evacuation.take_back_surges(target)
+            await self.evacuation.take_back_surges(target)
             return
-        nodes = yield from checked_nodes(self.session, [target])
-        yield from uncordon(self.session.run, self.session.kube, nodes_of(target.active, nodes))
+        nodes = await checked_nodes(self.session, [target])
+        await uncordon(self.session.ctx, self.session.kube, nodes_of(target.active, nodes))
         if stopped_nodes(target, nodes):
-            yield from end_surges(target, nodes)
+            await end_surges(target, nodes)

@@ -4,10 +4,12 @@ from dataclasses import replace
 from functools import partial
 
 from nodepools._drain import uncordon
-from nodepools._errors import refuse_blockers
-from nodepools._findings import Finding
 from nodepools._kube import Node, Purpose
-from nodepools._models import ParkedRecord, Phase
+from nodepools._model.errors import refuse_blockers
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.info import ParkedRecord, Phase
+from nodepools._model.results import Plan
+from nodepools._model.spec import PoolSpec
 from nodepools._operations.batch import Single
 from nodepools._operations.creation import Creation, find_pool
 from nodepools._operations.diff import (
@@ -19,15 +21,13 @@ from nodepools._operations.diff import (
 from nodepools._operations.nodes import checked_nodes, still_cordoned
 from nodepools._operations.options import Options
 from nodepools._operations.readiness import until_ready, until_shut_down, why_stopped
-from nodepools._operations.record import RECORD, refuse_later_formats, standing_record
+from nodepools._operations.record import standing_record
 from nodepools._operations.scale import Scale
 from nodepools._operations.session import Session
 from nodepools._operations.target import Target
 from nodepools._operations.work import Work
-from nodepools._provider import Change, PoolState, Removal, Sizing
-from nodepools._results import Plan
-from nodepools._spec import PoolSpec
-from nodepools._waiting import Task
+from nodepools.provider import Change, Intent, PoolState, Sizing
+from nodepools.provider.marks import RECORD, refuse_later_formats
 
 
 class Ensure(Work):
@@ -43,40 +43,40 @@ class Ensure(Work):
         first = replace(spec, size=self._first_size, autoscaling=bounds)
         self._creation = Creation(session, first, options.consent)
 
-    def plan(self) -> Task[Plan]:
+    async def plan(self) -> Plan:
         session = self.session
-        self._target = target = yield from session.look(lambda: find_pool(session, self._spec.name))
+        self._target = target = await session.look(lambda: find_pool(session, self._spec.name))
         if target:
-            return (yield from self._plan_update(target))
+            return await self._plan_update(target)
         if self._options.drain and self._first_size:
-            yield from checked_nodes(session, [])
-        return (yield from self._creation.plan())
+            await checked_nodes(session, [])
+        return await self._creation.plan()
 
-    def carry_out(self) -> Task[None]:
-        target = self._target or (yield from self._create())
+    async def carry_out(self) -> None:
+        target = self._target or await self._create()
         if changed_settings(self.session.cluster, target.state, self._spec):
-            yield from target.converge(lambda state: self._update(target, state))
+            await target.converge(lambda state: self._update(target, state))
         if target.state.held or sizing_differences(target.state, self._spec, self.session.rules):
-            yield from target.converge(lambda state: self._set_bounds(target, state))
+            await target.converge(lambda state: self._set_bounds(target, state))
         if resizing := self._resizing(target):
-            yield from resizing.perform(f"resize {target.id}")
+            await resizing.perform(f"resize {target.id}")
         if goal := self._goal(target.state):
-            yield from target.resume_growth()
+            await target.resume_growth()
             lift = partial(self._lift_cordons, target)
-            yield from until_ready(target, kubernetes=self._options.drain, each_look=lift)
+            await until_ready(target, kubernetes=self._options.drain, each_look=lift)
             most = goal.autoscaling.max if goal.autoscaling else goal.size
             if len(target.machines) > most:  # A twin, or an earlier run, began the shrink.
-                yield from until_shut_down(target, lambda: target.machines == target.active)
+                await until_shut_down(target, lambda: target.machines == target.active)
 
-    def _plan_update(self, target: Target) -> Task[Plan]:
+    async def _plan_update(self, target: Target) -> Plan:
         session, state = self.session, target.state
         target.refuse_if_deleting()
         refuse_later_formats(state.marks)
-        yield from target.refresh(listed=state)
+        await target.refresh(listed=state)
         differences = setting_differences(session.cluster, state, self._spec)
         findings = [
             Finding(
-                "needs-replacement",
+                FindingCode.NEEDS_REPLACEMENT,
                 f"On {target.id}, {difference}. Changing that would cost its nodes or their pods.",
                 (target.id,),
                 "Call pool.replace() with a spec that has a new name.",
@@ -87,35 +87,37 @@ class Ensure(Work):
         ]
         if self._goal(state) is None:
             message = f"{target.id} has a record, so its size and autoscaling are left alone."
-            findings.append(Finding("has-record", message, (target.id,), "Call restore()."))
+            findings.append(
+                Finding(FindingCode.HAS_RECORD, message, (target.id,), "Call restore().")
+            )
         elif stopped := why_stopped(target):
             return Plan(findings=(*findings, *stopped))
         differences += sizing_differences(state, self._spec, session.rules)
         if differences:
-            objections = yield from target.objections(Removal.NOTHING, ())
+            objections = await target.objections(Intent.UPDATE, ())
             if self._goal(state) is None:  # Its size is left alone, so nothing is bought.
-                objections = [each for each in objections if each.code != "buys-machines"]
+                objections = [each for each in objections if each.code != FindingCode.BUYS_MACHINES]
             findings += self._options.consent.applied(objections)
             if self._options.drain:
-                yield from checked_nodes(session, [target])
+                await checked_nodes(session, [target])
         resizing = self._resizing(target)
-        rest = (yield from resizing.plan()) if resizing else Plan()
+        rest = await resizing.plan() if resizing else Plan()
         steps = [
             f"{target.id}: change {each.field}" for each in differences if each.field != "size"
         ]
         return Plan((*steps, *rest.steps), (*findings, *rest.findings), rest.moves)
 
-    def _lift_cordons(self, target: Target, nodes: list[Node]) -> Task[None]:
+    async def _lift_cordons(self, target: Target, nodes: list[Node]) -> None:
         """An abandoned shrink is overruled. Any other cordon was asked for, and stays."""
         session = self.session
         if spared := [node for node in nodes if node.cordoned_for is Purpose.SCALE]:
-            yield from uncordon(session.run, session.kube, spared)
-        session.run.notice(*still_cordoned(target, (node for node in nodes if node not in spared)))
+            await uncordon(session.ctx, session.kube, spared)
+        session.ctx.notice(*still_cordoned(target, (node for node in nodes if node not in spared)))
 
-    def _create(self) -> Task[Target]:
-        target = yield from self._creation.carry_out()
-        yield from target.converge(lambda _: None)  # It is at rest once this returns.
-        refuse_blockers(f"ensure {target.id}", (yield from self._plan_update(target)).findings)
+    async def _create(self) -> Target:
+        target = await self._creation.carry_out()
+        await target.converge(lambda _: None)  # It is at rest once this returns.
+        refuse_blockers(f"ensure {target.id}", (await self._plan_update(target)).findings)
         return target
 
     def _goal(self, state: PoolState) -> Sizing | None:
@@ -148,8 +150,8 @@ class _Conform(Scale):
 
     def survey(self) -> None:
         super().survey()
-        if self.removal is Removal.SOME_MACHINES and not self.goal.size:
-            self.removal = Removal.ALL_MACHINES
+        if self.removal is Intent.SHRINK and not self.goal.size:
+            self.removal = Intent.SCALE_TO_ZERO
 
     def goal_from(self, record: ParkedRecord) -> Sizing:
         return Sizing(self.options.size, self.options.bounds, record.detail)
@@ -165,8 +167,8 @@ class _Conform(Scale):
     def grow(self) -> Change | None:
         return self.target.stop_growth() or self.target.resize(self.goal)
 
-    def reach_size(self) -> Task[None]:
+    async def reach_size(self) -> None:
         if self.goal.size:
-            yield from super().reach_size()
+            await super().reach_size()
         elif self.target.machines or not self.has_size():
-            yield from self.empty()
+            await self.empty()

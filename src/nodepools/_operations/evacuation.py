@@ -5,12 +5,14 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from nodepools._drain import Departure, Drain, DrainPolicy, nodes_to_spare
-from nodepools._errors import NodePoolError, refuse_blockers
+from nodepools._drain import Drain, DrainPolicy, DrainRequest, nodes_to_spare
 from nodepools._kube import Node, Purpose
 from nodepools._kube.nodes import unreadable_record
 from nodepools._kube.selectors import equal_to
-from nodepools._models import State
+from nodepools._model.errors import NodePoolError, refuse_blockers
+from nodepools._model.info import State
+from nodepools._model.results import Plan
+from nodepools._model.values import counted
 from nodepools._operations import parked_workloads
 from nodepools._operations.node_groups import as_group, growing_groups, headroom
 from nodepools._operations.nodes import checked_nodes, machine_key, missing_nodes, nodes_of
@@ -23,10 +25,8 @@ from nodepools._operations.remains import (
 )
 from nodepools._operations.session import Session
 from nodepools._operations.target import Target
-from nodepools._provider import Machine, PoolState
-from nodepools._results import Plan
-from nodepools._values import counted
-from nodepools._waiting import Polling, Task, Wait
+from nodepools._runtime import Polling, Wait
+from nodepools.provider import Machine, PoolState
 
 # A machine that joined just as it was removed would take pods with it. But some never join.
 _TIME_TO_JOIN = 180.0
@@ -57,7 +57,7 @@ class Evacuation:
     def __init__(self, session: Session, purpose: Purpose, options: Options) -> None:
         self._session = session
         policy = options.policy or DrainPolicy()
-        self._departure = Departure(
+        self._departure = DrainRequest(
             purpose, self._selects, options.consent, policy, stops_growth=options.stop_growth
         )
         self._expected = options.expected
@@ -93,19 +93,19 @@ class Evacuation:
         if self._shares.pop(target, None):
             self._reselect()
 
-    def plan(self, pools: Sequence[PoolState] | None) -> Task[Plan]:
+    async def plan(self, pools: Sequence[PoolState] | None) -> Plan:
         """Foresee the drain, given all of the cluster's pools if they are known."""
         session, shares = self._session, list(self._shares.values())
         targets = [share.target for share in shares]
         self._departure = self._with_growth(pools, targets)
-        if (nodes := (yield from self._nodes_for_plan(shares))) is None:
+        if (nodes := await self._nodes_for_plan(shares)) is None:
             return Plan()
-        findings = yield from stopped_data(session, self._doomed, nodes, self._departure.consent)
+        findings = await stopped_data(session, self._doomed, nodes, self._departure.consent)
         if not any(share.choose(()) for share in shares):
             ours = (node for target in targets for node in nodes_of(target.active, nodes))
             return Plan(findings=(*findings, *(unreadable_record(n) for n in ours if n.unreadable)))
         if self._departure.purpose is Purpose.SCALE:
-            self.protected_nodes = yield from nodes_to_spare(session.run, session.kube)
+            self.protected_nodes = await nodes_to_spare(session.ctx, session.kube)
         for share in shares:
             self._assign(share, nodes)
             own = nodes_of(share.machines, nodes)
@@ -116,84 +116,84 @@ class Evacuation:
             findings += missing_nodes(target, nodes, can_skip_drain=can_skip)
         if not any(share.node_names for share in shares):
             return Plan(findings=tuple(findings))
-        drain = Drain(session.run, session.kube, self._departure)
-        plan = yield from drain.plan()
+        drain = Drain(session.ctx, session.kube, self._departure)
+        plan = await drain.plan()
         self._drain = drain
         return replace(plan, findings=tuple(dict.fromkeys((*findings, *plan.findings))))
 
-    def keep_draining(self) -> Task[None]:
+    async def keep_draining(self) -> None:
         """Run beside the pools' own tasks. A failure goes to each pool that still needs it."""
         session = self._session
         try:
             if self._drain is None:
-                yield Wait(math.inf, until=lambda: self._needed)
-                yield from checked_nodes(session, list(self._shares))
-                drain = Drain(session.run, session.kube, self._departure)
-                refuse_blockers("drain", (yield from drain.plan()).findings)
+                await Wait(math.inf, until=lambda: self._needed)
+                await checked_nodes(session, list(self._shares))
+                drain = Drain(session.ctx, session.kube, self._departure)
+                refuse_blockers("drain", (await drain.plan()).findings)
                 self._drain = drain
-            yield from self._drain.keep_draining()
+            await self._drain.keep_draining()
         except NodePoolError as error:
             self._failure = error
 
-    def clear(self, share: Share) -> Task[None]:
+    async def clear(self, share: Share) -> None:
         """Return once fresh reads show the pool's departing machines cordoned and empty.
 
         What ran on them is Ready elsewhere by then.
         """
         target = share.target
-        polling = Polling(self._session.run.clock)
+        polling = Polling(self._session.ctx.clock)
         while True:
-            yield from target.refresh()
+            await target.refresh()
             target.refuse_if_deleting()
             self._assign(share, self._drain.nodes() if self._drain else ())
             # Machines that vanished by themselves leave their workloads to be seen through.
             if not share.machines and (share.cleared or not (self._drain and share.node_names)):
                 if not (share.cleared or target.active):
-                    yield from self.take_back_surges(target)
+                    await self.take_back_surges(target)
                 return
             if self._failure:
                 raise _own_copy(self._failure)
             if self._drain is None:
                 self._needed = True
-                yield polling.wait("the drain to start", until=self._has_begun)
-            elif wait := (yield from self._obstacle(self._drain, share, polling)):
-                yield wait
+                await polling.wait("the drain to start", until=self._has_begun)
+            elif wait := await self._obstacle(self._drain, share, polling):
+                await wait
             else:
                 share.cleared = True
                 return
 
-    def take_back_surges(self, target: Target) -> Task[None]:
+    async def take_back_surges(self, target: Target) -> None:
         """End an earlier call's surges whose nodes have stopped or gone, if Kubernetes answers."""
-        nodes = yield from self._nodes_if_reachable()
+        nodes = await self._nodes_if_reachable()
         if nodes is not None and target not in self._unsurged:
-            yield from end_surges(target, nodes)
+            await end_surges(target, nodes)
         self._unsurged.add(target)
 
-    def until_recovered(self) -> Task[None]:
+    async def until_recovered(self) -> None:
         """See through the workloads whose pods came back to the nodes, and went with them."""
         if not (drain := self._drain) or not drain.takes_pods_along:
             return
 
-        def wait() -> Task[None]:
-            polling = Polling(self._session.run.clock)
-            while not (yield from drain.confirm_empty([])):
+        async def wait() -> None:
+            polling = Polling(self._session.ctx.clock)
+            while not await drain.confirm_empty([]):
                 if self._failure:
                     raise self._failure
-                yield polling.wait(drain.waiting_for([]), explain=lambda: drain.explain([]))
+                await polling.wait(drain.waiting_for([]), explain=lambda: drain.explain([]))
 
         self._failure = None
-        yield from self._session.run.together([wait()], meanwhile=[self.keep_draining()])
+        await self._session.ctx.together([wait()], meanwhile=[self.keep_draining()])
 
-    def _nodes_for_plan(self, shares: Sequence[Share]) -> Task[list[Node] | None]:
+    async def _nodes_for_plan(self, shares: Sequence[Share]) -> list[Node] | None:
         session, targets, doomed = self._session, [each.target for each in shares], self._doomed
         lifts = any(share.lifts_cordons and share.target.active for share in shares)
         if lifts or any(map(has_stopped_machines, doomed)) or any(s.choose(()) for s in shares):
-            return (yield from checked_nodes(session, targets))
-        return (yield from self._nodes_if_reachable()) if doomed else None
+            return await checked_nodes(session, targets)
+        return await self._nodes_if_reachable() if doomed else None
 
-    def _nodes_if_reachable(self) -> Task[list[Node] | None]:
+    async def _nodes_if_reachable(self) -> list[Node] | None:
         if not self._has_probed:
-            self._has_probed, self._probed = True, (yield from nodes_if_reachable(self._session))
+            self._has_probed, self._probed = True, await nodes_if_reachable(self._session)
         return self._probed
 
     @property
@@ -207,7 +207,7 @@ class Evacuation:
     def _has_begun(self) -> bool:
         return bool(self._drain or self._failure)
 
-    def _obstacle(self, drain: Drain, share: Share, polling: Polling) -> Task[Wait | None]:
+    async def _obstacle(self, drain: Drain, share: Share, polling: Polling) -> Wait | None:
         names = [node.name for node in nodes_of(share.machines, drain.nodes())]
         arrivals = drain.arrivals
         whose = f" ({share.target.state.spec.name})" if len(self._shares) > 1 else ""
@@ -226,8 +226,8 @@ class Evacuation:
             return polling.wait(reason, until=has_news)
         if self._departure.purpose is Purpose.PARK:
             left_behind = drain.left_behind(share.node_names)
-            yield from parked_workloads.remember(self._session, share.target.state, left_behind)
-        if not (yield from drain.confirm_empty(names)) or has_news():
+            await parked_workloads.remember(self._session, share.target.state, left_behind)
+        if not await drain.confirm_empty(names) or has_news():
             reason = drain.waiting_for(names) + whose
             return polling.wait(reason, explain=lambda: drain.explain(names))
         return None
@@ -235,7 +235,7 @@ class Evacuation:
     def _may_join(self, share: Share, polling: Polling) -> bool:
         pool = share.target.state
         healthy = pool.state not in (State.FAILED, State.DEGRADED) and pool.sizing.size > 0
-        return healthy and self._session.run.waits and polling.elapsed < _TIME_TO_JOIN
+        return healthy and self._session.ctx.waits and polling.elapsed < _TIME_TO_JOIN
 
     def _assign(self, share: Share, nodes: Collection[Node]) -> None:
         share.machines = share.choose(nodes)
@@ -254,7 +254,7 @@ class Evacuation:
 
     def _with_growth(
         self, pools: Sequence[PoolState] | None, departing: Sequence[Target]
-    ) -> Departure:
+    ) -> DrainRequest:
         keys = {target.state.key for target in departing}
         partly = self._departure.purpose is Purpose.SCALE
         expected = [replace(as_group(p), headroom=math.inf, expected=True) for p in self._expected]
@@ -262,7 +262,7 @@ class Evacuation:
         return replace(
             self._departure,
             groups=[*growing_groups(self._session, others, keys), *expected],
-            groups_seen_at=self._session.run.clock.time() - self._session.run.elapsed,
+            groups_seen_at=self._session.ctx.clock.time() - self._session.ctx.elapsed,
             dead_ends=[] if partly else [equal_to(t.state.identity_labels) for t in departing],
             provisions_nodes=pools is None or self._session.state.provisions_nodes,
             may_regrow=self._departure.purpose is Purpose.DRAIN

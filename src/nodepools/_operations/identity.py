@@ -4,8 +4,8 @@ from collections.abc import Set
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from nodepools._models import State
-from nodepools._provider import PoolState
+from nodepools._model.info import State
+from nodepools.provider import PoolState
 
 
 class Likeness(Enum):
@@ -19,7 +19,7 @@ class Likeness(Enum):
 class Binding:
     """What a handle remembers between calls. Nothing here is needed to resume one."""
 
-    incarnation: str | None = None
+    uid: str | None = None
     groups: Set[str] = frozenset()
     name: str | None = None
     """Known once it has been seen."""
@@ -31,14 +31,14 @@ class Binding:
     delete_failed: bool = False
     gone: bool = False
 
-    def compare_incarnation(self, incarnation: str) -> Likeness:
-        self.incarnation = self.incarnation or incarnation
-        return Likeness.SAME if incarnation == self.incarnation else Likeness.OTHER
+    def compare_uid(self, uid: str) -> Likeness:
+        self.uid = self.uid or uid
+        return Likeness.SAME if uid == self.uid else Likeness.OTHER
 
     def compare(self, pool: PoolState) -> Likeness:
         """Judge a pool that was just read, and bind to it if it is the first."""
-        if pool.incarnation is not None:
-            likeness = self.compare_incarnation(pool.incarnation)
+        if pool.uid is not None:
+            likeness = self.compare_uid(pool.uid)
         elif self.gone:
             likeness = Likeness.OTHER
         elif self.matured and pool.state is State.CREATING:

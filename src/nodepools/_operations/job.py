@@ -7,25 +7,16 @@ from functools import partial
 from typing import ClassVar
 
 from nodepools._drain import uncordon
-from nodepools._errors import OperationFailedError
-from nodepools._findings import Finding
 from nodepools._kube import Node, Purpose, list_nodes
-from nodepools._models import ParkedRecord, Phase
+from nodepools._model.errors import OperationFailedError
+from nodepools._model.findings import Finding
+from nodepools._model.info import ParkedRecord, Phase
 from nodepools._operations.evacuation import Evacuation, Share
 from nodepools._operations.options import Options
 from nodepools._operations.readiness import until_shut_down
-from nodepools._operations.record import (
-    RECORD,
-    has_loose_cap,
-    is_legible,
-    read_record,
-    record_to_keep,
-    refuse_later_formats,
-    sizing_of,
-)
+from nodepools._operations.record import has_loose_cap, record_to_keep, sizing_of
 from nodepools._operations.target import Target
-from nodepools._provider import Change, Machine, Poll, PoolState, Removal, Sizing
-from nodepools._waiting import Task, Wait
+from nodepools._runtime import Wait
 from nodepools.events import (
     Changed,
     Event,
@@ -35,6 +26,8 @@ from nodepools.events import (
     PodEvicted,
     PodGone,
 )
+from nodepools.provider import Change, Intent, Machine, Poll, PoolState, Sizing
+from nodepools.provider.marks import RECORD, is_legible, read_record, refuse_later_formats
 
 _REGROWTHS = 3
 _READ_LAG = 3.0
@@ -57,7 +50,7 @@ class Job(ABC):
         self.options = options
         self.evacuation = evacuation
         self.share = Share(target, self.departing)
-        self.removal: Removal | None = None
+        self.removal: Intent | None = None
         """What the cloud is to be asked to allow. None if it will not be asked for any change."""
         self.first_steps: list[str] = []
         self.last_steps: list[str] = []
@@ -79,32 +72,30 @@ class Job(ABC):
         """Return why it is left alone unless it is named, if it is."""
         return None
 
-    def inquire(self, others: Sequence[PoolState]) -> Task[None]:
+    async def inquire(self, others: Sequence[PoolState]) -> None:
         """Add the findings that take a request, given the cluster's other pools."""
         if self.removal:
             refuse_later_formats(self.target.state.marks)
-            self.findings += yield from objections_to(
-                self.removal, self.target, others, self.options
-            )
+            self.findings += await objections_to(self.removal, self.target, others, self.options)
 
     def departing(self, nodes: Collection[Node]) -> Sequence[Machine]:
         """Return the machines that are to be emptied."""
         return ()
 
-    def check_kubernetes(self) -> Task[None]:
+    async def check_kubernetes(self) -> None:
         """Fail before the first change if a later need for Kubernetes cannot be met."""
-        yield from ()
+        pass
 
-    def prepare(self) -> Task[None]:
-        yield from ()
+    async def prepare(self) -> None:
+        pass
 
     @abstractmethod
-    def finish(self) -> Task[None]: ...
+    async def finish(self) -> None: ...
 
     @classmethod
-    def conclude(cls, jobs: Sequence["Job"]) -> Task[None]:
+    async def conclude(cls, jobs: Sequence["Job"]) -> None:
         """Check what can only be told once these jobs have all finished."""
-        yield from jobs[0].evacuation.until_recovered()
+        await jobs[0].evacuation.until_recovered()
 
     def concerns(self, event: Event) -> bool:
         match event:
@@ -132,19 +123,19 @@ class Job(ABC):
             steps.append("stop its autoscaling")
         return steps
 
-    def freeze(self, choose: Callable[[PoolState], ParkedRecord] | None = None) -> Task[None]:
+    async def freeze(self, choose: Callable[[PoolState], ParkedRecord] | None = None) -> None:
         """Record size and autoscaling, then stop the pool's growth."""
-        yield from self.hold_record(Phase.PARKING, (Phase.PARKING, Phase.PARKED), choose)
-        yield from self.target.converge(lambda _: self.target.stop_growth())
+        await self.hold_record(Phase.PARKING, (Phase.PARKING, Phase.PARKED), choose)
+        await self.target.converge(lambda _: self.target.stop_growth())
 
-    def hold_record(
+    async def hold_record(
         self,
         phase: Phase,
         claim: Collection[Phase],
         choose: Callable[[PoolState], ParkedRecord] | None = None,
         *,
         create: bool = True,
-    ) -> Task[None]:
+    ) -> None:
         """Have the pool's record in `phase`, which takes it over from any opposite call."""
         target = self.target
         on_pool = written = waited = False
@@ -173,51 +164,51 @@ class Job(ABC):
             written = True
             return poll
 
-        yield from target.converge(offer)
+        await target.converge(offer)
         target.claim = claim if on_pool else ()
-        if create and not on_pool and self.session.run.undo == "restore()":
-            self.session.run.undo = "restore(to=...)"
+        if create and not on_pool and self.session.ctx.undo == "restore()":
+            self.session.ctx.undo = "restore(to=...)"
 
-    def thaw(self) -> Task[bool]:
+    async def thaw(self) -> bool:
         """Take back this call's own `freeze`. Return whether the pool is as the call found it."""
         target = self.target
         if self._found_record is None or (record := target.record) is None:
             return True
-        if self._found_record or not self.session.run.waits:
+        if self._found_record or not self.session.ctx.waits:
             return False
-        yield from self.undo_freeze(record)
+        await self.undo_freeze(record)
         return True
 
-    def undo_freeze(self, record: ParkedRecord) -> Task[None]:
+    async def undo_freeze(self, record: ParkedRecord) -> None:
         target = self.target
         target.claim = (Phase.PARKING, None)
         goal = sizing_of(record)
-        yield from target.converge(lambda _: target.autoscale(goal) or target.write_record(None))
+        await target.converge(lambda _: target.autoscale(goal) or target.write_record(None))
         target.record = None
 
-    def stand_down(self) -> Task[None]:
+    async def stand_down(self) -> None:
         """Lift what this call cordoned, after another has put the pool back in service."""
         marks, session = self.target.state.marks, self.session
         is_back = RECORD not in marks or _is_in(self.target.state, [Phase.RESTORING])
         if self.target.claim and is_back and self.share.node_names:
-            nodes = yield from list_nodes(session.run, session.kube)
+            nodes = await list_nodes(session.ctx, session.kube)
             ours = (n for n in nodes if n.name in self.share.node_names)
-            yield from uncordon(
-                session.run, session.kube, [n for n in ours if n.cordoned_for is self.purpose]
+            await uncordon(
+                session.ctx, session.kube, [n for n in ours if n.cordoned_for is self.purpose]
             )
 
-    def remove(
+    async def remove(
         self, offer: Callable[[PoolState], Change | Wait | None], *, even_if_busy: bool = False
-    ) -> Task[None]:
+    ) -> None:
         """Converge on a goal that takes machines away, each write only once they are empty."""
-        yield from self.target.converge(offer, clearance=self._clear, even_if_busy=even_if_busy)
+        await self.target.converge(offer, clearance=self._clear, even_if_busy=even_if_busy)
 
-    def empty(self) -> Task[None]:
+    async def empty(self) -> None:
         """Take the pool to size zero, and return once its machines are gone."""
         target = self.target
         for _ in range(1 + _REGROWTHS):
-            yield from self.remove(lambda _: target.stop_growth() or target.resize(Sizing(0)))
-            yield from until_shut_down(target, lambda: not target.machines or self._has_size())
+            await self.remove(lambda _: target.stop_growth() or target.resize(Sizing(0)))
+            await until_shut_down(target, lambda: not target.machines or self._has_size())
             if not self._has_size():
                 return
         raise OperationFailedError(
@@ -225,24 +216,24 @@ class Job(ABC):
             "time. Stop the autoscaler, or the pending pods that it is making room for."
         )
 
-    def _clear(self) -> Task[None]:
+    async def _clear(self) -> None:
         if self.options.drain:
-            yield from self.evacuation.clear(self.share)
+            await self.evacuation.clear(self.share)
         else:
-            yield from self.target.refresh()
+            await self.target.refresh()
             self.share.machines = self.departing(())
 
     def _has_size(self) -> bool:
         return self.target.state.sizing.size > 0
 
 
-def objections_to(
-    removal: Removal, target: Target, staying: Sequence[PoolState], options: Options
-) -> Task[list[Finding]]:
+async def objections_to(
+    removal: Intent, target: Target, staying: Sequence[PoolState], options: Options
+) -> list[Finding]:
     """Return what the cloud has to say against a removal, less what the caller has waived."""
-    found = list((yield from target.objections(removal, staying)))
-    if removal is Removal.POOL and not options.with_cluster:
-        found += yield from target.side_effects(staying, kubernetes=options.drain)
+    found = list(await target.objections(removal, staying))
+    if removal is Intent.DELETE and not options.with_cluster:
+        found += await target.side_effects(staying, kubernetes=options.drain)
     return options.consent.applied(found)
 
 

@@ -4,15 +4,20 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from nodepools._errors import AccessDeniedError, BlockedError, InvalidInputError, NodePoolError
-from nodepools._findings import Finding
 from nodepools._kube.client import Object
 from nodepools._kube.listing import METADATA, NODES, read_pages
+from nodepools._model.errors import (
+    AccessDeniedError,
+    BlockedError,
+    InvalidInputError,
+    NodePoolError,
+)
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.values import counted, listed
 from nodepools._operations.session import Session
 from nodepools._operations.target import Target
-from nodepools._provider import PoolState
-from nodepools._values import counted, listed
-from nodepools._waiting import Task, TryAgain, Wait
+from nodepools._runtime import RetryableError, Wait
+from nodepools.provider import PoolState
 
 _OTHER_KINDS = {
     "karpenter.sh/nodepool": "Karpenter NodePool",
@@ -24,18 +29,18 @@ _MANAGED = "eks.amazonaws.com/nodegroup"
 _PATIENCE = 5.0
 
 
-def confirmed_absence(
+async def confirmed_absence(
     target: Target, *, kubernetes: bool = True, pools: Sequence[PoolState] | None = None
-) -> Task[Finding]:
+) -> Finding:
     """Return the target's `absence`, or raise if its name is one that was never this cloud's."""
     session, binding, absence = target.session, target.pool._binding, target.absence
     assert absence
-    if absence.code != "pool-absent" or binding.name or binding.incarnation:
+    if absence.code != FindingCode.POOL_ABSENT or binding.name or binding.uid:
         return absence
     name = str(target.pool._address.pool)
     if pools is None:
         with suppress(AccessDeniedError):
-            pools = yield from session.look(session.list_pools)
+            pools = await session.look(session.list_pools)
     names = sorted(pool.spec.name for pool in pools or ())
     for real in (each for each in names if each != name and each.casefold() == name.casefold()):
         raise InvalidInputError(f"There is no pool {target.id}. Did you mean {real}?")
@@ -44,19 +49,19 @@ def confirmed_absence(
         others = [each for each in names if each != name]
         message += f" The cluster has {listed(others, most=20) or 'no pools'}."
     if kubernetes and session.state.serves_kubernetes:
-        if (nodes := (yield from _nodes(session))) is None:
+        if (nodes := await _nodes(session)) is None:
             message += " Its nodes could not be searched for another kind of pool by that name."
         _refuse_other_kinds(target, name, nodes or ())
     return replace(absence, message=message)
 
 
-def _nodes(session: Session) -> Task[list[Object] | None]:
+async def _nodes(session: Session) -> list[Object] | None:
     """Ask once and briefly: a pool that is gone must not come to need the API server."""
-    run, kube = session.run, session.kube
-    answer = run.spawn(lambda: read_pages(kube, NODES, dict, {}, METADATA).items)
+    ctx, kube = session.ctx, session.kube
+    answer = ctx.spawn(lambda: read_pages(kube, NODES, dict, {}, METADATA).items)
     if not answer.done():
-        yield Wait(min(_PATIENCE, run.deadline.remaining / 2), until=answer.done)
-    with suppress(NodePoolError, TryAgain):
+        await Wait(min(_PATIENCE, ctx.deadline.remaining / 2), until=answer.done)
+    with suppress(NodePoolError, RetryableError):
         return answer.result() if answer.done() else None
     return None
 
@@ -67,7 +72,7 @@ def _refuse_other_kinds(target: Target, name: str, nodes: Sequence[Object]) -> N
         values = [each.get(label, "") for each in labelled if _MANAGED not in each]
         if found := [value for value in values if value.casefold() == name.casefold()]:
             finding = Finding(
-                "other-kind",
+                FindingCode.OTHER_KIND,
                 f"{found[0]} is a {kind} with {counted(len(found), 'node')}, "
                 f"and no pool that {target.session.cloud} manages.",
                 (target.id,),

@@ -6,10 +6,11 @@ from dataclasses import replace
 from nodepools._drain import NodeGroup
 from nodepools._kube.nodes import NodeTaint
 from nodepools._kube.selectors import equal_to
-from nodepools._models import Phase, State
-from nodepools._operations.record import is_legible, standing_record
+from nodepools._model.info import Phase, State
+from nodepools._operations.record import standing_record
 from nodepools._operations.session import Session
-from nodepools._provider import PoolState
+from nodepools.provider import PoolState
+from nodepools.provider.marks import is_legible
 
 _CANNOT_GROW = (State.DELETING, State.STOPPED)
 

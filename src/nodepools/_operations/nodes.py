@@ -2,16 +2,15 @@
 
 from collections.abc import Collection, Iterable
 
-from nodepools._errors import InvalidInputError, UnreachableError, refuse_blockers
-from nodepools._findings import Finding
 from nodepools._kube import Node, list_nodes
 from nodepools._kube.nodes import unreadable_record
-from nodepools._models import State
+from nodepools._model.errors import InvalidInputError, UnreachableError, refuse_blockers
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.info import State
+from nodepools._model.values import counted, listed
 from nodepools._operations.session import Session
 from nodepools._operations.target import Target
-from nodepools._provider import Machine, MachineState
-from nodepools._values import counted, listed
-from nodepools._waiting import Task
+from nodepools.provider import Machine, MachineState
 
 
 def machine_key(holder: Machine | Node) -> str:
@@ -23,20 +22,20 @@ def nodes_of(machines: Iterable[Machine], nodes: Iterable[Node]) -> list[Node]:
     return [node for node in nodes if machine_key(node) in keys]
 
 
-def checked_nodes(session: Session, targets: Iterable[Target]) -> Task[list[Node]]:
+async def checked_nodes(session: Session, targets: Iterable[Target]) -> list[Node]:
     """Return the cluster's nodes, having refused a kubeconfig that leads to another cluster."""
-    nodes = yield from list_nodes(session.run, session.kube)
+    nodes = await list_nodes(session.ctx, session.kube)
     if not any(nodes_of(target.machines, nodes) for target in targets):
-        yield from is_right_cluster(session, nodes)
+        await is_right_cluster(session, nodes)
     return nodes
 
 
-def require_right_cluster(session: Session) -> Task[None]:
+async def require_right_cluster(session: Session) -> None:
     """Refuse to delete objects through a kubeconfig that may lead anywhere."""
     kubeconfig = session.cluster._access.kubeconfig
     if kubeconfig is not None:
-        nodes = yield from list_nodes(session.run, session.kube)
-        if not (yield from is_right_cluster(session, nodes)):
+        nodes = await list_nodes(session.ctx, session.kube)
+        if not await is_right_cluster(session, nodes):
             raise UnreachableError(
                 f"{session.id} has no machine by which to tell that {kubeconfig} leads to it. "
                 "Open the cluster without a kubeconfig.",
@@ -44,16 +43,16 @@ def require_right_cluster(session: Session) -> Task[None]:
             )
 
 
-def is_right_cluster(session: Session, nodes: Collection[Node]) -> Task[bool]:
+async def is_right_cluster(session: Session, nodes: Collection[Node]) -> bool:
     """Return False if there is no machine to tell by. Raise if it is the wrong cluster."""
     kubeconfig = session.cluster._access.kubeconfig
     if kubeconfig is None:
         return True
     running = 0
-    for state in (yield from session.look(session.list_pools)):
+    for state in await session.look(session.list_pools):
         sibling = Target(session, session.cluster.pool(state.key))
         sibling.adopt(state)
-        machines = yield from session.look(sibling.read_machines)
+        machines = await session.look(sibling.read_machines)
         if nodes_of(machines, nodes):
             return True
         running += sum(machine.state is MachineState.RUNNING for machine in machines)
@@ -73,7 +72,7 @@ def still_cordoned(target: Target, nodes: Iterable[Node]) -> list[Finding]:
     if not (names := [node.name for node in nodes if node.cordoned_for]):
         return []
     message = f"An earlier call has left {listed(names)} of {target.id} cordoned."
-    return [Finding("still-cordoned", message, (target.id,), "Call uncordon().")]
+    return [Finding(FindingCode.STILL_CORDONED, message, (target.id,), "Call uncordon().")]
 
 
 def missing_nodes(
@@ -88,7 +87,7 @@ def missing_nodes(
     never_joined = target.state.state in (State.FAILED, State.DEGRADED) and not labelled
     way_out = "pass drain=False" if can_skip_drain else "call delete(drain=False)"
     finding = Finding(
-        "no-nodes",
+        FindingCode.NO_NODES,
         f"{target.id} has {counted(len(running), 'running machine')}, but none is a node.",
         (target.id,),
         f"Try again once they have joined. If they never will, {way_out}.",

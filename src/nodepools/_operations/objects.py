@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 from urllib.parse import quote
 
-from nodepools._errors import AccessDeniedError, InvalidInputError, UnreachableError
-from nodepools._findings import Finding
 from nodepools._kube import PEER, ApiError, list_objects
 from nodepools._kube.client import StorageNotReady, lacks_right
 from nodepools._kube.listing import METADATA, read_pages
+from nodepools._model.errors import AccessDeniedError, InvalidInputError, UnreachableError
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.values import listed
 from nodepools._operations.session import Session
-from nodepools._provider.documents import at
-from nodepools._values import listed
-from nodepools._waiting import Expired, Task, Wait
+from nodepools._runtime import Expired, Wait
 from nodepools.events import Changed
+from nodepools.provider.documents import at
 
 T = TypeVar("T")
 
@@ -103,21 +103,21 @@ class Item:
             finalizers += self["spec.finalizers"] or ()
         if not (self.terminating and finalizers):
             state = "is shutting down" if self.terminating else "has not been deleted yet"
-            return Finding("object-remains", f"{self} {state}.", (str(self),))
+            return Finding(FindingCode.OBJECT_REMAINS, f"{self} {state}.", (str(self),))
         return Finding(
-            "finalizer",
+            FindingCode.FINALIZER,
             f"{self} is held by the finalizer {listed(finalizers)}.",
             (str(self),),
             "See to the controller behind it. Stripping it would orphan what that cleans up.",
         )
 
 
-def collection_of(session: Session, reference: Reference) -> Task[Collection]:
+async def collection_of(session: Session, reference: Reference) -> Collection:
     """Ask the server, so that a misspelled kind is an error and not an object that is "gone"."""
     version, kind = reference.api_version, reference.kind.lower()
-    if not (yield from serves(session, version)):
+    if not await serves(session, version):
         raise InvalidInputError(f"The cluster serves no API {version}.")
-    resources = _resources((yield from get(session, _root(version))))
+    resources = _resources(await get(session, _root(version)))
     for each in resources:
         if kind in (each["kind"].lower(), each["name"], *(each.get("shortNames") or ())):
             return Collection(version, each["kind"], each["name"], each["namespaced"])
@@ -126,25 +126,25 @@ def collection_of(session: Session, reference: Reference) -> Task[Collection]:
     raise InvalidInputError(f"The cluster's {version} has no kind {reference.kind}.{hint}")
 
 
-def serves(session: Session, api_version: str) -> Task[bool]:
+async def serves(session: Session, api_version: str) -> bool:
     """Ask the index: for an API that it lacks, the server's 404 is as bare as a proxy's."""
-    groups = (yield from get(session, "/apis")).get("groups", ())
+    groups = (await get(session, "/apis")).get("groups", ())
     versions = {each["groupVersion"] for group in groups for each in group["versions"]}
     return api_version in {"v1", *versions}
 
 
-def api_versions(session: Session) -> Task[list[str]]:
+async def api_versions(session: Session) -> list[str]:
     """Return every version of every API, each group's preferred one before its others."""
     versions = ["v1"]
-    for group in (yield from get(session, "/apis")).get("groups", ()):
+    for group in (await get(session, "/apis")).get("groups", ()):
         listing = filter(None, (group.get("preferredVersion"), *group["versions"]))
         versions += (each["groupVersion"] for each in listing)
     return list(dict.fromkeys(versions))
 
 
-def collections_in(session: Session, version: str) -> Task[list[Collection] | None]:
+async def collections_in(session: Session, version: str) -> list[Collection] | None:
     """Return those in which the garbage collector can delete, or None if the API does not say."""
-    document = yield from _if_served(session, lambda: session.kube.request("GET", _root(version)))
+    document = await _if_served(session, lambda: session.kube.request("GET", _root(version)))
     if document is None:
         return None
     return [
@@ -154,18 +154,16 @@ def collections_in(session: Session, version: str) -> Task[list[Collection] | No
     ]
 
 
-def metadata_in(
+async def metadata_in(
     session: Session, collection: Collection, namespace: str
-) -> Task[list[Item] | None]:
+) -> list[Item] | None:
     """Return a collection's items, or None if it is forbidden or broken."""
     path = collection.path(namespace)
-    found = yield from _if_served(
-        session, lambda: read_pages(session.kube, path, dict, {}, METADATA)
-    )
+    found = await _if_served(session, lambda: read_pages(session.kube, path, dict, {}, METADATA))
     return None if found is None else [Item(collection, body) for body in found.items]
 
 
-def _if_served(session: Session, request: Callable[[], T]) -> Task[T | None]:
+async def _if_served(session: Session, request: Callable[[], T]) -> T | None:
     """Return None for what fails again and again, though the server answers other requests."""
 
     def attempt() -> T | Exception:
@@ -177,17 +175,17 @@ def _if_served(session: Session, request: Callable[[], T]) -> Task[T | None]:
             return error
 
     for pause in (*_PAUSES, None):
-        if not isinstance(answer := (yield from session.run.fetch(PEER, attempt)), Exception):
+        if not isinstance(answer := await session.ctx.fetch(PEER, attempt), Exception):
             return answer
         if pause is None or not getattr(answer, "retryable", True):
             break
-        if session.run.waits:
-            yield Wait(pause, f"{PEER} to list a kind ({answer})")
-        yield from get(session, "/apis")  # Waits out an outage of the whole server.
+        if session.ctx.waits:
+            await Wait(pause, f"{PEER} to list a kind ({answer})")
+        await get(session, "/apis")  # Waits out an outage of the whole server.
     return None
 
 
-def get(session: Session, path: str) -> Task[Object]:
+async def get(session: Session, path: str) -> Object:
     """Return nothing for the server's own 404."""
 
     def request() -> Object:
@@ -198,52 +196,50 @@ def get(session: Session, path: str) -> Task[Object]:
                 raise
         return {}
 
-    return (yield from session.run.fetch(PEER, request))
+    return await session.ctx.fetch(PEER, request)
 
 
-def has_kind(session: Session, collection: Collection) -> Task[bool]:
+async def has_kind(session: Session, collection: Collection) -> bool:
     """Whether a kind that comes and goes with its definition is there."""
-    if not (yield from serves(session, collection.api_version)):
+    if not await serves(session, collection.api_version):
         return False
-    resources = _resources((yield from get(session, _root(collection.api_version))))
+    resources = _resources(await get(session, _root(collection.api_version)))
     return any(each["name"] == collection.plural for each in resources)
 
 
-def items(
+async def items(
     session: Session, collection: Collection, namespace: str = "", *, metadata_only: bool = False
-) -> Task[list[Item]]:
+) -> list[Item]:
     path = collection.path(namespace)
-    listing = list_objects(session.run, session.kube, path, metadata_only=metadata_only)
-    return [Item(collection, body) for body in (yield from listing)]
+    listing = list_objects(session.ctx, session.kube, path, metadata_only=metadata_only)
+    return [Item(collection, body) for body in await listing]
 
 
-def delete(session: Session, item: Item, propagation: str = "Background") -> Task[None]:
+async def delete(session: Session, item: Item, propagation: str = "Background") -> None:
     """Ask for this very object to go, and not a later one of its name."""
     path = item.collection.path(item.namespace, item["metadata.name"])
     options = {"propagationPolicy": propagation, "preconditions": {"uid": item.uid}}
     try:
-        yield from session.run.fetch(
-            PEER, lambda: session.kube.request("DELETE", path, body=options)
-        )
-    except (UnreachableError, Expired):
-        session.run.emit(Changed(str(item), "delete it (sent, but not answered)"))
+        await session.ctx.fetch(PEER, lambda: session.kube.request("DELETE", path, body=options))
+    except (UnreachableError, Expired, GeneratorExit):
+        session.ctx.emit(Changed(str(item), "delete it (sent, but not answered)"))
         raise
     except ApiError as error:
         if error.status not in (404, 409):
             raise
     else:
-        session.run.emit(Changed(str(item), "delete it"))
+        session.ctx.emit(Changed(str(item), "delete it"))
 
 
-def unavailable_apis(session: Session) -> Task[list[Finding]]:
+async def unavailable_apis(session: Session) -> list[Finding]:
     services = Collection("apiregistration.k8s.io/v1", "APIService", "apiservices", False)
     try:
-        listing = yield from items(session, services)
+        listing = await items(session, services)
     except AccessDeniedError:
         return []
     return [
         Finding(
-            "api-unavailable",
+            FindingCode.API_UNAVAILABLE,
             f"The APIService {service['metadata.name']} is unavailable ({why.get('message')}), "
             "which can stall the garbage collector and the removal of namespaces.",
             (str(service),),

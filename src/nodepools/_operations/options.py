@@ -7,10 +7,10 @@ from typing import Any, Self, TypeAlias
 
 from nodepools._calls import checked_flag
 from nodepools._drain import Consent, DrainPolicy
-from nodepools._errors import InvalidInputError
-from nodepools._models import Autoscaling
+from nodepools._model.errors import InvalidInputError
+from nodepools._model.info import Autoscaling
 from nodepools._operations.saved import Saved
-from nodepools._provider import PoolState
+from nodepools.provider import PoolState
 
 Allow: TypeAlias = Iterable[str]
 

@@ -3,23 +3,16 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from nodepools._errors import InvalidInputError
 from nodepools._kube import Node, Purpose
-from nodepools._models import Phase
+from nodepools._model.errors import InvalidInputError
+from nodepools._model.findings import FindingCode
+from nodepools._model.info import Phase
+from nodepools._model.values import counted
 from nodepools._operations import parked_workloads
 from nodepools._operations.job import Job
-from nodepools._operations.record import (
-    EMPTY,
-    RECORD,
-    RETIRED,
-    can_grow,
-    record_to_keep,
-    refuse_later_formats,
-    standing_record,
-)
-from nodepools._provider import Machine, Removal
-from nodepools._values import counted
-from nodepools._waiting import Task
+from nodepools._operations.record import can_grow, record_to_keep, standing_record
+from nodepools.provider import Intent, Machine
+from nodepools.provider.marks import EMPTY, RECORD, RETIRED, refuse_later_formats
 
 
 class Park(Job):
@@ -39,58 +32,58 @@ class Park(Job):
                 f"Parking {target.id} changes its bounds. With record=False, wait=False would "
                 "leave nothing to remember them by."
             )
-        self.removal = Removal.ALL_MACHINES
+        self.removal = Intent.SCALE_TO_ZERO
         self.first_steps = self.freezing_steps(record_to_keep(target.state, self.rules))
         self.last_steps = [f"remove {counted(len(target.machines), 'machine')}"]
         if not self.rules.autoscaler_switch:
             self.note(
-                "may-regrow",
+                FindingCode.MAY_REGROW,
                 f"{self.session.cloud} cannot stop an autoscaler from adding one machine to "
                 f"{target.id} while pods are pending.",
                 "Park the autoscaler too, or scale down the workloads that would be pending.",
             )
 
-    def check_kubernetes(self) -> Task[None]:
+    async def check_kubernetes(self) -> None:
         if self.target.active:
-            self.findings += yield from parked_workloads.objections(self.session, self.target.state)
+            self.findings += await parked_workloads.objections(self.session, self.target.state)
 
     def departing(self, nodes: Collection[Node]) -> Sequence[Machine]:
         return self.target.active
 
-    def prepare(self) -> Task[None]:
+    async def prepare(self) -> None:
         target = self.target
         if not self.removal:
             if self._is_to_be_marked_empty():
-                yield from target.converge(lambda _: target.mark_empty(True))
+                await target.converge(lambda _: target.mark_empty(True))
             return
         if EMPTY in target.state.marks and not self.options.record:
-            yield from target.converge(lambda _: target.mark_empty(False))
+            await target.converge(lambda _: target.mark_empty(False))
         if self.share.was_in_service:
-            yield from self._begin_afresh()
+            await self._begin_afresh()
         sizing = self.target.state.sizing
         was_emptied = not sizing.size and not can_grow(sizing, self.rules)
-        yield from self.freeze()
+        await self.freeze()
         if was_emptied and not self.target.claim:
             self.target.record = None  # An earlier call saw how it was. This one cannot tell.
 
-    def _begin_afresh(self) -> Task[None]:
+    async def _begin_afresh(self) -> None:
         """Drop what is left of an earlier park or replacement, which someone has undone by hand."""
         target = self.target
         if not standing_record(target.state, self.rules):
-            yield from parked_workloads.forget(self.session, target.state)
+            await parked_workloads.forget(self.session, target.state)
         if RETIRED in target.state.marks:
-            yield from target.converge(lambda _: target.mark_retired(False))
+            await target.converge(lambda _: target.mark_retired(False))
 
-    def finish(self) -> Task[None]:
+    async def finish(self) -> None:
         if not self.removal:
             if self.options.drain:
-                yield from self.evacuation.take_back_surges(self.target)
+                await self.evacuation.take_back_surges(self.target)
             return
         target = self.target
-        yield from self.empty()
+        await self.empty()
         target.record = record = target.record and replace(target.record, phase=Phase.PARKED)
         if target.claim:
-            yield from target.converge(lambda _: target.write_record(record))
+            await target.converge(lambda _: target.write_record(record))
 
     def _is_to_be_marked_empty(self) -> bool:
         """`restore(ALL)` must tell it from a pool whose record another tool has removed."""

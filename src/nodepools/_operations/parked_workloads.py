@@ -5,19 +5,19 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple, Self
 
-from nodepools._drain import Baseline, Departure, DrainPolicy, until_back
+from nodepools._drain import Baseline, DrainPolicy, DrainRequest, until_back
 from nodepools._drain.baseline import key_of
-from nodepools._errors import AccessDeniedError, BlockedError
-from nodepools._findings import Finding
 from nodepools._kube import PEER, ApiError, Purpose
 from nodepools._kube.client import Object, answer_or_refusal
 from nodepools._kube.nodes import maps_to
+from nodepools._model.errors import AccessDeniedError, BlockedError
+from nodepools._model.findings import Finding, FindingCode
 from nodepools._operations.node_groups import as_group, growing_groups
 from nodepools._operations.options import Options
-from nodepools._operations.record import RECORD, is_retired
+from nodepools._operations.record import is_retired
 from nodepools._operations.session import Session
-from nodepools._provider import PoolState, Rules
-from nodepools._waiting import Task
+from nodepools.provider import Capabilities, PoolState
+from nodepools.provider.marks import RECORD
 
 _NAME = "nodepools-parked"
 _COLLECTION = "/api/v1/namespaces/kube-system/configmaps"
@@ -60,37 +60,37 @@ class Entry(NamedTuple):
         )
 
 
-def remember(session: Session, pool: PoolState, left_behind: Baseline) -> Task[None]:
-    if (stored := (yield from _read(session))) is not None:
-        first = Entry(session.run.clock.time(), pool.incarnation, {}, {})
+async def remember(session: Session, pool: PoolState, left_behind: Baseline) -> None:
+    if (stored := await _read(session)) is not None:
+        first = Entry(session.ctx.clock.time(), pool.uid, {}, {})
         entry = (_entry(stored, pool) or first).plus(left_behind).encode()
-        yield from _write(session, stored, {pool.key: entry})
+        await _write(session, stored, {pool.key: entry})
 
 
-def objections(session: Session, pool: PoolState) -> Task[list[Finding]]:
+async def objections(session: Session, pool: PoolState) -> list[Finding]:
     """Object, before any change, to an entry that could only be overwritten unread."""
     try:
-        yield from was_parked(session, pool)
+        await was_parked(session, pool)
     except BlockedError as error:
         return list(error.findings)
     return []
 
 
-def was_parked(session: Session, pool: PoolState) -> Task[bool | None]:
+async def was_parked(session: Session, pool: PoolState) -> bool | None:
     """Return whether a park has emptied the pool since its last restore, if we may know."""
-    stored = yield from _read(session)
+    stored = await _read(session)
     return None if stored is None else _entry(stored, pool) is not None
 
 
-def forget(session: Session, pool: PoolState) -> Task[None]:
+async def forget(session: Session, pool: PoolState) -> None:
     """Drop what an earlier park left, if the pool was woken by other means than `restore`."""
-    if stored := (yield from _read(session)):
-        yield from _write(session, stored, {pool.key: None})
+    if stored := await _read(session):
+        await _write(session, stored, {pool.key: None})
 
 
-def verify(session: Session, restored: Sequence[PoolState], options: Options) -> Task[None]:
+async def verify(session: Session, restored: Sequence[PoolState], options: Options) -> None:
     """Return once what ran on these pools at their park is Ready again."""
-    stored = (yield from _read(session)) or {}
+    stored = await _read(session) or {}
     own = {pool.key: entry for pool in restored if (entry := _entry(stored, pool))}
     changes: dict[str, str | None] = {pool.key: None for pool in restored}
     baseline = Baseline()
@@ -98,9 +98,9 @@ def verify(session: Session, restored: Sequence[PoolState], options: Options) ->
         baseline.add(entry.ready_before, entry.api_versions)
         baseline.since = min(baseline.since, entry.at)
     if baseline.ready:
-        pools = yield from _all_pools(session)
+        pools = await _all_pools(session)
         partners = _parked_with(own, stored, pools or (), session.rules)
-        departure = Departure(
+        departure = DrainRequest(
             Purpose.DRAIN,
             lambda node: False,
             options.consent,
@@ -109,14 +109,17 @@ def verify(session: Session, restored: Sequence[PoolState], options: Options) ->
             provisions_nodes=pools is None or session.state.provisions_nodes,
         )
         groups = [as_group(pool) for pool, _ in partners]
-        rest = yield from until_back(session.run, session.kube, departure, baseline, groups)
+        rest = await until_back(session.ctx, session.kube, departure, baseline, groups)
         changes |= {pool.key: entry.plus(rest).encode() for pool, entry in partners}
         changes |= dict.fromkeys(stored.keys() - {pool.key for pool in pools} if pools else ())
-    yield from _write(session, stored, changes)
+    await _write(session, stored, changes)
 
 
 def _parked_with(
-    own: Mapping[str, Entry], stored: Mapping[str, str], pools: Sequence[PoolState], rules: Rules
+    own: Mapping[str, Entry],
+    stored: Mapping[str, str],
+    pools: Sequence[PoolState],
+    rules: Capabilities,
 ) -> list[tuple[PoolState, Entry]]:
     def are_related(one: Entry, other: Entry) -> bool:
         shared = one.ready_before.keys() & other.ready_before.keys()
@@ -132,9 +135,9 @@ def _parked_with(
     ]
 
 
-def _all_pools(session: Session) -> Task[Sequence[PoolState] | None]:
+async def _all_pools(session: Session) -> Sequence[PoolState] | None:
     try:
-        return (yield from session.look(session.list_pools))
+        return await session.look(session.list_pools)
     except AccessDeniedError:
         return None
 
@@ -143,42 +146,42 @@ def _entry(stored: Mapping[str, str], pool: PoolState) -> Entry | None:
     if pool.key not in stored:
         return None
     if entry := Entry.decode(stored[pool.key]):
-        return entry if entry.incarnation == pool.incarnation else None
+        return entry if entry.incarnation == pool.uid else None
     message = f"{pool.key} in the ConfigMap {_NAME} is damaged, or from a newer nodepools."
     fix = "Upgrade nodepools, or remove that key."
-    finding = Finding("unreadable-record", message, (f"configmap/kube-system/{_NAME}",), fix, True)
+    finding = Finding(
+        FindingCode.UNREADABLE_RECORD, message, (f"configmap/kube-system/{_NAME}",), fix, True
+    )
     raise BlockedError(message, findings=[finding])
 
 
-def _read(session: Session) -> Task[dict[str, str] | None]:
+async def _read(session: Session) -> dict[str, str] | None:
     """Return the entries by pool, or None if we may not know."""
-    found = yield from _request(session, "GET", f"{_COLLECTION}/{_NAME}")
+    found = await _request(session, "GET", f"{_COLLECTION}/{_NAME}")
     return None if found is None else dict(found.get("data") or {})
 
 
-def _write(
+async def _write(
     session: Session, stored: Mapping[str, str], changes: Mapping[str, str | None]
-) -> Task[None]:
+) -> None:
     """Each pool has its own key, so calls on different pools never overwrite each other."""
     if not (data := {key: text for key, text in changes.items() if stored.get(key) != text}):
         return
-    while (yield from _request(session, "PATCH", f"{_COLLECTION}/{_NAME}", {"data": data})) == {}:
-        if (
-            yield from _request(session, "POST", _COLLECTION, {"metadata": {"name": _NAME}})
-        ) is None:
+    while await _request(session, "PATCH", f"{_COLLECTION}/{_NAME}", {"data": data}) == {}:
+        if await _request(session, "POST", _COLLECTION, {"metadata": {"name": _NAME}}) is None:
             return
 
 
-def _request(session: Session, method: str, path: str, body: object = None) -> Task[Object | None]:
+async def _request(session: Session, method: str, path: str, body: object = None) -> Object | None:
     """Return nothing if the ConfigMap is absent, and None, having said so, if we are refused."""
 
     send = partial(session.kube.request, method, path, body=body)
-    answer = yield from session.run.fetch(PEER, partial(answer_or_refusal, send))
+    answer = await session.ctx.fetch(PEER, partial(answer_or_refusal, send))
     if isinstance(answer, ApiError):
         if (answer.says_absent and method != "POST") or answer.status == 409:
             return {}
         message = f"Whether what ran before a park comes back cannot be checked: {answer.said}"
         fix = f"Grant get, create and patch on the ConfigMap kube-system/{_NAME}."
-        session.run.notice(Finding("missing-right", message, fix=fix))
+        session.ctx.notice(Finding(FindingCode.MISSING_RIGHT, message, fix=fix))
         return None
     return answer

@@ -3,17 +3,17 @@
 from collections.abc import Collection, Sequence
 
 from nodepools._drain import Consent, take_back_surges, volumes_lost_with
-from nodepools._errors import InvalidInputError, NodePoolError
-from nodepools._findings import Finding
 from nodepools._kube import PEER, Node
 from nodepools._kube.listing import NODES, read_pages
 from nodepools._kube.selectors import equal_to, matches
-from nodepools._models import State
+from nodepools._model.errors import InvalidInputError, NodePoolError
+from nodepools._model.findings import Finding
+from nodepools._model.info import State
+from nodepools._model.values import listed
 from nodepools._operations.nodes import is_right_cluster, nodes_of
 from nodepools._operations.session import Session
 from nodepools._operations.target import Target
-from nodepools._values import listed
-from nodepools._waiting import Task, TryAgain
+from nodepools._runtime import RetryableError
 
 
 def has_stopped_machines(target: Target) -> bool:
@@ -21,16 +21,18 @@ def has_stopped_machines(target: Target) -> bool:
     return bool(target.stopped) or target.state.state is State.STOPPED
 
 
-def nodes_if_reachable(session: Session) -> Task[list[Node] | None]:
+async def nodes_if_reachable(session: Session) -> list[Node] | None:
     """Ask once: a pool with no machine at all needs no access to Kubernetes."""
     if not session.state.serves_kubernetes:
         return None
     try:
-        listing = session.run.attempt(PEER, lambda: read_pages(session.kube, NODES, Node.parse, {}))
-    except (NodePoolError, TryAgain):
+        listing = await session.ctx.request(
+            PEER, lambda: read_pages(session.kube, NODES, Node.parse, {})
+        )
+    except (NodePoolError, RetryableError):
         return None
     try:
-        yield from is_right_cluster(session, listing.items)
+        await is_right_cluster(session, listing.items)
     except InvalidInputError:
         return None
     return listing.items
@@ -46,9 +48,9 @@ def stopped_nodes(target: Target, nodes: Collection[Node]) -> list[Node]:
     return [node for node in nodes if node.name in known]
 
 
-def stopped_data(
+async def stopped_data(
     session: Session, targets: Sequence[Target], nodes: Collection[Node], consent: Consent
-) -> Task[list[Finding]]:
+) -> list[Finding]:
     """Object to the volumes that would go with these pools' stopped machines."""
     stopped = {node.name for target in targets for node in stopped_nodes(target, nodes)}
     running = {node.name for target in targets for node in nodes_of(target.machines, nodes)}
@@ -56,15 +58,13 @@ def stopped_data(
     if not (stopped or pools):
         return []
     unlisted = pools and f"a stopped machine of {pools}"
-    run, client = session.run, session.kube
-    return (yield from volumes_lost_with(run, client, consent, stopped, running, unlisted))
+    ctx, client = session.ctx, session.kube
+    return await volumes_lost_with(ctx, client, consent, stopped, running, unlisted)
 
 
-def end_surges(target: Target, nodes: Collection[Node]) -> Task[None]:
+async def end_surges(target: Target, nodes: Collection[Node]) -> None:
     """Take back the replicas that were added for nodes which have stopped or gone since."""
-    yield from take_back_surges(
-        target.session.run, target.session.kube, stopped_nodes(target, nodes)
-    )
+    await take_back_surges(target.session.ctx, target.session.kube, stopped_nodes(target, nodes))
 
 
 def _lacks_nodes(target: Target, nodes: Collection[Node]) -> bool:

@@ -9,15 +9,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal, TypeAlias
 
-from nodepools._errors import (
+from nodepools._kube import Purpose
+from nodepools._model.errors import (
     InvalidInputError,
     NodePoolError,
     NotFoundError,
     refuse_blockers,
 )
-from nodepools._findings import Finding
-from nodepools._kube import Purpose
-from nodepools._models import ParkedRecord, Phase
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.info import ParkedRecord, Phase
+from nodepools._model.results import Plan, Result
+from nodepools._model.spec import Difference, PoolSpec
 from nodepools._operations.batch import Single
 from nodepools._operations.creation import Creation, find_pool
 from nodepools._operations.delete import Delete
@@ -28,28 +30,19 @@ from nodepools._operations.job import Job, objections_to
 from nodepools._operations.options import Options
 from nodepools._operations.park import Park
 from nodepools._operations.readiness import why_stopped
-from nodepools._operations.record import (
-    REPLACES,
-    record_to_keep,
-    refuse_later_formats,
-    standing_record,
-    with_record,
-    within,
-)
+from nodepools._operations.record import record_to_keep, standing_record, within
 from nodepools._operations.restore import Restore
 from nodepools._operations.session import Session
 from nodepools._operations.target import Target
 from nodepools._operations.work import Work
-from nodepools._provider import NodeTemplate, PoolState, Removal
-from nodepools._results import Plan, Result
-from nodepools._spec import Difference, PoolSpec
-from nodepools._waiting import Task
+from nodepools.provider import Intent, NodeTemplate, PoolState
+from nodepools.provider.marks import REPLACES, refuse_later_formats, with_record
 
 Fate: TypeAlias = Literal["park", "delete", "keep"]
 
-_RETIREMENTS: dict[str, tuple[type[Job], Removal] | None] = {
-    "park": (Park, Removal.ALL_MACHINES),
-    "delete": (Delete, Removal.POOL),
+_RETIREMENTS: dict[str, tuple[type[Job], Intent] | None] = {
+    "park": (Park, Intent.SCALE_TO_ZERO),
+    "delete": (Delete, Intent.DELETE),
     "keep": None,
 }
 
@@ -74,11 +67,11 @@ class Replace(Work):
         self._retiring: Work | None = None
         """The latest of the verbs on the old pool, which knows its record."""
 
-    def plan(self) -> Task[Plan]:
+    async def plan(self) -> Plan:
         session, old = self.session, self._old
-        self._new = new = yield from session.look(lambda: find_pool(session, self._spec.name))
+        self._new = new = await session.look(lambda: find_pool(session, self._spec.name))
         try:
-            yield from old.refresh()
+            await old.refresh()
         except NotFoundError:
             if not (new and self._is_ours(new.state)):
                 raise
@@ -88,10 +81,10 @@ class Replace(Work):
             return Plan(findings=tuple(objections))
         if not old.absence and (stopped := self._why_too_stopped()):
             return Plan(findings=tuple(stopped))
-        first = Plan() if new else (yield from self._creation().plan())
+        first = Plan() if new else await self._creation().plan()
         if old.absence:
             return Plan(findings=(old.absence,))
-        drain = yield from self._vacating(expecting=True).plan()
+        drain = await self._vacating(expecting=True).plan()
         steps = (
             *first.steps,
             f"{session.id}/{self._spec.name}: wait for Ready nodes",
@@ -99,27 +92,27 @@ class Replace(Work):
             "wait until the workloads that moved are healthy",
             f"{old.id}: {self._fate} it",
         )
-        findings = (*first.findings, *drain.findings, *(yield from self._retirement_objections()))
+        findings = (*first.findings, *drain.findings, *await self._retirement_objections())
         return Plan(steps, findings, drain.moves)
 
-    def carry_out(self) -> Task[None]:
+    async def carry_out(self) -> None:
         session, old = self.session, self._old
-        session.run.undo = "" if self._new else f"delete() on {self._spec.name}"
-        new = self._new or (yield from self._creation().carry_out())
+        session.ctx.undo = "" if self._new else f"delete() on {self._spec.name}"
+        new = self._new or await self._creation().carry_out()
         refuse_blockers(f"replace {old.id}", self._objections_to(new))
-        yield from Single(session, new.pool, _Fill, self._options).perform(f"fill {new.id}")
-        session.run.undo = "" if old.absence else "restore()"
+        await Single(session, new.pool, _Fill, self._options).perform(f"fill {new.id}")
+        session.ctx.undo = "" if old.absence else "restore()"
         if not old.absence:
-            yield from self._vacate()
-        yield from new.refresh()
+            await self._vacate()
+        await new.refresh()
         if standing_record(new.state, session.rules):
             releasing = Single(session, new.pool, _Release, self._options)
-            yield from releasing.perform(f"put {new.id} in service")
+            await releasing.perform(f"put {new.id} in service")
         if self._fate != "delete" and not old.absence:
-            yield from old.converge(lambda _: old.mark_retired(True))
+            await old.converge(lambda _: old.mark_retired(True))
         if (retirement := _RETIREMENTS[self._fate]) and not old.absence:
             self._retiring = Single(session, old.pool, retirement[0], self._options)
-            yield from self._retiring.perform(f"{self._fate} {old.id}")
+            await self._retiring.perform(f"{self._fate} {old.id}")
 
     def report(self, result: Result) -> Result:
         return self._retiring.report(result) if self._retiring else result
@@ -133,14 +126,14 @@ class Replace(Work):
         knows_size = self._new or self._spec.size is not None
         return [] if knows_size and self._fate == "delete" else why_stopped(self._old)
 
-    def _vacate(self) -> Task[None]:
+    async def _vacate(self) -> None:
         old = self._old
         self._retiring = self._vacating(expecting=False)
         try:
-            yield from self._retiring.perform(f"drain {old.id}")
+            await self._retiring.perform(f"drain {old.id}")
         except NodePoolError as error:
             try:  # A twin, or an earlier run, may be removing it already.
-                yield from old.refresh()
+                await old.refresh()
             except NotFoundError:
                 return
             if not old.deleting:
@@ -177,12 +170,14 @@ class Replace(Work):
         record = standing_record(new.state, self.session.rules)
         if not self._is_ours(new.state):
             message = f"{new.id} exists, and was not created to replace {self._old.id}."
-            return [_blocker("name-taken", message, new, "Give the spec another name.")]
+            return [_blocker(FindingCode.NAME_TAKEN, message, new, "Give the spec another name.")]
         if stopped := why_stopped(new):
             return stopped
         if record and record.phase in (Phase.PARKING, Phase.PARKED, Phase.SHRINKING):
             message = f"{new.id} is {record.phase}, so pods cannot move there."
-            return [_blocker("opposite-call", message, new, "Call restore() on it first.")]
+            return [
+                _blocker(FindingCode.OPPOSITE_CALL, message, new, "Call restore() on it first.")
+            ]
         fix = "Repeat the call with the first spec, or delete that pool."
         differences = setting_differences(self.session.cluster, new.state, self._spec)
         for name in ("size", "autoscaling") if record else ():
@@ -190,7 +185,9 @@ class Replace(Work):
             if wanted is not None and (wanted or None) != (planned or None):
                 differences.append(Difference(name, planned, wanted, in_place=True))
         return [
-            _blocker("name-taken", f"{new.id} was made from another spec: {each}.", new, fix)
+            _blocker(
+                FindingCode.NAME_TAKEN, f"{new.id} was made from another spec: {each}.", new, fix
+            )
             for each in differences
         ]
 
@@ -224,14 +221,14 @@ class Replace(Work):
         taints = old.added_taints if same_kind else ()
         return NodeTemplate(os=old.os, zones=tuple(zones), added_taints=taints)
 
-    def _retirement_objections(self) -> Task[list[Finding]]:
+    async def _retirement_objections(self) -> list[Finding]:
         session, old = self.session, self._old
         if not (retirement := _RETIREMENTS[self._fate]) or old.deleting:
             return []
-        pools = {state.key: state for state in (yield from session.look(session.list_pools))}
+        pools = {state.key: state for state in await session.look(session.list_pools)}
         new = self._new_state()
         staying = [state for key, state in (pools | {new.key: new}).items() if key != old.state.key]
-        return (yield from objections_to(retirement[1], old, staying, self._options))
+        return await objections_to(retirement[1], old, staying, self._options)
 
 
 class _Release(Restore):
@@ -240,8 +237,8 @@ class _Release(Restore):
     can_skip_kubernetes = False
 
     @classmethod
-    def conclude(cls, jobs: Sequence[Job]) -> Task[None]:
-        yield from ()
+    async def conclude(cls, jobs: Sequence[Job]) -> None:
+        pass
 
 
 class _Fill(_Release):
@@ -251,15 +248,15 @@ class _Fill(_Release):
         super().survey()
         self.findings.clear()
 
-    def inquire(self, others: Sequence[PoolState]) -> Task[None]:
+    async def inquire(self, others: Sequence[PoolState]) -> None:
         if self.target.record:
-            yield from super().inquire(others)
+            await super().inquire(others)
 
-    def finish(self) -> Task[None]:
+    async def finish(self) -> None:
         if self.target.record:
-            yield from self.unless_twin_finishes(self.reach_size())
+            await self.unless_twin_finishes(self.reach_size())
         else:
-            yield from self.until_in_service()
+            await self.until_in_service()
 
 
 class _Vacate(DrainPool):
@@ -270,5 +267,5 @@ def _digest(name: str) -> str:
     return hashlib.sha256(name.encode()).hexdigest()[:12]
 
 
-def _blocker(code: str, message: str, target: Target, fix: str) -> Finding:
+def _blocker(code: FindingCode, message: str, target: Target, fix: str) -> Finding:
     return Finding(code, message, (target.id,), fix, blocking=True)

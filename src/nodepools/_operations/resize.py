@@ -4,15 +4,15 @@ from abc import abstractmethod
 from collections.abc import Sequence, Set
 
 from nodepools._drain import uncordon
-from nodepools._errors import BlockedError
 from nodepools._kube import Node, Purpose, list_nodes
+from nodepools._model.errors import BlockedError
 from nodepools._operations import parked_workloads
 from nodepools._operations.job import Job
 from nodepools._operations.nodes import checked_nodes, nodes_of, still_cordoned
 from nodepools._operations.readiness import until_ready
-from nodepools._operations.record import RECORD
-from nodepools._provider import Change, PoolState, Removal, Sizing
-from nodepools._waiting import Task
+from nodepools._runtime import Task
+from nodepools.provider import Change, Intent, PoolState, Sizing
+from nodepools.provider.marks import RECORD
 
 
 class Resize(Job):
@@ -22,27 +22,27 @@ class Resize(Job):
     """The nodes that had our cordon when a call to grow the pool began."""
 
     @abstractmethod
-    def reach_size(self) -> Task[None]: ...
+    async def reach_size(self) -> None: ...
 
     @abstractmethod
     def has_size(self) -> bool: ...
 
-    def check_kubernetes(self) -> Task[None]:
-        if self.removal is Removal.NOTHING and self.goal.size:
+    async def check_kubernetes(self) -> None:
+        if self.removal is Intent.UPDATE and self.goal.size:
             session, target = self.session, self.target
-            nodes = yield from checked_nodes(session, [target])
+            nodes = await checked_nodes(session, [target])
             self.cordoned_before = {node.name for node in nodes if node.cordoned_for}
             if RECORD in target.state.marks:
-                self.findings += yield from parked_workloads.objections(session, target.state)
+                self.findings += await parked_workloads.objections(session, target.state)
 
-    def finish(self) -> Task[None]:
-        yield from self.unless_twin_finishes(self._put_in_service())
+    async def finish(self) -> None:
+        await self.unless_twin_finishes(self._put_in_service())
 
-    def _put_in_service(self) -> Task[None]:
+    async def _put_in_service(self) -> None:
         target = self.target
-        yield from self.reach_size()
+        await self.reach_size()
         if self.options.drain:
-            yield from self.evacuation.take_back_surges(target)
+            await self.evacuation.take_back_surges(target)
         if holds_record := bool(target.claim):
             target.claim = (*target.claim, None)
 
@@ -51,12 +51,12 @@ class Resize(Job):
             bounds = target.autoscale(self.final_sizing())
             return bounds or (target.write_record(None) if holds_record else None)
 
-        yield from target.converge(offer)
+        await target.converge(offer)
 
-    def unless_twin_finishes(self, task: Task[None]) -> Task[None]:
+    async def unless_twin_finishes(self, task: Task[None]) -> None:
         """A record that disappears is no cause to stop if the pool is just as we want it."""
         try:
-            yield from task
+            await task
         except BlockedError:
             if not self._twin_has_finished():
                 raise
@@ -69,18 +69,18 @@ class Resize(Job):
         must_pause = None if self.rules.resizes_while_autoscaling else target.stop_growth()
         return must_pause or target.resize(self.goal)
 
-    def until_in_service(self) -> Task[None]:
-        yield from self.target.resume_growth()
+    async def until_in_service(self) -> None:
+        await self.target.resume_growth()
         # Stopped machines come back with the cordons that they had, so lift them as they appear.
-        yield from until_ready(self.target, kubernetes=self.options.drain, each_look=self._lift)
+        await until_ready(self.target, kubernetes=self.options.drain, each_look=self._lift)
 
-    def lift_cordons(self) -> Task[None]:
+    async def lift_cordons(self) -> None:
         if self.options.drain and self.target.active:
-            nodes = yield from list_nodes(self.session.run, self.session.kube)
-            yield from self._lift(nodes_of(self.target.active, nodes))
-            yield from uncordon(self.session.run, self.session.kube, ())  # Surges outlive nodes.
+            nodes = await list_nodes(self.session.ctx, self.session.kube)
+            await self._lift(nodes_of(self.target.active, nodes))
+            await uncordon(self.session.ctx, self.session.kube, ())  # Surges outlive nodes.
         elif self.options.drain:
-            yield from self.evacuation.take_back_surges(self.target)
+            await self.evacuation.take_back_surges(self.target)
 
     def lifts(self, node: Node) -> bool:
         """Whether a cordon is left over from a removal, and not one that the caller asked for."""
@@ -89,15 +89,15 @@ class Resize(Job):
         )
         return node.cordoned_for not in (None, Purpose.DRAIN) and not is_a_later_calls
 
-    def before_lifting(self, nodes: Sequence[Node]) -> Task[None]:
-        yield from ()
+    async def before_lifting(self, nodes: Sequence[Node]) -> None:
+        pass
 
-    def _lift(self, nodes: list[Node]) -> Task[None]:
+    async def _lift(self, nodes: list[Node]) -> None:
         if ours := [node for node in nodes if self.lifts(node)]:
             self.share.node_names |= {node.name for node in ours}
-            yield from self.before_lifting(ours)
-            yield from uncordon(self.session.run, self.session.kube, ours)
-        self.session.run.notice(*still_cordoned(self.target, (n for n in nodes if n not in ours)))
+            await self.before_lifting(ours)
+            await uncordon(self.session.ctx, self.session.kube, ours)
+        self.session.ctx.notice(*still_cordoned(self.target, (n for n in nodes if n not in ours)))
 
     def _twin_has_finished(self) -> bool:
         state = self.target.state

@@ -3,28 +3,30 @@
 from collections.abc import Sequence
 
 from nodepools._drain import Baseline
-from nodepools._findings import Finding
 from nodepools._kube import Node, Purpose
-from nodepools._models import Autoscaling, ParkedRecord, Phase
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.info import Autoscaling, ParkedRecord, Phase
 from nodepools._operations import parked_workloads
 from nodepools._operations.job import Job
 from nodepools._operations.readiness import why_stopped
 from nodepools._operations.record import (
-    DETAIL,
-    EMPTY,
-    RECORD,
-    RETIRED,
     can_grow,
     is_retired,
-    read_record,
-    refuse_later_formats,
     sizing_of,
     standing_record,
     with_bounds_of,
 )
 from nodepools._operations.resize import Resize
-from nodepools._provider import Change, PoolState, Removal, Sizing
-from nodepools._waiting import Polling, Task
+from nodepools._runtime import Polling
+from nodepools.provider import Change, Intent, PoolState, Sizing
+from nodepools.provider.marks import (
+    DETAIL,
+    EMPTY,
+    RECORD,
+    RETIRED,
+    read_record,
+    refuse_later_formats,
+)
 
 _RECORD_DELAY = 600.0
 """How long the write of a record may take. A longer operation is something else."""
@@ -39,7 +41,7 @@ class Restore(Resize):
         target.record = record = self._record_of(target.state)
         if record is None:
             return
-        self.removal = Removal.NOTHING
+        self.removal = Intent.UPDATE
         self.goal = sizing_of(record)
         refuse_later_formats({DETAIL: record.detail})
         if not self.has_size():
@@ -49,31 +51,33 @@ class Restore(Resize):
             self.last_steps.append(f"set autoscaling to {self.final_sizing().autoscaling}")
         if self.final_sizing() != self.goal:
             self.note(
-                "bounds-widened",
+                FindingCode.BOUNDS_WIDENED,
                 f"{target.id} has outgrown its recorded bounds, {record.autoscaling}. "
                 "The maximum is raised to its size, since restore never shrinks a pool.",
             )
         if RECORD in target.state.marks:
             self.last_steps.append("remove its record")
 
-    def inquire(self, others: Sequence[PoolState]) -> Task[None]:
+    async def inquire(self, others: Sequence[PoolState]) -> None:
         if self.target.record:
-            yield from super().inquire(others)
+            await super().inquire(others)
         else:
-            yield from self._explain_no_record()
+            await self._explain_no_record()
 
     def skips_among_all(self) -> Finding | None:
         if not is_retired(self.target.state, self.rules):
             return None
         message = f"{self.target.id} has been replaced by another pool."
-        return Finding("retired", message, fix="Restore it by name to go back.", blocking=True)
+        return Finding(
+            FindingCode.RETIRED, message, fix="Restore it by name to go back.", blocking=True
+        )
 
     @classmethod
-    def conclude(cls, jobs: Sequence[Job]) -> Task[None]:
+    async def conclude(cls, jobs: Sequence[Job]) -> None:
         if pools := [job.target.state for job in jobs if job.target.active or job.options.to]:
-            yield from parked_workloads.verify(jobs[0].session, pools, jobs[0].options)
+            await parked_workloads.verify(jobs[0].session, pools, jobs[0].options)
 
-    def prepare(self) -> Task[None]:
+    async def prepare(self) -> None:
         surveyed = self.target.record
         if surveyed is None:
             return
@@ -81,27 +85,27 @@ class Restore(Resize):
         def choose(state: PoolState) -> ParkedRecord:
             return self._record_of(state) or surveyed
 
-        yield from self.hold_record(Phase.RESTORING, [Phase.RESTORING], choose, create=False)
+        await self.hold_record(Phase.RESTORING, [Phase.RESTORING], choose, create=False)
         self.goal = sizing_of(self.target.record or surveyed)
 
-    def finish(self) -> Task[None]:
+    async def finish(self) -> None:
         if not self.target.record:
-            yield from self._look_for_late_record()
+            await self._look_for_late_record()
         if not self.target.record:
-            yield from self.target.release_hold()
+            await self.target.release_hold()
         # Deleting a fixed-size pool writes no record, and an unfinished one leaves only cordons.
-        yield from super().finish() if self.target.record else self.lift_cordons()
+        await (super().finish() if self.target.record else self.lift_cordons())
         if self.options.to and not (self.goal.size or can_grow(self.goal, self.rules)):
-            yield from self.target.converge(lambda _: self.target.write_record(None))
+            await self.target.converge(lambda _: self.target.write_record(None))
         if RETIRED in self.target.state.marks:
-            yield from self.target.converge(lambda _: self.target.mark_retired(False))
+            await self.target.converge(lambda _: self.target.mark_retired(False))
 
-    def reach_size(self) -> Task[None]:
+    async def reach_size(self) -> None:
         target = self.target
         while True:
-            yield from target.converge(self._grow_if_smaller)
+            await target.converge(self._grow_if_smaller)
             size = target.state.sizing.size
-            yield from self.until_in_service()
+            await self.until_in_service()
             if target.state.sizing.size >= size:  # Else something shrank it as we waited.
                 return
 
@@ -114,14 +118,14 @@ class Restore(Resize):
             return Sizing(size, Autoscaling(bounds.min, size))
         return self.goal
 
-    def before_lifting(self, nodes: Sequence[Node]) -> Task[None]:
+    async def before_lifting(self, nodes: Sequence[Node]) -> None:
         """A park that stopped halfway has told only its nodes what ran."""
         ran = Baseline()
         for node in nodes:
             if node.cordon and node.cordon.purpose is Purpose.PARK:
                 ran.add(node.cordon.ready_before, node.cordon.api_versions)
         if ran.ready:
-            yield from parked_workloads.remember(self.session, self.target.state, ran)
+            await parked_workloads.remember(self.session, self.target.state, ran)
 
     def lifts(self, node: Node) -> bool:
         return node.cordoned_for is not None
@@ -136,21 +140,21 @@ class Restore(Resize):
             return standing
         return with_bounds_of(state.sizing, record) if state.sizing.autoscaling else record
 
-    def _look_for_late_record(self) -> Task[None]:
+    async def _look_for_late_record(self) -> None:
         """The operation that is under way may be an earlier park, writing its record."""
         target = self.target
-        polling = Polling(self.session.run.clock)
+        polling = Polling(self.session.ctx.clock)
         while target.busy and RECORD not in target.state.marks and polling.elapsed < _RECORD_DELAY:
-            yield polling.wait(f"an operation on {target.id} to end", explain=target.problems)
-            yield from target.refresh()
+            await polling.wait(f"an operation on {target.id} to end", explain=target.problems)
+            await target.refresh()
         if RECORD in target.state.marks:
             self.survey()
-            yield from self.prepare()
+            await self.prepare()
 
     def _grow_if_smaller(self, _: PoolState) -> Change | None:
         return None if self.has_size() else self.grow()
 
-    def _explain_no_record(self) -> Task[None]:
+    async def _explain_no_record(self) -> None:
         """Another tool may have removed the record. Then only the cluster remembers the park."""
         target = self.target
         if stopped := why_stopped(target):
@@ -159,15 +163,15 @@ class Restore(Resize):
         sizing = target.state.sizing
         was_parked = None
         if not sizing.size and self.options.drain:
-            was_parked = yield from parked_workloads.was_parked(self.session, target.state)
+            was_parked = await parked_workloads.was_parked(self.session, target.state)
         serves = sizing.size or can_grow(sizing, self.rules)
         always_empty = self.options.among_all and EMPTY in target.state.marks
         if not was_parked and (serves or always_empty):
-            self.note("no-record", f"{target.id} is not parked.")
+            self.note(FindingCode.NO_RECORD, f"{target.id} is not parked.")
             return
         condition = "was parked" if was_parked else "is empty"
         self.note(
-            "no-record",
+            FindingCode.NO_RECORD,
             f"{target.id} {condition}, and has no record of how it was.",
             "Pass restore(to=...) the record from scale_to_zero, or a ParkedRecord(size, "
             "autoscaling), with a size of 0 if it is meant to be empty.",

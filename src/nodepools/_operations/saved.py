@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from nodepools._errors import InvalidInputError
-from nodepools._models import Autoscaling, ParkedRecord
-from nodepools._values import listed
+from nodepools._model.errors import InvalidInputError
+from nodepools._model.info import Autoscaling, ParkedRecord
+from nodepools._model.values import listed
 
 _ANY_POOL = ""
 

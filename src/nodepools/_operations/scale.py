@@ -3,24 +3,18 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from nodepools._errors import BlockedError, InvalidInputError
-from nodepools._findings import Finding
 from nodepools._kube import Node, Purpose
-from nodepools._models import ParkedRecord, Phase
+from nodepools._model.errors import BlockedError, InvalidInputError
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.info import ParkedRecord, Phase
+from nodepools._model.values import counted
 from nodepools._operations import parked_workloads
 from nodepools._operations.choice import choose_surplus
 from nodepools._operations.readiness import until_shut_down
-from nodepools._operations.record import (
-    RECORD,
-    can_grow,
-    record_to_keep,
-    sizing_of,
-    standing_record,
-)
+from nodepools._operations.record import can_grow, record_to_keep, sizing_of, standing_record
 from nodepools._operations.resize import Resize
-from nodepools._provider import Change, Machine, PoolState, Removal, Sizing
-from nodepools._values import counted
-from nodepools._waiting import Task
+from nodepools.provider import Change, Intent, Machine, PoolState, Sizing
+from nodepools.provider.marks import RECORD
 
 
 class Scale(Resize):
@@ -34,12 +28,12 @@ class Scale(Resize):
         self.goal = self.goal_from(record)
         if (bounds := self.goal.autoscaling) and not bounds.min <= size <= bounds.max:
             self.note(
-                "outside-bounds",
+                FindingCode.OUTSIDE_BOUNDS,
                 f"{target.id} autoscales within {bounds}, so a size of {size} would not last.",
                 "Change the bounds first, with cluster.ensure_pool().",
                 blocking=True,
             )
-        self.removal = Removal.SOME_MACHINES if self._surplus else Removal.NOTHING
+        self.removal = Intent.SHRINK if self._surplus else Intent.UPDATE
         if self.needs_record():
             if self.session.stepping and not self.options.record:
                 raise InvalidInputError(
@@ -58,48 +52,48 @@ class Scale(Resize):
         protected = self.evacuation.protected_nodes
         return choose_surplus(self.target.active, nodes, self.options.size, protected)
 
-    def prepare(self) -> Task[None]:
-        target, run = self.target, self.session.run
+    async def prepare(self) -> None:
+        target, ctx = self.target, self.session.ctx
         if target.busy:  # That may be another call's record, on its way.
-            yield from target.converge(lambda _: None)
+            await target.converge(lambda _: None)
         before = record_to_keep(target.state, self.rules)
         self._wakes = RECORD in target.state.marks and not target.state.sizing.size
-        if run.undo and not (self._surplus and self.needs_record()):
+        if ctx.undo and not (self._surplus and self.needs_record()):
             # A restore never shrinks a pool, and without a record it does not grow one.
             is_idle = not target.active and can_grow(target.state.sizing, self.rules)
-            run.undo = "" if is_idle else f"scale({len(target.active)})"
+            ctx.undo = "" if is_idle else f"scale({len(target.active)})"
         if not self.needs_record():
             target.yields_to_park = True
             return
         phase = self.phase()
-        yield from self.unless_twin_finishes(self.hold_record(phase, [phase]))
+        await self.unless_twin_finishes(self.hold_record(phase, [phase]))
         if target.record:
             self.goal = self.goal_from(target.record)
         if self._surplus:
-            yield from self.unless_twin_finishes(target.converge(lambda _: target.stop_growth()))
+            await self.unless_twin_finishes(target.converge(lambda _: target.stop_growth()))
             if target.claim and target.state.sizing.size > before.size:
                 # The record must cover the cap, or that would pass for someone's new bounds.
-                yield from self.hold_record(phase, [phase], create=False)
+                await self.hold_record(phase, [phase], create=False)
 
-    def finish(self) -> Task[None]:
-        yield from super().finish()
+    async def finish(self) -> None:
+        await super().finish()
         if self._wakes and self.options.drain:
-            yield from parked_workloads.forget(self.session, self.target.state)
+            await parked_workloads.forget(self.session, self.target.state)
 
-    def reach_size(self) -> Task[None]:
+    async def reach_size(self) -> None:
         target = self.target
         shrinks = len(target.machines) > self.goal.size
         while True:
             if len(target.machines) > self.goal.size:
-                yield from self.remove(self._shrink)
-                yield from until_shut_down(target, lambda: target.machines == target.active)
-            yield from target.converge(self._settle)
+                await self.remove(self._shrink)
+                await until_shut_down(target, lambda: target.machines == target.active)
+            await target.converge(self._settle)
             if not self._surplus:
                 break
-        yield from self.lift_cordons() if shrinks else self.until_in_service()
+        await (self.lift_cordons() if shrinks else self.until_in_service())
         if not (self.has_size() or self.goal.autoscaling):
             message = f"Something else has resized {target.id} to {target.state.sizing.size}."
-            finding = Finding("opposite-call", message, (target.id,), blocking=True)
+            finding = Finding(FindingCode.OPPOSITE_CALL, message, (target.id,), blocking=True)
             raise BlockedError(f"{target.id} is no longer this call's.", findings=[finding])
 
     def goal_from(self, record: ParkedRecord) -> Sizing:

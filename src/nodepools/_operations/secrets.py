@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from nodepools._errors import NodePoolError
-from nodepools._provider import PoolState
-from nodepools._spec import PoolSpec
-from nodepools._waiting import TryAgain
+from nodepools._model.errors import NodePoolError
+from nodepools._model.spec import PoolSpec
+from nodepools._runtime import RetryableError
+from nodepools.provider import PoolState
 
 HIDDEN = "(hidden)"
 
@@ -63,7 +63,7 @@ class Secrets:
         """Mask whatever a primitive raises."""
         try:
             yield
-        except (NodePoolError, TryAgain) as error:
+        except (NodePoolError, RetryableError) as error:
             error.args = (self.mask(str(error.args[0])),)
             if isinstance(error, NodePoolError):
                 error.message = error.args[0]

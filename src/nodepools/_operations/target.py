@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import NoReturn, TypeAlias
 
-from nodepools._errors import (
+from nodepools._model.errors import (
     AccessDeniedError,
     BlockedError,
     NodePoolError,
@@ -14,23 +14,16 @@ from nodepools._errors import (
     OperationFailedError,
     RecreatedError,
 )
-from nodepools._findings import Finding
-from nodepools._models import ParkedRecord, Phase, State
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.info import ParkedRecord, Phase, State
 from nodepools._operations.converge import Convergence
 from nodepools._operations.handles import PoolHandle
 from nodepools._operations.identity import Likeness
-from nodepools._operations.record import (
-    EMPTY,
-    RETIRED,
-    can_grow,
-    is_retired,
-    read_record,
-    refuse_later_formats,
-    with_record,
-)
+from nodepools._operations.record import can_grow, is_retired
 from nodepools._operations.session import Session, recreated
-from nodepools._provider import Change, Machine, MachineState, PoolState, Removal, Sizing
-from nodepools._waiting import Polling, Task, TryAgain, Wait
+from nodepools._runtime import Polling, RetryableError, Task, Wait
+from nodepools.provider import Change, Intent, Machine, MachineState, PoolState, Sizing
+from nodepools.provider.marks import EMPTY, RETIRED, read_record, refuse_later_formats, with_record
 
 Offer: TypeAlias = Callable[[PoolState], Change | Wait | None]
 
@@ -105,7 +98,7 @@ class Target:
         if state is None:
             self.pool._binding.note_absence()
             message = f"{self.session.cloud} says that there is no pool {self.id}."
-            self._absence = Finding("pool-absent", message, (self.id,))
+            self._absence = Finding(FindingCode.POOL_ABSENT, message, (self.id,))
             raise NotFoundError(message)
         return self.adopt(state)
 
@@ -126,7 +119,7 @@ class Target:
     def adopt(self, state: PoolState) -> PoolState:
         """Take a state that was just read or listed as this pool's."""
         # The pool's handle may descend from another handle on the cluster than this call does.
-        self._judge(self.pool.cluster._binding.compare_incarnation(self.session.state.incarnation))
+        self._judge(self.pool.cluster._binding.compare_uid(self.session.state.uid))
         self._judge(self.pool._binding.compare(state))
         self.state, self._read_at = state, self._now()
         self.session.secrets.learn(state)
@@ -141,10 +134,10 @@ class Target:
         self.stopped = [each for each in every if each.state is MachineState.STOPPED]
         running = sum(each.state is MachineState.RUNNING for each in every)
         if running >= self.state.sizing.size and not self.busy:
-            self.session.run.starting.discard(self.id)
+            self.session.ctx.starting.discard(self.id)
         return self.machines
 
-    def refresh(self, *, listed: PoolState | None = None) -> Task[None]:
+    async def refresh(self, *, listed: PoolState | None = None) -> None:
         """Read the pool, unless a listing has just shown it, and its machines."""
 
         def look() -> None:
@@ -156,44 +149,46 @@ class Target:
                 self.glance(max_age=_FRESH_SECONDS - 1)
             self.read_machines()
 
-        yield from self.session.look(look)
+        await self.session.look(look)
 
-    def objections(self, removal: Removal, staying: Sequence[PoolState]) -> Task[Sequence[Finding]]:
+    async def objections(self, removal: Intent, staying: Sequence[PoolState]) -> Sequence[Finding]:
         session = self.session
         facts = (removal, session.state, self.state, staying)
-        return (yield from session.look(lambda: session.ask_aside(self.pool._objections, *facts)))
+        return await session.look(lambda: session.ask_aside(self.pool._objections, *facts))
 
-    def side_effects(
+    async def side_effects(
         self, staying: Sequence[PoolState], *, kubernetes: bool
-    ) -> Task[Sequence[Finding]]:
+    ) -> Sequence[Finding]:
         session = self.session
         facts = (session.state, self.state, staying, session.read_kube if kubernetes else None)
-        return (yield from session.look(lambda: session.ask_aside(self.pool._side_effects, *facts)))
+        return await session.look(lambda: session.ask_aside(self.pool._side_effects, *facts))
 
     def refuse_if_deleting(self) -> None:
         if self.deleting:
             message = f"{self.id} is being deleted."
-            finding = Finding("being-deleted", message, (self.id,), blocking=True)
+            finding = Finding(FindingCode.BEING_DELETED, message, (self.id,), blocking=True)
             raise BlockedError("A pool that is being deleted takes no change.", findings=[finding])
 
     def problems(self) -> list[Finding]:
         problems = map(self.session.secrets.mask, self.state.problems)
-        return [Finding("pool-problem", f"{self.id}: {each}", (self.id,)) for each in problems]
+        return [
+            Finding(FindingCode.POOL_PROBLEM, f"{self.id}: {each}", (self.id,)) for each in problems
+        ]
 
     # Changing
 
-    def converge(
+    async def converge(
         self,
         offer: Offer,
         *,
         clearance: Callable[[], Task[None]] | None = None,
         even_if_busy: bool = False,
-    ) -> Task[None]:
+    ) -> None:
         """Send what `offer` makes of each fresh state, until it offers nothing.
 
         A `clearance` precedes each offer, and reads the pool and its machines.
         """
-        polling = Polling(self.session.run.clock)
+        polling = Polling(self.session.ctx.clock)
 
         def decide() -> Change | Wait | None:
             state = self._as_cleared() if clearance else self.read()
@@ -208,18 +203,16 @@ class Target:
         def progress() -> tuple[object, ...]:
             return self.state.sizing, len(self.active), str(self.state.spec)
 
-        yield from Convergence(
-            self.session, self.id, decide, self.glance, progress, clearance
-        ).reach()
+        await Convergence(self.session, self.id, decide, self.glance, progress, clearance).reach()
 
-    def resume_growth(self) -> Task[None]:
+    async def resume_growth(self) -> None:
         """Ask again for a size that a failed operation has left set, but not reached."""
 
         def offer(state: PoolState) -> Change | None:
             return self.resize(state.sizing) if state.sizing.size else None
 
         if self.state.state is State.FAILED or len(self.active) < self.state.sizing.size:
-            yield from self.converge(offer)
+            await self.converge(offer)
 
     def write_record(self, record: ParkedRecord | None) -> Change | None:
         marks = with_record(self.state.marks, record)
@@ -249,12 +242,10 @@ class Target:
         change = self.session.ask_aside(self.pool._mark, self.state, marks)
         return change and replace(change, description=f"mark it as {meaning}")
 
-    def release_hold(self) -> Task[None]:
+    async def release_hold(self) -> None:
         """Call off a change of bounds that an adapter was left halfway through."""
         if self.state.held:
-            yield from self.converge(
-                lambda pool: self.autoscale(pool.sizing) if pool.held else None
-            )
+            await self.converge(lambda pool: self.autoscale(pool.sizing) if pool.held else None)
 
     def autoscale(self, goal: Sizing) -> Change | None:
         return self.session.ask_aside(self.pool._autoscale, self.state, goal)
@@ -269,7 +260,7 @@ class Target:
 
     def _vouch(self) -> None:
         """Where only its machines tell a pool from its successor, read them before a write."""
-        if self.pool._binding.groups and not (self.state.incarnation or self.state.groups):
+        if self.pool._binding.groups and not (self.state.uid or self.state.groups):
             self.read_machines()
 
     def _as_cleared(self) -> PoolState:
@@ -279,11 +270,11 @@ class Target:
             self.read()
             self.read_machines()
             if cleared != {machine.id for machine in self.active}:
-                raise TryAgain("the pool's machines have changed")
+                raise RetryableError("the pool's machines have changed")
         return self.state
 
     def _now(self) -> float:
-        return self.session.run.clock.monotonic()
+        return self.session.ctx.clock.monotonic()
 
     # Doubts
 
@@ -312,12 +303,12 @@ class Target:
         else:
             message = f"The record on {self.id} is gone: restore() or another tool removed it."
             fix = f"If the pool is not as it should be, call restore(to={self.record!r})."
-        finding = Finding("opposite-call", message, (self.id,), fix, blocking=True)
+        finding = Finding(FindingCode.OPPOSITE_CALL, message, (self.id,), fix, blocking=True)
         self._doubt(BlockedError(f"{self.id} is no longer this call's.", findings=[finding]))
 
     def _doubt(self, error: NodePoolError) -> NoReturn:
         """Raise `error` only once it has outlasted what a stale read could explain."""
         self._doubts[type(error)] += 1
-        if self._doubts[type(error)] > _SECOND_LOOKS or not self.session.run.waits:
+        if self._doubts[type(error)] > _SECOND_LOOKS or not self.session.ctx.waits:
             raise error
-        raise TryAgain("a read may be stale")
+        raise RetryableError("a read may be stale")

@@ -1,6 +1,7 @@
 """`wait_until_gone` and `wait_until_ready`."""
 
-from nodepools._errors import BlockedError
+from nodepools._model.errors import BlockedError
+from nodepools._model.results import Plan
 from nodepools._operations.absence import until_cluster_gone, until_gone
 from nodepools._operations.describe import pool_exists
 from nodepools._operations.handles import PoolHandle
@@ -10,8 +11,6 @@ from nodepools._operations.readiness import until_ready
 from nodepools._operations.session import Session
 from nodepools._operations.target import Target
 from nodepools._operations.work import Work
-from nodepools._results import Plan
-from nodepools._waiting import Task
 
 
 class AwaitPoolGone(Work):
@@ -19,18 +18,18 @@ class AwaitPoolGone(Work):
         super().__init__(session)
         self._target = Target(session, pool)
 
-    def plan(self) -> Task[Plan]:
+    async def plan(self) -> Plan:
         target = self._target
-        if not self.session.run.writes:  # The call itself learns this as it waits.
+        if not self.session.ctx.writes:  # The call itself learns this as it waits.
             try:
-                yield from pool_exists(self.session, target.pool)
+                await pool_exists(self.session, target.pool)
             except BlockedError as error:
                 return Plan(findings=error.findings)
         return Plan((f"{target.id}: wait until it is gone",))
 
-    def carry_out(self) -> Task[None]:
-        yield from until_gone(self._target)
-        self.session.run.notice((yield from confirmed_absence(self._target)))
+    async def carry_out(self) -> None:
+        await until_gone(self._target)
+        self.session.ctx.notice(await confirmed_absence(self._target))
 
 
 class AwaitPoolReady(Work):
@@ -39,22 +38,22 @@ class AwaitPoolReady(Work):
         self._target = Target(session, pool)
         self._kubernetes = kubernetes
 
-    def plan(self) -> Task[Plan]:
-        yield from self._target.refresh()
+    async def plan(self) -> Plan:
+        await self._target.refresh()
         if self._kubernetes and self._target.active:
-            yield from checked_nodes(self.session, [self._target])
+            await checked_nodes(self.session, [self._target])
         return Plan((f"{self._target.id}: wait for Ready nodes",))
 
-    def carry_out(self) -> Task[None]:
-        yield from until_ready(self._target, kubernetes=self._kubernetes)
+    async def carry_out(self) -> None:
+        await until_ready(self._target, kubernetes=self._kubernetes)
 
 
 class AwaitClusterGone(Work):
-    def plan(self) -> Task[Plan]:
-        yield from ()
+    async def plan(self) -> Plan:
+        pass
         return Plan((f"{self.session.id}: wait until it is gone",))
 
-    def carry_out(self) -> Task[None]:
-        yield from until_cluster_gone(self.session)
+    async def carry_out(self) -> None:
+        await until_cluster_gone(self.session)
         if absence := self.session.absence:
-            self.session.run.notice(absence)
+            self.session.ctx.notice(absence)

@@ -2,10 +2,9 @@
 
 from abc import ABC, abstractmethod
 
-from nodepools._errors import NodePoolError, refuse_blockers
+from nodepools._model.errors import NodePoolError, refuse_blockers
+from nodepools._model.results import Plan, Result
 from nodepools._operations.session import Session
-from nodepools._results import Plan, Result
-from nodepools._waiting import Task
 
 
 class Work(ABC):
@@ -13,19 +12,19 @@ class Work(ABC):
         self.session = session
 
     @abstractmethod
-    def plan(self) -> Task[Plan]:
+    async def plan(self) -> Plan:
         """Read, and say what `carry_out` would do."""
 
     @abstractmethod
-    def carry_out(self) -> Task[None]:
+    async def carry_out(self) -> None:
         """Act on a plan that has no blocker."""
 
-    def perform(self, what: str) -> Task[None]:
+    async def perform(self, what: str) -> None:
         """Plan, refuse every blocker at once, and only then act. `what` completes "Cannot ..."."""
-        plan = yield from self.plan()
+        plan = await self.plan()
         refuse_blockers(what, plan.findings)
-        self.session.run.notice(*plan.findings)
-        yield from self.carry_out()
+        self.session.ctx.notice(*plan.findings)
+        await self.carry_out()
 
     def report(self, result: Result) -> Result:
         """Add to the result what the events do not tell."""

@@ -1,6 +1,6 @@
 """Have CloudFormation drain an EKS node group before it deletes or replaces it."""
 
-from nodepools._errors import MissingExtraError
+from nodepools._model.errors import MissingExtraError
 
 try:
     import aws_cdk  # noqa: F401

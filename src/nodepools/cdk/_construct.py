@@ -12,7 +12,7 @@ from constructs import Construct, IConstruct
 
 from nodepools import DrainPolicy, InvalidInputError
 from nodepools._calls import checked_flag
-from nodepools._durations import checked_seconds
+from nodepools._model.durations import checked_seconds
 from nodepools._operations.options import Options
 from nodepools.cdk._bundle import HANDLER, handler_code
 

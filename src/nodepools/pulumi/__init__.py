@@ -1,6 +1,6 @@
 """Have Pulumi drain a node pool before it deletes or replaces it."""
 
-from nodepools._errors import MissingExtraError
+from nodepools._model.errors import MissingExtraError
 
 try:
     import pulumi  # noqa: F401

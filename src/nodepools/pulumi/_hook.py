@@ -21,10 +21,11 @@ from nodepools import (
     State,
     open_pool,
 )
-from nodepools._access import Access, Kubeconfig
 from nodepools._calls import CHANGE_TIMEOUT, Timeout
-from nodepools._durations import checked_seconds
-from nodepools._errors import redacted
+from nodepools._engine.connector import Access
+from nodepools._model.access import Kubeconfig
+from nodepools._model.durations import checked_seconds
+from nodepools._model.values import redacted
 from nodepools._operations.options import Options
 from nodepools.events import Event, Noticed
 from nodepools.pulumi._resources import alicloud_region, outlives_delete, pool_id
@@ -159,7 +160,7 @@ async def _in_own_thread(work: Callable[[threading.Event], None]) -> None:
             outcome.set_result(None)
 
     settings = contextvars.copy_context()  # Pulumi keeps its way to the engine there.
-    threading.Thread(target=settings.run, args=(run,), name="nodepools", daemon=True).start()
+    threading.Thread(target=settings.ctx, args=(ctx,), name="nodepools", daemon=True).start()
     try:
         await asyncio.wrap_future(outcome)
     finally:

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from nodepools.testing._emulators.base import Emulator, Trouble
 from nodepools.testing._http import Disconnect, Refusal, Request, Response
 from nodepools.testing._timeline import VirtualTimeline
+from nodepools.testing.emulator import Emulator, Trouble
 
 Fault: TypeAlias = Trouble | Literal["reset", "hang", "proxy-page", "lost-reply", "stale-read"]
 

@@ -7,19 +7,20 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
-from nodepools._access import SANDBOX_VARIABLE, Access, Kubeconfig
-from nodepools._cluster import Cluster
-from nodepools._errors import InvalidInputError, NotFoundError
-from nodepools._models import Autoscaling, Taint, checked_count
-from nodepools._open import cluster_at, pool_at
-from nodepools._pool import NodePool
-from nodepools._provider.registry import resolve
-from nodepools._spec import PoolSpec
-from nodepools.testing._emulators.base import Emulator, NewPool, Pool
+from nodepools._api.cluster import Cluster
+from nodepools._api.open import cluster_at, pool_at
+from nodepools._api.pool import NodePool
+from nodepools._engine.connector import Access
+from nodepools._model.access import SANDBOX_VARIABLE, Kubeconfig
+from nodepools._model.errors import InvalidInputError, NotFoundError
+from nodepools._model.info import Autoscaling, Taint, checked_count
+from nodepools._model.spec import PoolSpec
+from nodepools.provider.registry import resolve
 from nodepools.testing._gateway import Exchange, Fault, Gateway, Injection
 from nodepools.testing._http import Server
 from nodepools.testing._kubernetes import start_backend
 from nodepools.testing._timeline import RealTimeline, VirtualTimeline
+from nodepools.testing.emulator import Emulator, NewPool, Pool
 
 if TYPE_CHECKING:
     from nodepools.testing._kubernetes import ControlPlane
@@ -37,7 +38,7 @@ def _check_choice(what: str, given: object, choices: Iterable[object]) -> None:
 
 
 def emulator_for(cloud: str) -> type[Emulator[Any]]:
-    name = f"nodepools.testing._emulators.{cloud}:{cloud.title()}Emulator"
+    name = f"nodepools_{cloud}.emulator:{cloud.title()}Emulator"
     emulator: type[Emulator[Any]] = pkgutil.resolve_name(name)
     return emulator
 
@@ -321,7 +322,7 @@ class Sandbox:
         return pool
 
     def _access(self, kubeconfig: Kubeconfig | None) -> Access:
-        credentials = resolve(self.cluster_id)[0].load()._dummy_credentials()
+        credentials = resolve(self.cluster_id)[0].load().driver.dummy_credentials()
         runtime = self._timeline.runtime
         return Access(credentials, self.endpoint, kubeconfig, runtime=runtime, in_sandbox=True)
 

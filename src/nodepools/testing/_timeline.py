@@ -10,7 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-from nodepools._waiting import Runtime
+from nodepools._runtime import Runtime
 
 T = TypeVar("T")
 

@@ -5,15 +5,14 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from nodepools._drain.survey import Right
-from nodepools._errors import AccessDeniedError
 from nodepools._kube import PEER, Node, list_nodes
 from nodepools._kube.client import Object, lacks_right
 from nodepools._kube.listing import read_pages
 from nodepools._kube.pods import Pod
+from nodepools._model.errors import AccessDeniedError
 from nodepools._operations import objects
 from nodepools._operations.objects import Collection, Item
 from nodepools._operations.session import Session
-from nodepools._waiting import Task
 
 NODES = Collection("v1", "Node", "nodes", namespaced=False)
 PODS = Collection("v1", "Pod", "pods")
@@ -44,14 +43,14 @@ class Contents:
     """None if we may not list pods."""
 
 
-def read_contents(session: Session) -> Task[Contents]:
+async def read_contents(session: Session) -> Contents:
     def read_pods() -> list[Resident]:
         return read_pages(session.kube, PODS.path(), Resident.parse, {}).items
 
-    nodes = yield from list_nodes(session.run, session.kube)
-    volumes = yield from objects.items(session, VOLUMES)
+    nodes = await list_nodes(session.ctx, session.kube)
+    volumes = await objects.items(session, VOLUMES)
     try:
-        residents = yield from session.run.fetch(PEER, read_pods)
+        residents = await session.ctx.fetch(PEER, read_pods)
     except AccessDeniedError as error:
         if not lacks_right(error):
             raise

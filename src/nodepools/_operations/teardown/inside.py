@@ -4,16 +4,18 @@ from dataclasses import replace
 from functools import partial
 
 from nodepools._drain import caller_inside
-from nodepools._errors import (
+from nodepools._kube.client import lacks_right
+from nodepools._model.errors import (
     AccessDeniedError,
     NodePoolError,
     OperationFailedError,
     UnreachableError,
     refuse_blockers,
 )
-from nodepools._findings import Finding
-from nodepools._kube.client import lacks_right
-from nodepools._models import State
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.info import State
+from nodepools._model.results import Plan
+from nodepools._model.values import listed
 from nodepools._operations.nodes import require_right_cluster
 from nodepools._operations.objects import Item
 from nodepools._operations.options import Options
@@ -25,9 +27,6 @@ from nodepools._operations.teardown.leftovers import ORPHANS, Leftovers
 from nodepools._operations.teardown.losses import losses, machines_of, stray_disks, unseen_disks
 from nodepools._operations.teardown.sweep import sweep
 from nodepools._operations.teardown.undo import Undo
-from nodepools._results import Plan
-from nodepools._values import listed
-from nodepools._waiting import Task
 
 _NO_ANSWER = (AccessDeniedError, OperationFailedError, UnreachableError)
 _FRESH_SECONDS = 5.0
@@ -46,42 +45,42 @@ class Inside:
 
     # Planning
 
-    def plan(self) -> Task[Plan]:
+    async def plan(self) -> Plan:
         session, state = self._session, self._session.state
         if not self._options.drain:
             why = "drain=False keeps Kubernetes out of it"
-            return (yield from self._blind(why, "Let it look in Kubernetes"))
+            return await self._blind(why, "Let it look in Kubernetes")
         if state.state is State.CREATING and not state.serves_kubernetes:
             return Plan(findings=(self._unswept("the cluster is creating"),))
         # A failed upgrade leaves the API server running. A failed creation does not.
         if not (state.serves_kubernetes or state.state is State.FAILED):
-            return (yield from self._blind(f"the cluster is {state.state}", "Start the cluster"))
+            return await self._blind(f"the cluster is {state.state}", "Start the cluster")
         try:
-            yield from require_right_cluster(session)
-            contents = yield from read_contents(session)
-            inside = yield from caller_inside(session.run, session.kube)
+            await require_right_cluster(session)
+            contents = await read_contents(session)
+            inside = await caller_inside(session.ctx, session.kube)
         except _NO_ANSWER as error:
-            return (yield from self._unanswered(error))
+            return await self._unanswered(error)
         snapshots: list[Item] = []
         try:
-            plan = yield from self._plan_sweeps(contents)
-            snapshots, unread = yield from self._leftovers.snapshots()
+            plan = await self._plan_sweeps(contents)
+            snapshots, unread = await self._leftovers.snapshots()
             inside += unread
             self._sweeps, self.has_work = True, bool(plan.steps)
         except _NO_ANSWER as error:
             plan = Plan(findings=(self._refusal(error, data_seen=True),))
-        found = yield from losses(session, self._options, contents, snapshots)
-        found += yield from stray_disks(session, self._options.consent, contents, snapshots)
+        found = await losses(session, self._options, contents, snapshots)
+        found += await stray_disks(session, self._options.consent, contents, snapshots)
         found += volumes.surviving(state, contents.volumes, deleting=self._options.delete_volumes)
         found += volumes.surviving_snapshots(state, snapshots)
         return Plan(plan.steps, (*plan.findings, *found, *inside))
 
-    def _plan_sweeps(self, contents: Contents) -> Task[Plan]:
-        plan = yield from self._leftovers.plan(contents)
+    async def _plan_sweeps(self, contents: Contents) -> Plan:
+        plan = await self._leftovers.plan(contents)
         if not self._options.delete_volumes:
             return plan
-        disks = yield from volumes.survey(self._session)
-        denied = yield from rights.lacking(self._session, "delete", disks.doomed)
+        disks = await volumes.survey(self._session)
+        denied = await rights.lacking(self._session, "delete", disks.doomed)
         findings = [right.missing() for right in denied]
         stuck: dict[str, list[str]] = {}
         for item in disks.awaited:
@@ -90,24 +89,26 @@ class Inside:
         for why, names in stuck.items():
             message = f"{listed(names)} cannot be deleted: {why}."
             fix = "Get it running, with restore() if its pool is parked, or leave the volumes."
-            findings.append(Finding("volumes-remain", message, tuple(names), fix, blocking=True))
+            findings.append(
+                Finding(FindingCode.VOLUMES_REMAIN, message, tuple(names), fix, blocking=True)
+            )
         steps = (*plan.steps, *(f"delete {item}" for item in disks.doomed))
         return Plan(steps, (*plan.findings, *findings))
 
-    def _unanswered(self, error: NodePoolError) -> Task[Plan]:
+    async def _unanswered(self, error: NodePoolError) -> Plan:
         session, why = self._session, error.message.rstrip(".")
         has_failed = session.state.state is State.FAILED and not isinstance(
             error, AccessDeniedError
         )
         # One that failed as it was created has no machine, and so nothing to lose.
-        if has_failed and (yield from machines_of(session)) == []:
-            return (yield from self._blind(why, self._way_in(error), has_run=False))
-        disks = yield from unseen_disks(session, self._options.consent, why, self._way_in(error))
+        if has_failed and await machines_of(session) == []:
+            return await self._blind(why, self._way_in(error), has_run=False)
+        disks = await unseen_disks(session, self._options.consent, why, self._way_in(error))
         return Plan(findings=(self._refusal(error, data_seen=False), *disks))
 
-    def _blind(self, why: str, fix: str, *, has_run: bool = True) -> Task[Plan]:
+    async def _blind(self, why: str, fix: str, *, has_run: bool = True) -> Plan:
         consent = self._options.consent
-        disks = yield from unseen_disks(self._session, consent, why, fix, has_run=has_run)
+        disks = await unseen_disks(self._session, consent, why, fix, has_run=has_run)
         return Plan(findings=(self._unswept(why), *disks))
 
     def _unswept(self, why: str, *, data_seen: bool = False) -> Finding:
@@ -134,32 +135,32 @@ class Inside:
 
     # Acting
 
-    def remove_balancers(self) -> Task[None]:
+    async def remove_balancers(self) -> None:
         if self._sweeps:
-            yield from self._leftovers.rehearse()
-            yield from self._leftovers.remove_balancers()
-            self._swept_at = self._session.run.elapsed
+            await self._leftovers.rehearse()
+            await self._leftovers.remove_balancers()
+            self._swept_at = self._session.ctx.elapsed
 
-    def remove_returned_balancers(self) -> Task[None]:
+    async def remove_returned_balancers(self) -> None:
         """While we waited for the cloud, another call may have given up and put them back."""
-        run = self._session.run
-        if self._sweeps and run.waits and run.elapsed - self._swept_at > _FRESH_SECONDS:
+        ctx = self._session.ctx
+        if self._sweeps and ctx.waits and ctx.elapsed - self._swept_at > _FRESH_SECONDS:
             try:
-                yield from self._leftovers.remove_returned_balancers()
+                await self._leftovers.remove_returned_balancers()
             except UnreachableError:  # They were gone at the last look, and that must do.
                 self._sweeps = False
-            self._swept_at = run.elapsed
+            self._swept_at = ctx.elapsed
 
-    def refuse_new_losses(self) -> Task[None]:
+    async def refuse_new_losses(self) -> None:
         """The workloads have run on since the plan."""
         session = self._session
-        contents = yield from read_contents(session)
-        found = yield from losses(session, self._options, contents, ())
+        contents = await read_contents(session)
+        found = await losses(session, self._options, contents, ())
         refuse_blockers(f"delete {session.id}", found)
 
-    def remove_the_rest(self) -> Task[None]:
+    async def remove_the_rest(self) -> None:
         """Volumes come first: their driver may run on Karpenter's machines."""
         if self._sweeps:
             if self._options.delete_volumes:
-                yield from sweep(self._session, partial(volumes.survey, self._session))
-            yield from self._leftovers.remove_machines()
+                await sweep(self._session, partial(volumes.survey, self._session))
+            await self._leftovers.remove_machines()

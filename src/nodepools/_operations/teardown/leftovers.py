@@ -6,10 +6,12 @@ from dataclasses import replace
 from functools import partial
 
 from nodepools._drain import Consent
-from nodepools._errors import AccessDeniedError, refuse_blockers
-from nodepools._findings import Finding
 from nodepools._kube.client import lacks_right
 from nodepools._kube.quantities import moment
+from nodepools._model.errors import AccessDeniedError, refuse_blockers
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.results import Plan
+from nodepools._model.values import listed
 from nodepools._operations import objects
 from nodepools._operations.objects import Collection, Item
 from nodepools._operations.session import Session
@@ -25,11 +27,8 @@ from nodepools._operations.teardown.controllers import why_stranded
 from nodepools._operations.teardown.kinds import Kind
 from nodepools._operations.teardown.sweep import Sweep, sweep
 from nodepools._operations.teardown.undo import Undo
-from nodepools._results import Plan
-from nodepools._values import listed
-from nodepools._waiting import Task
 
-ORPHANS = "orphaned-load-balancers"
+ORPHANS = FindingCode.ORPHANED_LOAD_BALANCERS
 
 _PATIENCE_WITH_ENDPOINT_GROUPS = 300.0
 """GKE collects them every two minutes, but never one that a backend service still uses."""
@@ -58,46 +57,46 @@ class Leftovers:
 
     # Planning
 
-    def plan(self, contents: Contents) -> Task[Plan]:
-        groups = (yield from objects.get(self._session, "/apis")).get("groups") or ()
+    async def plan(self, contents: Contents) -> Plan:
+        groups = (await objects.get(self._session, "/apis")).get("groups") or ()
         self._served = {each["groupVersion"] for group in groups for each in group["versions"]}
-        balancers = yield from self._find(kinds.BALANCERS)
-        backends = yield from self._find(kinds.BACKENDS)
-        machines = yield from self._find((*kinds.MACHINES, kinds.NODE_CLASS))
+        balancers = await self._find(kinds.BALANCERS)
+        backends = await self._find(kinds.BACKENDS)
+        machines = await self._find((*kinds.MACHINES, kinds.NODE_CLASS))
         disowned = self._disowned(machines)
         machines = self._machines = self._unspared(machines)
         findings = [
             *disowned,
-            *(yield from self._plan_balancers(balancers, backends)),
-            *(yield from self._plan_machines(machines)),
+            *await self._plan_balancers(balancers, backends),
+            *await self._plan_machines(machines),
             *self._stranded(contents, [*balancers, *backends]),
             *self._stranded(contents, machines, together=True),
             *self._operators(),
         ]
         self._planned = self._unspared([*balancers, *backends, *machines])
-        findings += yield from self._undo.plan(self._planned)
+        findings += await self._undo.plan(self._planned)
         steps = tuple(f"delete {item}" for item in self._planned)
         return Plan(steps, (*findings, *self._unread.values()))
 
-    def snapshots(self) -> Task[tuple[list[Item], list[Finding]]]:
-        found = yield from self._find([kinds.SNAPSHOT])
+    async def snapshots(self) -> tuple[list[Item], list[Finding]]:
+        found = await self._find([kinds.SNAPSHOT])
         unread = self._unread.pop(kinds.SNAPSHOT, None)
         return found, [unread] if unread else []
 
-    def _plan_balancers(self, balancers: list[Item], backends: list[Item]) -> Task[list[Finding]]:
+    async def _plan_balancers(self, balancers: list[Item], backends: list[Item]) -> list[Finding]:
         session, findings = self._session, []
-        for right, items in (yield from rights.lacking(session, "delete", balancers)).items():
+        for right, items in (await rights.lacking(session, "delete", balancers)).items():
             why = f"this user may not delete {right.resource}"
             findings.append(self._orphans(items, why, right.missing().fix.rstrip(".")))
-        for right, items in (yield from rights.lacking(session, "delete", backends)).items():
+        for right, items in (await rights.lacking(session, "delete", backends)).items():
             why = f"this user may not delete {right.resource}"
             findings.append(self._named(items, why))
         if kinds.ENDPOINT_GROUP in self._unread:
-            services = yield from objects.items(session, kinds.SERVICE.collections()[0])
+            services = await objects.items(session, kinds.SERVICE.collections()[0])
             if backed := [s for s in services if annotation(s, kinds.ENDPOINT_GROUPS_OF_SERVICE)]:
                 names = tuple(map(str, backed))
                 message = f"The network endpoint groups of {listed(names)} may outlive the cluster."
-                findings.append(Finding("still-billed", message, names, _AFTERWARDS))
+                findings.append(Finding(FindingCode.STILL_BILLED, message, names, _AFTERWARDS))
         return findings
 
     def _disowned(self, machines: Sequence[Item]) -> list[Finding]:
@@ -112,14 +111,14 @@ class Leftovers:
         ]
         return [self._named(nodes, "Karpenter has no hold on it")] if nodes else []
 
-    def _plan_machines(self, machines: list[Item]) -> Task[list[Finding]]:
+    async def _plan_machines(self, machines: list[Item]) -> list[Finding]:
         """All go or none: while its NodePool stays, Karpenter replaces a machine."""
         if not machines:
             return []
         if not self._unread.keys().isdisjoint(kinds.MACHINES):
             return [self._named(machines, "Karpenter's objects cannot be read")]
         needed = [*machines, Item(PODS, {})]
-        if denied := (yield from rights.lacking(self._session, "delete", needed)):
+        if denied := await rights.lacking(self._session, "delete", needed):
             why = f"this user may not delete {listed(right.resource for right in denied)}"
             return [self._named(machines, why)]
         return []
@@ -140,7 +139,7 @@ class Leftovers:
         groups = {version.partition("/")[0] for version in self._served}
         return [
             Finding(
-                "still-billed",
+                FindingCode.STILL_BILLED,
                 f"{name} is installed, and what it has made in the cloud outlives the cluster.",
                 (self._session.id,),
                 "Delete its objects first, unless that is to stay.",
@@ -159,59 +158,59 @@ class Leftovers:
         self._spared |= {item.uid for item in items}
         names = listed(map(_with_cloud_id, items), most=len(items))
         message = f"What is in the cloud for {names} may outlive the cluster: {why}."
-        return Finding("still-billed", message, tuple(map(str, items)), _AFTERWARDS)
+        return Finding(FindingCode.STILL_BILLED, message, tuple(map(str, items)), _AFTERWARDS)
 
     # Acting
 
-    def rehearse(self) -> Task[None]:
+    async def rehearse(self) -> None:
         """Meet a webhook's refusal before anything has gone, and not halfway."""
         findings = []
         for item in self._planned:
             if item.terminating or item.uid in self._spared:
                 continue
-            if said := (yield from rights.refusal_to_delete(self._session, item)):
+            if said := await rights.refusal_to_delete(self._session, item):
                 why = f"Kubernetes refuses to delete {item} ({said})"
                 stuck = self._machines if item in self._machines else [item]
                 findings.append(self._orphans(stuck, why, "See to that"))
         refuse_blockers(f"delete {self._session.id}", findings)
-        self._session.run.notice(*findings)
+        self._session.ctx.notice(*findings)
 
-    def remove_balancers(self) -> Task[None]:
+    async def remove_balancers(self) -> None:
         for stage in (kinds.BALANCERS, kinds.BACKENDS):
-            yield from sweep(self._session, partial(self._survey, stage))
+            await sweep(self._session, partial(self._survey, stage))
 
-    def remove_returned_balancers(self) -> Task[None]:
-        if returned := self._unspared((yield from self._find(kinds.BALANCERS))):
-            contents = yield from read_contents(self._session)
+    async def remove_returned_balancers(self) -> None:
+        if returned := self._unspared(await self._find(kinds.BALANCERS)):
+            contents = await read_contents(self._session)
             for item in returned:
                 if why := why_stranded(contents, item):  # Its controller went with the pools.
-                    self._session.run.notice(self._named([item], why))
-            yield from self.remove_balancers()
+                    self._session.ctx.notice(self._named([item], why))
+            await self.remove_balancers()
 
-    def remove_machines(self) -> Task[None]:
+    async def remove_machines(self) -> None:
         if self._machines and self._unspared(self._machines) == self._machines:
             for stage in (kinds.MACHINES, (kinds.NODE_CLASS,)):
-                yield from sweep(self._session, partial(self._survey, stage))
+                await sweep(self._session, partial(self._survey, stage))
 
-    def _survey(self, stage: Sequence[Kind]) -> Task[Sweep]:
-        found = yield from self._find(stage)
+    async def _survey(self, stage: Sequence[Kind]) -> Sweep:
+        found = await self._find(stage)
         if overdue := [item for item in self._unspared(found) if self._is_overdue(item)]:
             why = "GKE has not removed it, and a backend service may still be using it"
-            self._session.run.notice(self._named(overdue, why))
+            self._session.ctx.notice(self._named(overdue, why))
         found = self._unspared(found)
-        yield from self._undo.keep(found)
-        return Sweep(found, found, (yield from self._pods_on(found)))
+        await self._undo.keep(found)
+        return Sweep(found, found, await self._pods_on(found))
 
     def _is_overdue(self, item: Item) -> bool:
         since = moment(item["metadata.deletionTimestamp"])
         if item.collection.kind != kinds.ENDPOINT_GROUP.name or since is None:
             return False
-        return self._session.run.clock.time() - since > _PATIENCE_WITH_ENDPOINT_GROUPS
+        return self._session.ctx.clock.time() - since > _PATIENCE_WITH_ENDPOINT_GROUPS
 
-    def _pods_on(self, found: Sequence[Item]) -> Task[list[Item]]:
+    async def _pods_on(self, found: Sequence[Item]) -> list[Item]:
         """Karpenter evicts, so a budget or a do-not-disrupt mark could hold a machine for ever."""
         nodes = {n["metadata.name"] for n in found if n.collection.kind == "Node" and n.terminating}
-        pods = (yield from objects.items(self._session, PODS)) if nodes else []
+        pods = await objects.items(self._session, PODS) if nodes else []
         return [
             pod
             for pod in pods
@@ -224,13 +223,13 @@ class Leftovers:
     def _unspared(self, items: Iterable[Item]) -> list[Item]:
         return [item for item in items if item.uid not in self._spared]
 
-    def _find(self, wanted: Iterable[Kind]) -> Task[list[Item]]:
+    async def _find(self, wanted: Iterable[Kind]) -> list[Item]:
         found: list[Item] = []
         for kind in wanted:
-            if kind in self._unread or not (collection := (yield from self._collection(kind))):
+            if kind in self._unread or not (collection := await self._collection(kind)):
                 continue
             try:
-                found += filter(kind.counts, (yield from objects.items(self._session, collection)))
+                found += filter(kind.counts, await objects.items(self._session, collection))
             except AccessDeniedError as error:
                 if kind in kinds.BALANCERS or not lacks_right(error):
                     raise
@@ -238,12 +237,12 @@ class Leftovers:
                 self._unread[kind] = right_to("list", collection).missing(consequence)
         return found
 
-    def _collection(self, kind: Kind) -> Task[Collection | None]:
+    async def _collection(self, kind: Kind) -> Collection | None:
         if kind not in self._collections:
             found = None
             for each in kind.collections():
                 served = each.api_version in self._served
-                if kind.built_in or (served and (yield from objects.has_kind(self._session, each))):
+                if kind.built_in or (served and await objects.has_kind(self._session, each)):
                     found = each
                     break
             self._collections[kind] = found

@@ -5,29 +5,32 @@ from functools import partial
 
 from nodepools._drain import Consent, data, marks
 from nodepools._drain.outlook import is_custom_daemon
-from nodepools._errors import AccessDeniedError, BlockedError
-from nodepools._findings import Finding
 from nodepools._kube.client import Object
 from nodepools._kube.pods import Pod
 from nodepools._kube.selectors import NODE_NAME, matches
 from nodepools._kube.storage import Volume
-from nodepools._models import State
+from nodepools._model.errors import AccessDeniedError, BlockedError
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.info import State
+from nodepools._model.values import listed
 from nodepools._operations.nodes import machine_key
 from nodepools._operations.objects import Item
 from nodepools._operations.options import Options
 from nodepools._operations.session import Session
 from nodepools._operations.teardown import volumes
 from nodepools._operations.teardown.contents import Contents
-from nodepools._provider import ClusterState, Machine, Stores
-from nodepools._values import listed
-from nodepools._waiting import Task
+from nodepools._runtime import Task
+from nodepools.provider import ClusterState, Machine, Stores
 
-_SAVE = {"local-data": "Copy it elsewhere", "disks-deleted": "Move it to another resource group"}
+_SAVE = {
+    FindingCode.LOCAL_DATA: "Copy it elsewhere",
+    FindingCode.DISKS_DELETED: "Move it to another resource group",
+}
 
 
-def losses(
+async def losses(
     session: Session, options: Options, contents: Contents, snapshots: Sequence[Item]
-) -> Task[list[Finding]]:
+) -> list[Finding]:
     cluster, consent = session.state, options.consent
     residents = [each for each in contents.residents or () if each.pod.live]
     users = {(r.pod.namespace, name): r.pod.owner.name for r in residents for name in r.pod.claims}
@@ -36,42 +39,46 @@ def losses(
         for each in contents.volumes
         if not (options.delete_volumes and volumes.has_delete_policy(each))
     ]
-    local = yield from _still_there(session, contents, [*filter(volumes.is_local, at_stake)])
+    local = await _still_there(session, contents, [*filter(volumes.is_local, at_stake)])
     found = [
-        _about_volume(consent, "local-data", each, users, "is on a machine of the cluster")
+        _about_volume(
+            consent, FindingCode.LOCAL_DATA, each, users, "is on a machine of the cluster"
+        )
         for each in local
     ]
     for volume in at_stake:
         if (verdict := volumes.goes_along(cluster, volume)) is not False:
             where = _where(session, verdict)
-            found.append(_about_volume(consent, "disks-deleted", volume, users, where))
+            found.append(_about_volume(consent, FindingCode.DISKS_DELETED, volume, users, where))
     for resident in residents:
         found += _about_pod(session, consent, resident.pod, resident.inline_volumes)
     found += (_about_snapshot(session, consent, each) for each in _lost(cluster, snapshots))
     if contents.residents is None:
         message = "Pods cannot be listed, so any data that they keep on their nodes goes unseen."
-        found.append(_blocker(consent, "local-data", message, (session.id,), "Grant list on pods"))
+        found.append(
+            _blocker(consent, FindingCode.LOCAL_DATA, message, (session.id,), "Grant list on pods")
+        )
     return list(dict.fromkeys(found))
 
 
-def unseen_disks(
+async def unseen_disks(
     session: Session, consent: Consent, why: str, fix: str, *, has_run: bool = True
-) -> Task[list[Finding]]:
+) -> list[Finding]:
     """Without Kubernetes, only the cloud can tell what it would take along."""
-    stores = yield from _stores(session)
+    stores = await _stores(session)
     found = _about_stores(session, consent, stores.ids, "")
     if stores.unread and has_run:
         message = f"{_unread(session, stores)} Nor can Kubernetes tell: {why}."
         fix = f"{fix}, or grant on that group what {session.cloud} refuses"
-        found.append(_blocker(consent, "disks-deleted", message, (session.id,), fix))
+        found.append(_blocker(consent, FindingCode.DISKS_DELETED, message, (session.id,), fix))
     return found
 
 
-def stray_disks(
+async def stray_disks(
     session: Session, consent: Consent, contents: Contents, snapshots: Sequence[Item]
-) -> Task[list[Finding]]:
+) -> list[Finding]:
     """A retained disk outlives its PersistentVolume, and then only the cloud knows of it."""
-    stores = yield from _stores(session)
+    stores = await _stores(session)
     sources = [each["spec"] for each in contents.volumes]
     sources += (s for r in contents.residents or () if r.pod.live for s in r.inline_volumes)
     named = {name for each in sources for name in volumes.names_in(session.state, each)}
@@ -80,7 +87,9 @@ def stray_disks(
     found = _about_stores(session, consent, strays, ", which no volume is seen to use")
     if stores.unread:
         message = f"{_unread(session, stores)} Those that no volume names would go unnoticed."
-        found.append(Finding("missing-right", message, (session.id,), "Grant that right there."))
+        found.append(
+            Finding(FindingCode.MISSING_RIGHT, message, (session.id,), "Grant that right there.")
+        )
     return found
 
 
@@ -103,24 +112,24 @@ def _about_stores(
     names = listed("/".join(each.split("/")[-2:]) for each in ids)
     message = f"{session.cloud} deletes {_group(session.state)} with the cluster, and in it "
     fix = "Move what should stay to another resource group and delete the rest"
-    return [_blocker(consent, "disks-deleted", f"{message}{names}{remark}.", ids, fix)]
+    return [_blocker(consent, FindingCode.DISKS_DELETED, f"{message}{names}{remark}.", ids, fix)]
 
 
-def machines_of(session: Session) -> Task[list[Machine] | None]:
+async def machines_of(session: Session) -> list[Machine] | None:
     """Return the machines of all pools, stopped ones too, or None if we may not know."""
     machines: list[Machine] = []
     try:
-        for state in (yield from session.look(session.list_pools)):
+        for state in await session.look(session.list_pools):
             if state.state is State.STOPPED:  # It lists none of those that it keeps.
                 return None
             read = session.cluster.pool(state.key)._machines
-            machines += yield from session.look(partial(session.ask, read, state))
+            machines += await session.look(partial(session.ask, read, state))
     except (AccessDeniedError, BlockedError):
         return None
     return machines
 
 
-def _still_there(session: Session, contents: Contents, local: Sequence[Item]) -> Task[list[Item]]:
+async def _still_there(session: Session, contents: Contents, local: Sequence[Item]) -> list[Item]:
     """Leave out the volumes whose machine has gone. A stopped one may have no Node."""
     labels = [{**node.labels, NODE_NAME: node.name} for node in contents.nodes]
 
@@ -129,14 +138,14 @@ def _still_there(session: Session, contents: Contents, local: Sequence[Item]) ->
         return any(terms is None or any(matches(t, each) for t in terms) for each in labels)
 
     if len(on_nodes := [*filter(has_node, local)]) < len(local):
-        machines = yield from machines_of(session)
+        machines = await machines_of(session)
         if machines is None or {*map(machine_key, machines)} - {*map(machine_key, contents.nodes)}:
             return list(local)
     return on_nodes
 
 
 def _about_volume(
-    consent: Consent, code: str, volume: Item, users: dict[tuple[str, str], str], where: str
+    consent: Consent, code: FindingCode, volume: Item, users: dict[tuple[str, str], str], where: str
 ) -> Finding:
     namespace, claim = volume["spec.claimRef.namespace"], volume["spec.claimRef.name"]
     what, objects, scope = f"The volume {volume['metadata.name']}", [str(volume)], []
@@ -158,12 +167,19 @@ def _about_pod(
     if kept and pod.node and (marks.protection(pod) or not _serves_its_node(pod)):
         names = listed(f"{volume.kind} volume {volume.name}" for volume in kept)
         message = f"{owner.title} would lose the data in its {names}."
-        yield _blocker(consent, "local-data", message, objects, _SAVE["local-data"], *scope)
+        yield _blocker(
+            consent, FindingCode.LOCAL_DATA, message, objects, _SAVE[FindingCode.LOCAL_DATA], *scope
+        )
     for source in inline:
         if (verdict := volumes.source_goes_along(session.state, source)) is not False:
             message = f"The volume {source['name']} of {owner.title} {_where(session, verdict)}."
             yield _blocker(
-                consent, "disks-deleted", message, objects, _SAVE["disks-deleted"], *scope
+                consent,
+                FindingCode.DISKS_DELETED,
+                message,
+                objects,
+                _SAVE[FindingCode.DISKS_DELETED],
+                *scope,
             )
 
 
@@ -179,7 +195,12 @@ def _about_snapshot(session: Session, consent: Consent, snapshot: Item) -> Findi
     scope = [snapshot[f"spec.volumeSnapshotRef.{key}"] or "" for key in ("namespace", "name")]
     message = f"The snapshot {'/'.join(scope)} {_where(session, True)}."
     return _blocker(
-        consent, "disks-deleted", message, (str(snapshot),), _SAVE["disks-deleted"], *scope
+        consent,
+        FindingCode.DISKS_DELETED,
+        message,
+        (str(snapshot),),
+        _SAVE[FindingCode.DISKS_DELETED],
+        *scope,
     )
 
 
@@ -193,7 +214,7 @@ def _group(cluster: ClusterState) -> str:
 
 
 def _blocker(
-    consent: Consent, code: str, message: str, objects: Sequence[str], fix: str, *scope: str
+    consent: Consent, code: FindingCode, message: str, objects: Sequence[str], fix: str, *scope: str
 ) -> Finding:
     """`scope` is a namespace, and then the names by which it can be waived there."""
     if consent.waives(code, *scope):

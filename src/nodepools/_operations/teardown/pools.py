@@ -4,19 +4,18 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from nodepools._errors import AccessDeniedError, BlockedError, NodePoolError, refuse_blockers
-from nodepools._findings import Finding
-from nodepools._models import State
+from nodepools._model.errors import AccessDeniedError, BlockedError, NodePoolError, refuse_blockers
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.info import State
+from nodepools._model.results import Plan
+from nodepools._model.values import counted
 from nodepools._operations.batch import Batch
 from nodepools._operations.delete import Delete
 from nodepools._operations.handles import PoolHandle
 from nodepools._operations.identity import Likeness
 from nodepools._operations.options import Options
 from nodepools._operations.session import Session
-from nodepools._provider import Change, PoolState
-from nodepools._results import Plan
-from nodepools._values import counted
-from nodepools._waiting import Task
+from nodepools.provider import Change, PoolState
 
 
 class Pools:
@@ -31,22 +30,22 @@ class Pools:
         self._listing: Sequence[PoolState] = ()
         self._batch: Batch | None = None
 
-    def plan(self) -> Task[Plan]:
+    async def plan(self) -> Plan:
         session = self._session
         try:
-            self._listing = yield from session.look(session.list_pools)
+            self._listing = await session.look(session.list_pools)
         except (AccessDeniedError, BlockedError) as error:
             if self._go_first:
                 raise
             if isinstance(error, BlockedError):  # They are the cloud's own, as on Autopilot.
                 return Plan()
             message = f"The pools that go with {session.id} cannot be listed: {error.message}"
-            return Plan(findings=(Finding("missing-right", message, (session.id,)),))
+            return Plan(findings=(Finding(FindingCode.MISSING_RIGHT, message, (session.id,)),))
         if self._go_first:
-            plan = yield from self._new_batch().plan()
+            plan = await self._new_batch().plan()
         else:
             plan = Plan(tuple(sorted(map(self._step, self._listing))))
-        unconfirmed = yield from session.look(self._unconfirmed)
+        unconfirmed = await session.look(self._unconfirmed)
         return Plan(plan.steps, (*unconfirmed, *plan.findings))
 
     def first_writes(self) -> dict[str, Callable[[], Change | None]]:
@@ -57,12 +56,12 @@ class Pools:
             if self._go_first and state.state is not State.DELETING
         }
 
-    def delete_if_first(self) -> Task[None]:
+    async def delete_if_first(self) -> None:
         if self._go_first:
-            yield from self._session.look(self._list_afresh)
+            await self._session.look(self._list_afresh)
             if self._listing:
                 self._batch = self._new_batch()
-                yield from self._batch.perform(f"delete the pools of {self._session.id}")
+                await self._batch.perform(f"delete the pools of {self._session.id}")
 
     def refuse_newcomers(self) -> None:
         """For use within a look."""
@@ -101,7 +100,7 @@ class Pools:
         shown = {pool._address.pool: pool for pool in self._confirmed}
         return [
             Finding(
-                "not-confirmed",
+                FindingCode.NOT_CONFIRMED,
                 f"The pool {state.spec.name} is not one of those that the plan showed.",
                 (self._id(state),),
                 "Run the command again, to see the plan as it is now.",
@@ -113,7 +112,7 @@ class Pools:
 
     def _is_same(self, pool: PoolHandle, state: PoolState) -> bool:
         likeness = pool._binding.compare(state)
-        if likeness is Likeness.SAME and not (state.incarnation or state.groups):
+        if likeness is Likeness.SAME and not (state.uid or state.groups):
             with suppress(AccessDeniedError):
                 machines = self._session.ask(pool._machines, state)
                 likeness = pool._binding.compare_groups({m.group for m in machines if m.group})

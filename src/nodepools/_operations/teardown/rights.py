@@ -9,32 +9,31 @@ from nodepools._kube.client import answer_or_refusal
 from nodepools._operations.objects import Item
 from nodepools._operations.session import Session
 from nodepools._operations.teardown.contents import right_to
-from nodepools._waiting import Task
 
 
-def lacking(session: Session, verb: str, items: Iterable[Item]) -> Task[dict[Right, list[Item]]]:
+async def lacking(session: Session, verb: str, items: Iterable[Item]) -> dict[Right, list[Item]]:
     """Return the items to which this user may not do that, by the right that it takes."""
     answers: dict[tuple[Right, str], bool] = {}
 
-    def may(right: Right, namespace: str) -> Task[bool]:
+    async def may(right: Right, namespace: str) -> bool:
         if (right, namespace) not in answers:
             review = partial(_review, session.kube, right, namespace)
-            answers[right, namespace] = yield from session.run.fetch(PEER, review)
+            answers[right, namespace] = await session.ctx.fetch(PEER, review)
         return answers[right, namespace]
 
     denied: dict[Right, list[Item]] = {}
     for item in items:
         right = right_to(verb, item.collection)
-        if not ((yield from may(right, "")) or (yield from may(right, item.namespace))):
+        if not (await may(right, "") or await may(right, item.namespace)):
             denied.setdefault(right, []).append(item)
     return denied
 
 
-def refusal_to_delete(session: Session, item: Item) -> Task[str]:
+async def refusal_to_delete(session: Session, item: Item) -> str:
     """Return what admission says against a delete, which only a dry run shows."""
     path = item.collection.path(item.namespace, item["metadata.name"])
     rehearse = partial(session.kube.request, "DELETE", path, body={"dryRun": ["All"]})
-    answer = yield from session.run.fetch(PEER, partial(answer_or_refusal, rehearse))
+    answer = await session.ctx.fetch(PEER, partial(answer_or_refusal, rehearse))
     return answer.said if isinstance(answer, ApiError) and answer.status not in (404, 409) else ""
 
 

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from nodepools._errors import OperationFailedError
+from nodepools._model.errors import OperationFailedError
+from nodepools._model.values import listed
 from nodepools._operations import objects
 from nodepools._operations.objects import Item
 from nodepools._operations.session import Session
-from nodepools._values import listed
-from nodepools._waiting import Polling, Task
+from nodepools._runtime import Polling, Task
 
 _COMEBACKS = 3
 
@@ -24,22 +24,22 @@ class Sweep:
     """What is deleted too, and may come back."""
 
 
-def sweep(session: Session, survey: Callable[[], Task[Sweep]]) -> Task[None]:
+async def sweep(session: Session, survey: Callable[[], Task[Sweep]]) -> None:
     """Delete what `survey` finds until it finds nothing. Only controllers remove finalizers."""
-    polling = Polling(session.run.clock)
+    polling = Polling(session.ctx.clock)
     deletions: Counter[str] = Counter()
-    while (found := (yield from survey())).awaited:
+    while (found := await survey()).awaited:
         for item in found.doomed:
             if not item.terminating:
                 deletions[str(item)] += 1
                 if deletions[str(item)] > _COMEBACKS:
                     raise _keeps_returning(item)
-                yield from objects.delete(session, item)
+                await objects.delete(session, item)
         for item in found.in_the_way:
             if not item.terminating:
-                yield from objects.delete(session, item)
+                await objects.delete(session, item)
         causes = [item.why_it_remains() for item in found.awaited]
-        yield polling.wait(
+        await polling.wait(
             f"{listed(map(str, found.awaited), most=2)} to be gone", explain=causes.copy
         )
 

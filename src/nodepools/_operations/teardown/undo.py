@@ -9,15 +9,15 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import NamedTuple, Self
 
-from nodepools._findings import Finding
 from nodepools._kube import PEER, ApiError
 from nodepools._kube.client import RBAC_DENIAL, Object, answer_or_refusal
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.values import listed
 from nodepools._operations import objects
 from nodepools._operations.objects import Collection, Item
 from nodepools._operations.session import Session
 from nodepools._operations.teardown import kinds, rights
-from nodepools._values import listed
-from nodepools._waiting import Polling, Task
+from nodepools._runtime import Polling
 from nodepools.events import Changed
 
 _NAME = "nodepools-teardown"
@@ -75,20 +75,20 @@ class Undo:
     def is_empty(self) -> bool:
         return not self._entries
 
-    def plan(self, doomed: Sequence[Item]) -> Task[list[Finding]]:
+    async def plan(self, doomed: Sequence[Item]) -> list[Finding]:
         """Read what earlier calls have kept, and say what could not be put back."""
-        found = yield from self._request("GET", f"{_COLLECTION}/{_NAME}")
+        found = await self._request("GET", f"{_COLLECTION}/{_NAME}")
         findings = self._adopt(found.get("data") or {}) if isinstance(found, dict) else []
         authored = [*filter(_is_authored, doomed)]
-        for right in (yield from rights.lacking(self._session, "create", authored)):
+        for right in await rights.lacking(self._session, "create", authored):
             findings.append(right.missing(", so cannot put them back if the cloud refuses"))
         if authored and isinstance(found, ApiError) and not found.says_absent:
             findings.append(_not_kept(found))
         return findings
 
-    def keep(self, doomed: Iterable[Item]) -> Task[None]:
+    async def keep(self, doomed: Iterable[Item]) -> None:
         """Remember those that we are about to delete. Others' deletions are not ours to undo."""
-        now = self._session.run.clock.time()
+        now = self._session.ctx.clock.time()
         new = {
             item.uid: Entry.of(item, now)
             for item in doomed
@@ -98,30 +98,30 @@ class Undo:
             return
         self._entries |= new
         data = {uid: entry.encode() for uid, entry in new.items()}
-        answer = yield from self._request(
+        answer = await self._request(
             "POST", _COLLECTION, {"metadata": {"name": _NAME}, "data": data}
         )
         if isinstance(answer, ApiError):
-            answer = yield from self._request("PATCH", f"{_COLLECTION}/{_NAME}", {"data": data})
+            answer = await self._request("PATCH", f"{_COLLECTION}/{_NAME}", {"data": data})
         if isinstance(answer, ApiError):
-            self._session.run.notice(_not_kept(answer))
+            self._session.ctx.notice(_not_kept(answer))
         else:
             self._stored |= new.keys()
 
-    def put_back(self) -> Task[None]:
-        polling = Polling(self._session.run.clock)
+    async def put_back(self) -> None:
+        polling = Polling(self._session.ctx.clock)
         owners = set(self._entries)
         while True:
             for uid in self._in_order():
                 item = self._entries[uid].item
                 # Its owner is put back too, and makes it again.
                 derived = any(owner["uid"] in owners for owner in item.owners)
-                if uid not in self._failures and (derived or (yield from self._create(uid))):
-                    yield from self._forget(uid)
+                if uid not in self._failures and (derived or await self._create(uid)):
+                    await self._forget(uid)
             going = [str(e.item) for uid, e in self._entries.items() if uid not in self._failures]
             if not going or polling.elapsed > _PATIENCE:
                 return
-            yield polling.wait(f"{listed(going, most=2)} to be gone, and then be put back")
+            await polling.wait(f"{listed(going, most=2)} to be gone, and then be put back")
 
     def findings(self) -> list[Finding]:
         """Say what is back, and what is not."""
@@ -132,7 +132,7 @@ class Undo:
                 "The cloud makes new load balancers, whose addresses may differ."
             )
             fix = "Check the DNS records and allow-lists that name the old ones."
-            found.append(Finding("put-back", message, names, fix))
+            found.append(Finding(FindingCode.PUT_BACK, message, names, fix))
         if names := tuple(dict.fromkeys(str(entry.item) for entry in self._entries.values())):
             message = f"Taken by the teardown, and not put back: {listed(names, len(names))}."
             message += "".join(
@@ -141,17 +141,17 @@ class Undo:
             fix = "If the cluster is to stay, create them again"
             if self._entries.keys() <= self._stored:
                 fix += f" from the ConfigMap kube-system/{_NAME}"
-            found.append(Finding("not-put-back", message, names, f"{fix}."))
+            found.append(Finding(FindingCode.NOT_PUT_BACK, message, names, f"{fix}."))
         return found
 
     def _adopt(self, data: dict[str, str]) -> list[Finding]:
-        now = self._session.run.clock.time()
+        now = self._session.ctx.clock.time()
         for uid, text in data.items():
             if not (entry := Entry.decode(text)):
                 message = f"{uid} in the ConfigMap {_NAME} is damaged, or from a newer nodepools."
                 fix = "Upgrade nodepools, or remove that key."
                 where = (f"configmap/kube-system/{_NAME}",)
-                return [Finding("unreadable-record", message, where, fix, blocking=True)]
+                return [Finding(FindingCode.UNREADABLE_RECORD, message, where, fix, blocking=True)]
             if now - entry.at < _ABANDONED_AFTER:
                 self._entries[uid] = entry
                 self._stored.add(uid)
@@ -167,34 +167,34 @@ class Undo:
 
         return sorted(self._entries, key=rank, reverse=True)
 
-    def _create(self, uid: str) -> Task[bool]:
+    async def _create(self, uid: str) -> bool:
         """Return whether it is there now."""
         item = self._entries[uid].item
         path = item.collection.path(item.namespace)
-        present = yield from objects.items(
+        present = await objects.items(
             self._session, item.collection, item.namespace, metadata_only=True
         )
         if namesake := next((each for each in present if str(each) == str(item)), None):
             return not namesake.terminating
-        answer = yield from self._request("POST", path, item.body)
+        answer = await self._request("POST", path, item.body)
         if isinstance(answer, ApiError) and answer.status == 422 and item["kind"] == "Service":
-            answer = yield from self._request("POST", path, _without_allocations(item.body))
+            answer = await self._request("POST", path, _without_allocations(item.body))
         if isinstance(answer, ApiError) and answer.status != 409:
             self._failures[uid] = answer.said
             return False
         self._restored.append(item)
-        self._session.run.emit(Changed(str(item), "put it back"))
+        self._session.ctx.emit(Changed(str(item), "put it back"))
         return True
 
-    def _forget(self, uid: str) -> Task[None]:
+    async def _forget(self, uid: str) -> None:
         del self._entries[uid]
         if uid in self._stored:
-            yield from self._request("PATCH", f"{_COLLECTION}/{_NAME}", {"data": {uid: None}})
+            await self._request("PATCH", f"{_COLLECTION}/{_NAME}", {"data": {uid: None}})
 
-    def _request(self, method: str, path: str, body: object = None) -> Task[Object | ApiError]:
+    async def _request(self, method: str, path: str, body: object = None) -> Object | ApiError:
         """Return the server's answer, or its refusal."""
         send = partial(self._session.kube.request, method, path, body=body)
-        return (yield from self._session.run.fetch(PEER, partial(answer_or_refusal, send)))
+        return await self._session.ctx.fetch(PEER, partial(answer_or_refusal, send))
 
 
 def _is_authored(item: Item) -> bool:
@@ -216,6 +216,6 @@ def _without_allocations(service: Object) -> Object:
 def _not_kept(refusal: ApiError) -> Finding:
     message = "A later call could not put back what this one deletes"
     if not re.search(RBAC_DENIAL, refusal.said):
-        return Finding("missing-right", f"{message}: {refusal.said}")
+        return Finding(FindingCode.MISSING_RIGHT, f"{message}: {refusal.said}")
     fix = f"Grant get, create and patch on the ConfigMap kube-system/{_NAME}."
-    return Finding("missing-right", f"{message}.", fix=fix)
+    return Finding(FindingCode.MISSING_RIGHT, f"{message}.", fix=fix)

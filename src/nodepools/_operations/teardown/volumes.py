@@ -3,17 +3,16 @@
 import re
 from collections.abc import Sequence
 
-from nodepools._findings import Finding
 from nodepools._kube.client import Object
 from nodepools._kube.storage import Volume
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.values import counted, listed
 from nodepools._operations import objects
 from nodepools._operations.objects import Collection, Item
 from nodepools._operations.session import Session
 from nodepools._operations.teardown.contents import PODS, VOLUMES, annotation
 from nodepools._operations.teardown.sweep import Sweep
-from nodepools._provider import ClusterState
-from nodepools._values import counted, listed
-from nodepools._waiting import Task
+from nodepools.provider import ClusterState
 
 _CLAIMS = Collection("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 _WORKLOADS = (
@@ -109,7 +108,7 @@ def surviving(cluster: ClusterState, volumes: Sequence[Item], *, deleting: bool)
         fix = "Pass delete_volumes=True, or delete them in the cloud afterwards."
     message = f"{counted(len(staying), 'volume')} may outlive the cluster and stay billed"
     message += f": {listed(disk_ids, most=len(disk_ids))}."
-    return [Finding("volumes-remain", message, tuple(map(str, staying)), fix)]
+    return [Finding(FindingCode.VOLUMES_REMAIN, message, tuple(map(str, staying)), fix)]
 
 
 def surviving_snapshots(cluster: ClusterState, snapshots: Sequence[Item]) -> list[Finding]:
@@ -119,27 +118,27 @@ def surviving_snapshots(cluster: ClusterState, snapshots: Sequence[Item]) -> lis
         return []
     message = f"{counted(len(staying), 'snapshot')} may outlive the cluster and stay billed"
     message += f": {listed(staying.values(), most=len(staying))}."
-    return [Finding("volumes-remain", message, tuple(staying), _AFTERWARDS)]
+    return [Finding(FindingCode.VOLUMES_REMAIN, message, tuple(staying), _AFTERWARDS)]
 
 
-def survey(session: Session) -> Task[Sweep]:
+async def survey(session: Session) -> Sweep:
     """A claim goes only after its pods, and these would come back unless their workloads go."""
-    volumes = yield from objects.items(session, VOLUMES)
+    volumes = await objects.items(session, VOLUMES)
     going = {each["metadata.name"]: each for each in volumes if needs_deleting(session.state, each)}
     spared = {volume["metadata.name"] for volume in volumes} - going.keys()
-    claims = yield from objects.items(session, _CLAIMS)
+    claims = await objects.items(session, _CLAIMS)
     claims = [claim for claim in claims if claim["spec.volumeName"] not in spared]
     names = {(claim.namespace, claim["metadata.name"]) for claim in claims}
-    holders = [pod for pod in (yield from objects.items(session, PODS)) if _claims(pod) & names]
-    workloads = yield from _workloads_of(session, holders)
+    holders = [pod for pod in await objects.items(session, PODS) if _claims(pod) & names]
+    workloads = await _workloads_of(session, holders)
     return Sweep([*workloads, *claims, *holders], [*claims, *going.values()])
 
 
-def _workloads_of(session: Session, pods: Sequence[Item]) -> Task[list[Item]]:
+async def _workloads_of(session: Session, pods: Sequence[Item]) -> list[Item]:
     """Return the pods' owners and theirs, the outermost first."""
     by_uid: dict[str, Item] = {}
     for collection in _WORKLOADS if pods else ():
-        listing = yield from objects.items(session, collection, metadata_only=True)
+        listing = await objects.items(session, collection, metadata_only=True)
         by_uid |= {item.uid: item for item in listing}
     found: list[Item] = []
     while uids := {owner["uid"] for item in pods for owner in item.owners} & by_uid.keys():

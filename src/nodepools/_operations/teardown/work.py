@@ -3,8 +3,10 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from nodepools._errors import NodePoolError, refuse_blockers
-from nodepools._models import State
+from nodepools._model.errors import NodePoolError, refuse_blockers
+from nodepools._model.findings import FindingCode
+from nodepools._model.info import State
+from nodepools._model.results import Plan
 from nodepools._operations.absence import unless_cluster_gone, until_cluster_gone
 from nodepools._operations.converge import Convergence
 from nodepools._operations.handles import PoolHandle
@@ -14,11 +16,9 @@ from nodepools._operations.teardown.inside import Inside
 from nodepools._operations.teardown.pools import Pools
 from nodepools._operations.teardown.retreat import has_sent_delete, is_going, retreat, sparing_time
 from nodepools._operations.work import Work
-from nodepools._provider import Change
-from nodepools._results import Plan
-from nodepools._waiting import Task
+from nodepools.provider import Change
 
-_LOSSES = ("disks-deleted", "local-data")
+_LOSSES = (FindingCode.DISKS_DELETED, FindingCode.LOCAL_DATA)
 
 
 class Teardown(Work):
@@ -34,77 +34,77 @@ class Teardown(Work):
 
     # Planning
 
-    def plan(self) -> Task[Plan]:
+    async def plan(self) -> Plan:
         session = self.session
         try:
-            yield from session.look(session.read)
+            await session.look(session.read)
         except NodePoolError:
             if not (session.absence and self._options.missing_ok):
                 raise
-        plan = yield from unless_cluster_gone(session, self._plan())
+        plan = await unless_cluster_gone(session, self._plan())
         if plan and plan.blocked:  # A delete that began meanwhile would explain it.
-            yield from unless_cluster_gone(session, session.look(session.read))
+            await unless_cluster_gone(session, session.look(session.read))
         if session.absence:
             return Plan(findings=(session.absence,))
         if plan is None or session.state.state is State.DELETING:
             return Plan((f"{session.id}: wait for the delete that is under way",))
         return plan
 
-    def _plan(self) -> Task[Plan]:
-        cloud = yield from self._plan_cloud()
+    async def _plan(self) -> Plan:
+        cloud = await self._plan_cloud()
         self._undoes = cloud.blocked
-        inside = yield from self._inside.plan()
+        inside = await self._inside.plan()
         self._undoes |= any(each.blocking and each.code in _LOSSES for each in inside.findings)
         return Plan((*inside.steps, *cloud.steps), (*cloud.findings, *inside.findings))
 
-    def _plan_cloud(self) -> Task[Plan]:
+    async def _plan_cloud(self) -> Plan:
         session = self.session
-        objections = yield from session.look(
+        objections = await session.look(
             lambda: session.ask_aside(session.cluster._objections, session.state)
         )
-        pools = yield from self._pools.plan()
+        pools = await self._pools.plan()
         steps = (*pools.steps, f"{session.id}: delete it, and wait until it is gone")
         return Plan(steps, (*self._options.consent.applied(objections), *pools.findings))
 
     # Acting
 
-    def perform(self, what: str) -> Task[None]:
+    async def perform(self, what: str) -> None:
         try:
-            yield from super().perform(what)
+            await super().perform(what)
         except NodePoolError as error:
             if self._undoes and not self._inside.undo.is_empty:
-                yield from retreat(self.session, self._inside.undo, error)
+                await retreat(self.session, self._inside.undo, error)
             raise
 
-    def carry_out(self) -> Task[None]:
+    async def carry_out(self) -> None:
         self._undoes = True
-        yield from unless_cluster_gone(self.session, self._delete())
+        await unless_cluster_gone(self.session, self._delete())
         if not self.session.absence:
-            yield from until_cluster_gone(self.session, joined=True)
+            await until_cluster_gone(self.session, joined=True)
 
-    def _delete(self) -> Task[None]:
+    async def _delete(self) -> None:
         session, inside = self.session, self._inside
         if inside.has_work:
-            yield from self.refuse_if_failed_before()
-        yield from inside.remove_balancers()
+            await self.refuse_if_failed_before()
+        await inside.remove_balancers()
         if inside.has_work:  # That took minutes, and from here on there is no way back.
-            refuse_blockers(f"delete {session.id}", (yield from self._plan_cloud()).findings)
-            yield from inside.refuse_new_losses()
-        yield from inside.remove_the_rest()
+            refuse_blockers(f"delete {session.id}", (await self._plan_cloud()).findings)
+            await inside.refuse_new_losses()
+        await inside.remove_the_rest()
         in_cloud = self._delete_in_cloud()
-        yield from in_cloud if inside.undo.is_empty else sparing_time(session, in_cloud)
+        await (in_cloud if inside.undo.is_empty else sparing_time(session, in_cloud))
 
-    def _delete_in_cloud(self) -> Task[None]:
-        yield from self._pools.delete_if_first()
+    async def _delete_in_cloud(self) -> None:
+        await self._pools.delete_if_first()
         session = self.session
-        yield from Convergence(
+        await Convergence(
             session, session.id, self._offer, session.read, clearance=self._clear
         ).reach()
 
-    def _clear(self) -> Task[None]:
+    async def _clear(self) -> None:
         if not has_sent_delete(self.session):
-            yield from self._inside.remove_returned_balancers()
-        yield from self.session.turn()
+            await self._inside.remove_returned_balancers()
+        await self.session.turn()
 
     def _offer(self) -> Change | None:
         session = self.session
@@ -113,7 +113,7 @@ class Teardown(Work):
         self._pools.refuse_newcomers()
         return session.ask_aside(session.cluster._delete, session.state)
 
-    def refuse_if_failed_before(self) -> Task[None]:
+    async def refuse_if_failed_before(self) -> None:
         """Else calls that do not wait would take the balancers and put them back, in turn."""
         session = self.session
 
@@ -121,9 +121,9 @@ class Teardown(Work):
             if change := offer():
                 Convergence(session, subject, offer, session.read).refuse_if_failed_before(change)
 
-        if not (session.run.waits or session.resends_failed):
+        if not (session.ctx.waits or session.resends_failed):
             for subject, offer in (self._pools.first_writes() or {session.id: self._offer}).items():
-                yield from session.look(partial(check, subject, offer))
+                await session.look(partial(check, subject, offer))
 
     # Reporting
 

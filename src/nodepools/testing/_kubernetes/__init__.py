@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from nodepools._errors import InvalidInputError
+from nodepools._model.errors import InvalidInputError
 from nodepools.testing._kubernetes.backend import Authenticator, Backend, NodeSpec
 from nodepools.testing._kubernetes.embedded.backend import EmbeddedBackend
 from nodepools.testing._kubernetes.objects import ApiError, Object

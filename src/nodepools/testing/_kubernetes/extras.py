@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from nodepools._errors import MissingExtraError
+from nodepools._model.errors import MissingExtraError
 
 
 @contextmanager

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from nodepools._errors import InvalidInputError
-from nodepools._models import Taint
+from nodepools._model.errors import InvalidInputError
+from nodepools._model.info import Taint
 from nodepools.testing._kubernetes.kinds import manifest
 from nodepools.testing._kubernetes.objects import Object, conditions_with, dig, merged
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from nodepools._errors import InvalidInputError
+from nodepools._model.errors import InvalidInputError
 from nodepools.testing._kubernetes.kinds import collection_of, manifest, path_of
 from nodepools.testing._kubernetes.objects import (
     Object,

@@ -8,7 +8,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from nodepools._errors import InvalidInputError, MissingExtraError, UnreachableError
+from nodepools._model.errors import InvalidInputError, MissingExtraError, UnreachableError
 from nodepools.testing._kubernetes.extras import testing_extra
 
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")

@@ -9,7 +9,7 @@ from typing import Self
 
 import urllib3
 
-from nodepools._errors import UnreachableError
+from nodepools._model.errors import UnreachableError
 from nodepools.testing._http import Request, Response, Server
 from nodepools.testing._kubernetes.backend import Authenticator
 from nodepools.testing._kubernetes.credentials import authority, write_kubeconfig

@@ -1,0 +1,202 @@
+"""How Azure describes things."""
+
+import base64
+import re
+
+import yaml
+
+from nodepools.testing.emulator import Machine
+from nodepools_aks.emulator.cloud import Cloud
+from nodepools_aks.emulator.model import (
+    CLUSTER,
+    CLUSTER_ID,
+    LOCATION,
+    NODE_GROUP,
+    NODE_IMAGE,
+    VERSION,
+    AgentPool,
+    Assignment,
+    Json,
+    Lock,
+    Operation,
+    Resource,
+)
+
+ENTRA_SERVER_ID = "6dae42f8-4368-4678-94ff-3960e28e3630"
+LOCAL_USER = "masterclient"
+
+_TYPE = "Microsoft.ContainerService/managedClusters"
+_POWER_STATES = {"leaving": "deallocating", "stopped": "deallocated"}
+_OPERATION_TYPES = {
+    "create node pool": "PutAgentPool",
+    "update node pool": "PutAgentPool",
+    "delete node pool": "DeleteAgentPool",
+    "delete machines": "DeleteAgentPoolMachines",
+    "update managed cluster": "PutManagedCluster",
+    "delete cluster": "DeleteManagedCluster",
+}
+_CERTIFICATE_SECONDS = 2 * 365 * 86400
+
+
+def cluster(cloud: Cloud) -> Json:
+    entra = {"aadProfile": {"managed": True}, "disableLocalAccounts": True}
+    return {
+        "id": CLUSTER_ID,
+        "name": CLUSTER,
+        "type": _TYPE,
+        "location": LOCATION,
+        **_etag(cloud, cloud.cluster),
+        "properties": {
+            **cloud.cluster.status(),
+            "resourceUID": cloud.uid,
+            "kubernetesVersion": VERSION,
+            "currentKubernetesVersion": f"{VERSION}.3",
+            "nodeResourceGroup": NODE_GROUP,
+            "servicePrincipalProfile": {"clientId": "msi"},
+            **(entra if cloud.entra else {}),
+        },
+    }
+
+
+def pool(cloud: Cloud, subject: AgentPool) -> Json:
+    properties = subject.properties() | subject.status() | _etag(cloud, subject)
+    properties |= {"currentOrchestratorVersion": f"{VERSION}.3", "nodeImageVersion": NODE_IMAGE}
+    if "localDNSProfile" in properties:
+        properties["localDNSProfile"] = properties["localDNSProfile"] | {"state": "Enabled"}
+    if "blank-taints" in cloud.quirks:
+        properties.setdefault("nodeTaints", [""])
+    if properties["type"] == "VirtualMachines":
+        _size_by_profile(properties)
+    return {
+        "id": subject.id,
+        "name": subject.name,
+        "type": f"{_TYPE}/agentPools",
+        "properties": properties,
+    }
+
+
+def _size_by_profile(properties: Json) -> None:
+    machines = {"size": properties.pop("vmSize"), "count": properties.pop("count")}
+    scale = {"manual": [machines]}
+    if properties["enableAutoScaling"]:
+        bounds = {key: properties.pop(key) for key in ("minCount", "maxCount")}
+        scale = {"autoscale": [{"size": machines["size"], **bounds}]}
+        properties["enableAutoScaling"] = False
+    if properties["mode"] != "Machines":  # Those are added one by one, and counted nowhere.
+        properties["virtualMachinesProfile"] = {"scale": scale}
+        properties["virtualMachineNodesStatus"] = [machines]
+
+
+def machine(cloud: Cloud, owner: AgentPool, subject: Machine) -> Json:
+    """AKS says nothing of a machine's state."""
+    zone = subject.zone.partition("-")[2]
+    properties: Json = {"resourceId": owner.resource_id(subject.id)}
+    if owner.settings["mode"] == "Machines" and "no-machine-ids" in cloud.quirks:
+        properties = {"kubernetes": {"nodeName": subject.node}}
+    return {
+        "id": f"{owner.id}/machines/{subject.node}",
+        "name": subject.node,
+        "type": f"{_TYPE}/agentPools/machines",
+        **({"zones": [zone]} if zone else {}),
+        "properties": properties,
+    }
+
+
+def scale_set(owner: AgentPool) -> Json:
+    return {
+        "id": owner.scale_set_id,
+        "name": owner.scale_set,
+        "tags": owner.tags | {"aks-managed-poolName": owner.name},
+        "properties": {"uniqueId": owner.unique_id},
+    }
+
+
+def virtual_machine(owner: AgentPool, subject: Machine, *, with_status: bool) -> Json:
+    power = {"code": f"PowerState/{_POWER_STATES.get(subject.state, subject.state)}"}
+    view = {"statuses": [{"code": "ProvisioningState/succeeded"}, power]}
+    return {
+        "id": owner.resource_id(subject.id),
+        "name": f"{owner.scale_set}_{subject.id}",
+        "instanceId": subject.id,
+        "properties": {"instanceView": view} if with_status else {},
+    }
+
+
+def operation(subject: Operation) -> Json:
+    error = {"error": subject.error} if subject.error else {}
+    return {"name": subject.id, "status": subject.status, "startTime": subject.started, **error}
+
+
+def latest_operation(cloud: Cloud, subject: Operation) -> Json:
+    detail = {} if "no-suboperations" in cloud.quirks else {"subOperationType": subject.state}
+    return operation(subject) | {"operationType": _OPERATION_TYPES[subject.title], **detail}
+
+
+def permission(subject: Assignment) -> Json:
+    return {"actions": list(subject.actions), "notActions": list(subject.not_actions)}
+
+
+def deny_assignment(subject: Assignment) -> Json:
+    everyone = {"id": "00000000-0000-0000-0000-000000000000", "type": "SystemDefined"}
+    team = {"id": "00000000-0000-4000-8000-0000000000cc", "type": "Group"}
+    properties = {
+        "denyAssignmentName": "stack",
+        "scope": subject.scope,
+        "permissions": [permission(subject)],
+        "principals": [everyone],
+        "excludePrincipals": [team] if subject.excludes_caller else [],
+        "doNotApplyToChildScopes": False,
+    }
+    return {"name": "stack", "properties": properties}
+
+
+def lock(subject: Lock) -> Json:
+    return {
+        "id": f"{subject.scope}/providers/Microsoft.Authorization/locks/keep",
+        "name": "keep",
+        "type": "Microsoft.Authorization/locks",
+        "properties": {"level": subject.level},
+    }
+
+
+def local_token(cloud: Cloud) -> str:
+    return f"local-{cloud.uid}"
+
+
+def user_credentials(cloud: Cloud) -> Json:
+    kubernetes = cloud.kubernetes
+    site = {"server": kubernetes.server, "certificate-authority-data": _encoded(kubernetes.ca_pem)}
+    config = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": CLUSTER, "cluster": site}],
+        "users": [{"name": "clusterUser", "user": _user(cloud)}],
+        "contexts": [{"name": CLUSTER, "context": {"cluster": CLUSTER, "user": "clusterUser"}}],
+        "current-context": CLUSTER,
+    }
+    return {"kubeconfigs": [{"name": "clusterUser", "value": _encoded(yaml.dump(config).encode())}]}
+
+
+def _user(cloud: Cloud) -> Json:
+    if cloud.entra:
+        arguments = ["get-token", "--server-id", ENTRA_SERVER_ID, "--login", "devicecode"]
+        arguments += ["--tenant-id", cloud.tenant]
+        version = "client.authentication.k8s.io/v1beta1"
+        return {"exec": {"apiVersion": version, "command": "kubelogin", "args": arguments}}
+    if "token-only" in cloud.quirks:
+        return {"token": local_token(cloud)}
+    pem = cloud.kubernetes.client_certificate(LOCAL_USER, _CERTIFICATE_SECONDS)
+    certificate, key = re.split(rb"(?<=END CERTIFICATE-----\n)", pem)
+    return {
+        "client-certificate-data": _encoded(certificate),
+        "client-key-data": _encoded(key),
+        "token": local_token(cloud),
+    }
+
+
+def _etag(cloud: Cloud, subject: Resource) -> Json:
+    return {} if "no-etags" in cloud.quirks else {"eTag": subject.etag}
+
+
+def _encoded(data: bytes) -> str:
+    return base64.b64encode(data).decode()

@@ -1,0 +1,168 @@
+"""The way in to all the services, and what a test can do behind their backs."""
+
+import base64
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
+from urllib.parse import parse_qsl
+
+from nodepools import Autoscaling, InvalidInputError
+from nodepools.testing._http import Request, Response
+from nodepools.testing._timeline import Timeline
+from nodepools.testing.emulator import NewPool, Trouble
+from nodepools_eks.emulator import clusters, nodegroups, queries
+from nodepools_eks.emulator.account import Account
+from nodepools_eks.emulator.model import (
+    ACCOUNT,
+    ARN,
+    CALLER,
+    CLUSTER,
+    NODE_ROLE,
+    REGION,
+    SUBNETS,
+    NodeGroup,
+)
+from nodepools_eks.emulator.replies import ec2_error, eks_error, query_error
+
+_TOKEN_SECONDS = 900
+_STS_URL = re.compile(r"https://sts(?:-fips)?(?:\.[a-z0-9-]+)?\.(?:amazonaws\.com|api\.aws)/\?(.*)")
+_OPTIONS = ("nodegroup", "group", "instances", "cluster", "fargate_profiles", "capabilities")
+_EXPIRED = "The security token included in the request is expired"
+_DENIED = f"User: {CALLER} is not authorized to perform this action"
+# EKS's code, then the code and the status in the other services, then the message.
+_TROUBLES: Mapping[Trouble, tuple[str, str, int, str]] = {
+    "throttle": ("TooManyRequestsException", "Throttling", 400, "Rate exceeded"),
+    "server-error": ("ServiceUnavailableException", "ServiceUnavailable", 503, "Try again later"),
+    "denied": ("AccessDeniedException", "AccessDenied", 403, _DENIED),
+    "expired": ("ExpiredTokenException", "ExpiredToken", 403, _EXPIRED),
+}
+
+
+class EksEmulator(Account):
+    QUIRKS: ClassVar[Mapping[str, str]] = {
+        "delete-conflicts": "A delete is refused while the node group has any operation.",
+        "cluster-locks-pools": "An update of the cluster holds its node groups too.",
+        "updates-wait-for-machines": "An update lasts until its machines have joined or gone.",
+        "stale-desired-size": "An update of the bounds alone brings back EKS's copy of the size.",
+        "degraded-refuses-updates": "A DEGRADED node group takes no update.",
+        "decrements-twice": "Terminating an instance that is leaving lowers the size again.",
+        "taints-by-key": "A new taint replaces one with the same key and another effect.",
+        "updates-check-max-unavailable": "An update may not take maxSize below maxUnavailable.",
+        "custom-ami-type-refused": "A create may not name the AMI type CUSTOM.",
+    }
+    POOL_TEMPLATE: ClassVar[Mapping[str, Any]] = {
+        "subnets": tuple(SUBNETS),
+        "native": {"nodeRole": NODE_ROLE},
+    }
+
+    def __init__(self, timeline: Timeline, pace: float, quirks: Iterable[str]) -> None:
+        super().__init__(timeline, pace, quirks)
+        self.cluster_id = f"eks://{ACCOUNT}/{REGION}/{CLUSTER}"
+        self._first_seen: dict[str, float] = {}
+        self.renew_cluster()
+
+    def owns(self, request: Request) -> bool:
+        return request.headers.get("Authorization", "").startswith("AWS4-HMAC-SHA256 ")
+
+    def is_write(self, request: Request) -> bool:
+        if form := queries.form_of(request):
+            return not form.get("Action", "").startswith(("Describe", "Get", "Simulate"))
+        return super().is_write(request)
+
+    def handle(self, request: Request) -> Response:
+        if queries.form_of(request):
+            if queries.action_of(request) in self.denied:
+                return self.refusal("denied", request)
+            return queries.answer(self, request)
+        response = clusters.route.dispatch(self, request) or nodegroups.route.dispatch(
+            self, request
+        )
+        return response or eks_error("UnknownOperationException", "Not in the sandbox.").response
+
+    def refusal(self, trouble: Trouble, request: Request) -> Response:
+        eks_code, query_code, status, message = _TROUBLES[trouble]
+        if queries.service_of(request) == "ec2":
+            code = "UnauthorizedOperation" if trouble == "denied" else query_code
+            return ec2_error(code, message, status).response
+        if queries.form_of(request):
+            return query_error(query_code, message, status).response
+        return eks_error(eks_code, message).response
+
+    def authenticate(self, token: str) -> str | None:
+        """Any keys will do, for 15 minutes from the token's first use."""
+        prefix, _, encoded = token.partition(".")
+        try:
+            url = _STS_URL.fullmatch(base64.urlsafe_b64decode(encoded + "==").decode())
+        except ValueError:
+            return None
+        query = dict(parse_qsl(url[1])) if url else {}
+        well_formed = (
+            prefix == "k8s-aws-v1"
+            and query.get("Action") == "GetCallerIdentity"
+            and "x-k8s-aws-id" in query.get("X-Amz-SignedHeaders", "").split(";")
+        )
+        age = self.timeline.time() - self._first_seen.setdefault(token, self.timeline.time())
+        return CALLER if well_formed and age < _TOKEN_SECONDS else None
+
+    def add_pool(self, new: NewPool) -> str:
+        if unknown := sorted(new.options.keys() - _OPTIONS):
+            raise InvalidInputError(f"Unknown options {unknown}: on EKS use {list(_OPTIONS)}.")
+        bounds = new.autoscaling or Autoscaling(new.size, new.size)
+        if not bounds.min <= new.size <= bounds.max:
+            raise InvalidInputError(f"On EKS, size={new.size} must lie within {bounds}.")
+        scaling = {"minSize": bounds.min, "maxSize": max(bounds.max, 1), "desiredSize": new.size}
+        body = {
+            "nodegroupName": new.name,
+            "scalingConfig": scaling,
+            "instanceTypes": (new.machine_type or "m6i.xlarge").split(","),
+            "subnets": list(SUBNETS),
+            "nodeRole": NODE_ROLE,
+            "labels": new.labels,
+            "tags": new.tags,
+        }
+        pool = self.new_pool(body | new.options.get("nodegroup", {}))
+        pool.taints = list(new.taints)
+        pool.instance_fields = dict(new.options.get("instances", {}))
+        self.set_size(pool, new.size, at_once=True)
+        pool.group_fields = dict(new.options.get("group", {}))
+        self.cluster.update(new.options.get("cluster", {}))
+        for name in new.options.get("fargate_profiles", ()):
+            arn = f"{ARN}:fargateprofile/{CLUSTER}/{name}/{self.new_id()}"
+            names = {"fargateProfileName": name, "fargateProfileArn": arn}
+            self.profiles[name] = names | {"status": "ACTIVE"}
+        for name in new.options.get("capabilities", ()):
+            self.capabilities.append({"capabilityName": name, "status": "ACTIVE"})
+        return f"{self.cluster_id}/{new.name}"
+
+    def resize_pool(self, pool: NodeGroup, size: int) -> None:
+        least, most = pool.bounds
+        if least == most:  # Someone resizes a fixed pool, and it stays fixed.
+            least = most = size
+        pool.set_bounds(min(least, size), max(most, size, 1))
+        self.set_size(pool, size, at_once=True)
+
+    def occupy(self, pool: NodeGroup | None, seconds: float) -> None:
+        def finish() -> None:
+            self.cluster_updates -= 1
+
+        if pool is None:
+            self.cluster_updates += 1
+            self.later(seconds, finish)
+        elif pool.status in ("ACTIVE", "DEGRADED"):
+            self.begin(pool, "UPDATING")
+            self.step(pool, seconds, pool.come_to_rest)
+
+    def protect(self) -> None:
+        self.cluster["deletionProtection"] = True
+
+    def break_cluster(self) -> None:
+        issue = {"code": "InternalFailure", "message": "The control plane did not start."}
+        self.cluster.update(status="FAILED", health={"issues": [issue]})
+
+    def renew_cluster(self) -> None:
+        # Only this tells two clusters of one name apart, and a virtual clock may not have moved.
+        created_at = max(self.timeline.time(), self.cluster.get("createdAt", 0) + 1)
+        self.cluster = {"createdAt": created_at, "status": "ACTIVE", "version": "1.34"}
+        self.cluster["deletionProtection"] = False
+        self.profiles.clear()
+        self.capabilities.clear()

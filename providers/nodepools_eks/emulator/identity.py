@@ -1,0 +1,39 @@
+"""STS and IAM: who the caller is, what it may do, and which role a machine has."""
+
+from collections.abc import Mapping
+
+from nodepools_eks.emulator.account import Account
+from nodepools_eks.emulator.model import ACCOUNT, CALLER, Json, profile_of
+from nodepools_eks.emulator.replies import members, query_error, timestamp
+
+
+def identify(cloud: Account, form: Mapping[str, str]) -> Json:
+    return {"UserId": "SANDBOX", "Account": ACCOUNT, "Arn": CALLER}
+
+
+def simulate(cloud: Account, form: Mapping[str, str]) -> Json:
+    (resource,) = members(form, "ResourceArns")
+    results = []
+    for action in members(form, "ActionNames"):
+        # A simulation knows no tags, so it denies what a policy allows only by one.
+        by_tag = action in cloud.allowed_by_tag
+        decision = "implicitDeny" if by_tag or action in cloud.denied else "allowed"
+        specific = {
+            "EvalResourceName": resource,
+            "EvalResourceDecision": decision,
+            "MissingContextValues": ["aws:ResourceTag/team"] if by_tag else [],
+        }
+        result = {"EvalActionName": action, "EvalDecision": decision}
+        results.append(result | {"ResourceSpecificResults": [specific]})
+    return {"EvaluationResults": results, "IsTruncated": False}
+
+
+def get_profile(cloud: Account, form: Mapping[str, str]) -> Json:
+    common = {"Path": "/", "CreateDate": timestamp(0)}
+    for role in cloud.machine_roles().values():
+        arn = profile_of(role)
+        if (name := arn.rpartition("/")[2]) == form["InstanceProfileName"]:
+            held = {"RoleName": role.rpartition("/")[2], "RoleId": "AROA" + "0" * 16, "Arn": role}
+            profile = {"InstanceProfileName": name, "InstanceProfileId": "AIPA" + "0" * 16}
+            return {"InstanceProfile": common | profile | {"Arn": arn, "Roles": [common | held]}}
+    raise query_error("NoSuchEntity", "The instance profile cannot be found.", 404)

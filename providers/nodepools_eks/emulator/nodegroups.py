@@ -1,0 +1,251 @@
+"""EKS's routes for node groups, their updates and their tags."""
+
+import json
+
+from nodepools.testing._http import Request, Response, Routes
+from nodepools_eks.emulator import validation
+from nodepools_eks.emulator.account import Account, read_taint
+from nodepools_eks.emulator.clusters import page, require_cluster
+from nodepools_eks.emulator.model import CLUSTER, EFFECTS, Json, NodeGroup
+from nodepools_eks.emulator.replies import eks_error, in_use, not_found
+
+route = Routes()
+
+_GROUPS = "/clusters/{cluster}/node-groups"
+_BUSY = ("CREATING", "UPDATING", "DELETING")
+_DEFAULT_SCALING = {"minSize": 1, "maxSize": 2, "desiredSize": 2}
+_SETTINGS = ("updateConfig", "nodeRepairConfig", "warmPoolConfig")
+_PARAMS = {
+    "addOrUpdateLabels": "LabelsToAdd",
+    "removeLabels": "LabelsToRemove",
+    "addOrUpdateTaints": "TaintsToAdd",
+    "removeTaints": "TaintsToRemove",
+    "nodeRepairConfig": "NodeRepairConfig",
+    "warmPoolConfig": "WarmPoolEnabled",
+}
+_MISSING_TO_A_READ = "No node group found for name: {name}."
+_MISSING_TO_A_WRITE = "nodeGroup {name} not found for cluster " + CLUSTER
+
+
+@route("GET", _GROUPS)
+def list_nodegroups(cloud: Account, request: Request, cluster: str) -> Response:
+    require_cluster(cloud, request, cluster)
+    return page(request, "nodegroups", cloud.pools)
+
+
+@route("GET", _GROUPS + "/{name}")
+def describe_nodegroup(cloud: Account, request: Request, cluster: str, name: str) -> Response:
+    return _described(_pool(cloud, request, cluster, name))
+
+
+@route("POST", _GROUPS)
+def create_nodegroup(cloud: Account, request: Request, cluster: str) -> Response:
+    require_cluster(cloud, request, cluster)
+    body = {"scalingConfig": _DEFAULT_SCALING} | request.json()
+    if (name := body["nodegroupName"]) in cloud.pools:
+        raise in_use(f"NodeGroup already exists with name {name} and cluster name {cluster}")
+    if cloud.cluster["status"] != "ACTIVE":
+        raise eks_error("InvalidRequestException", f"Cluster '{cluster}' is not in ACTIVE status")
+    _refuse_during_cluster_update(cloud)
+    validation.check_creation(body, cloud.cluster["version"], cloud.quirks)
+    pool, failure = cloud.new_pool(body), cloud.next_failure()
+    pool.has_group = False
+    cloud.begin(pool, "CREATING")
+
+    def make_group() -> None:
+        pool.has_group = True
+        if failure:
+            pool.issues = [{"code": "NodeCreationFailure", "message": failure}]
+        else:
+            cloud.set_size(pool, pool.size)
+        cloud.step(pool, 30, lambda: cloud.once_settled(pool, finish))
+
+    def finish() -> None:
+        pool.status = "CREATE_FAILED" if pool.issues else "ACTIVE"
+
+    cloud.step(pool, 20, make_group)
+    return _described(pool)
+
+
+@route("DELETE", _GROUPS + "/{name}")
+def delete_nodegroup(cloud: Account, request: Request, cluster: str, name: str) -> Response:
+    pool = _pool(cloud, request, cluster, name)
+    _refuse_during_cluster_update(cloud)
+    if pool.status in _BUSY and "delete-conflicts" in cloud.quirks:
+        raise in_use(f"Nodegroup cannot be deleted as it is currently {pool.status}")
+    if pool.status == "DELETING":
+        return _described(pool)
+    failure = cloud.next_failure()
+    cloud.begin(pool, "DELETING")
+
+    def empty() -> None:
+        """All machines go at once, whatever their budgets say."""
+        pool.set_bounds(0, 0)
+        pool.size = 0
+        for machine in list(pool.machines):
+            cloud.terminate(pool, machine)
+        cloud.once_settled(pool, drop_group)
+
+    def drop_group() -> None:
+        pool.catch_up()
+        pool.has_group = False
+        cloud.step(pool, 30, finish)
+
+    def finish() -> None:
+        if failure:
+            issue = {"code": "Ec2SecurityGroupDeletionFailure", "message": failure}
+            pool.status, pool.issues = "DELETE_FAILED", [issue | {"resourceIds": ["sg-00000001"]}]
+        else:
+            cloud.remove_pool(pool)
+
+    cloud.step(pool, 10, empty)
+    return _described(pool)
+
+
+@route("POST", _GROUPS + "/{name}/update-config")
+def update_config(cloud: Account, request: Request, cluster: str, name: str) -> Response:
+    pool, body = _pool(cloud, request, cluster, name), request.json()
+    _refuse_during_cluster_update(cloud)
+    tolerated = pool.status == "DEGRADED" and "degraded-refuses-updates" not in cloud.quirks
+    if pool.status != "ACTIVE" and not tolerated:
+        raise in_use("Nodegroup cannot be updated as it is currently not in Active State")
+    validation.check_update(body)
+    if "scalingConfig" in body:
+        validation.check_scaling(whole := pool.scaling_config | body["scalingConfig"])
+        if "stale-desired-size" in cloud.quirks:
+            body["scalingConfig"] = whole
+    if "updates-check-max-unavailable" in cloud.quirks:
+        most = (pool.scaling_config | body.get("scalingConfig", {}))["maxSize"]
+        validation.check_max_unavailable(pool.settings | body, most)
+    update: Json = {"id": cloud.new_id(), "status": "InProgress", "type": "ConfigUpdate"}
+    # Only its time tells the latest update, and a virtual clock may not have moved.
+    earlier = [each["createdAt"] + 0.001 for each in cloud.updates.values()]
+    update["createdAt"] = max([cloud.timeline.time(), *earlier])
+    update |= {"params": _params(body), "errors": []}
+    cloud.updates[name, update["id"]] = update
+    failure = cloud.next_failure()
+    cloud.begin(pool, "UPDATING")
+
+    def apply() -> None:
+        if not failure:
+            _apply(cloud, pool, body)
+        if "updates-wait-for-machines" in cloud.quirks:
+            cloud.once_settled(pool, finish)
+        else:
+            cloud.step(pool, 10, finish)
+
+    def finish() -> None:
+        update["status"] = "Failed" if failure else "Successful"
+        update["errors"] = [{"errorCode": "Unknown", "errorMessage": failure}] if failure else []
+        pool.come_to_rest()
+
+    cloud.step(pool, 5, apply)
+    return Response.json({"update": update})
+
+
+@route("GET", "/clusters/{cluster}/updates")
+def list_updates(cloud: Account, request: Request, cluster: str) -> Response:
+    """They come in the order of their ids, which says nothing of their age."""
+    pool = _pool(cloud, request, cluster, request.param("nodegroupName"))
+    ids = [update for name, update in cloud.updates if name == pool.name]
+    return page(request, "updateIds", ids)
+
+
+@route("GET", "/clusters/{cluster}/updates/{update}")
+def describe_update(cloud: Account, request: Request, cluster: str, update: str) -> Response:
+    require_cluster(cloud, request, cluster)
+    name = request.param("nodegroupName")
+    if name not in cloud.pools or (name, update) not in cloud.updates:
+        raise not_found(f"No update found for ID: {update}")
+    return Response.json({"update": cloud.updates[name, update]})
+
+
+@route("POST", "/tags/{arn}")
+def tag_resource(cloud: Account, request: Request, arn: str) -> Response:
+    pool, tags = _taggable(cloud, arn), request.json()["tags"]
+    validation.check_tags(tags, pool.tags, "BadRequestException")
+    pool.tags.update(tags)
+    return Response.json({})
+
+
+@route("DELETE", "/tags/{arn}")
+def untag_resource(cloud: Account, request: Request, arn: str) -> Response:
+    pool = _taggable(cloud, arn)
+    for key in request.query["tagKeys"]:
+        pool.tags.pop(key, None)
+    return Response.json({})
+
+
+def _pool(cloud: Account, request: Request, cluster: str, name: str) -> NodeGroup:
+    require_cluster(cloud, request, cluster)
+    if name not in cloud.pools:
+        message = _MISSING_TO_A_READ if request.method == "GET" else _MISSING_TO_A_WRITE
+        raise not_found(message.format(name=name))
+    return cloud.pools[name]
+
+
+def _taggable(cloud: Account, arn: str) -> NodeGroup:
+    for pool in cloud.pools.values():
+        if pool.arn == arn:
+            return pool
+    raise eks_error("NotFoundException", f"No resource found for {arn}")
+
+
+def _refuse_during_cluster_update(cloud: Account) -> None:
+    if cloud.cluster_updates and "cluster-locks-pools" in cloud.quirks:
+        raise in_use(f"Cluster {CLUSTER} currently has an update in progress")
+
+
+def _apply(cloud: Account, pool: NodeGroup, body: Json) -> None:
+    pool.settings |= {key: body[key] for key in _SETTINGS if key in body}
+    labels, taints = body.get("labels", {}), body.get("taints", {})
+    pool.labels.update(labels.get("addOrUpdateLabels", {}))
+    for key in labels.get("removeLabels", ()):
+        pool.labels.pop(key, None)
+    added = [read_taint(each) for each in taints.get("addOrUpdateTaints", ())]
+    gone = [*added, *map(read_taint, taints.get("removeTaints", ()))]
+    by_key = "taints-by-key" in cloud.quirks
+    pool.taints = added + [
+        old
+        for old in pool.taints
+        if not any(old.key == each.key and (by_key or old.effect == each.effect) for each in gone)
+    ]
+    for machine in pool.machines:
+        if machine.state == "running" and (labels or taints):
+            cloud.register(pool, machine)
+    if config := body.get("scalingConfig"):
+        least, most = config.get("minSize", pool.bounds[0]), config.get("maxSize", pool.bounds[1])
+        pool.set_bounds(least, most)
+        cloud.set_size(pool, min(max(config.get("desiredSize", pool.size), least), most))
+        pool.catch_up()
+
+
+def _params(body: Json) -> list[Json]:
+    plain = body.get("scalingConfig", {}) | body.get("updateConfig", {})
+    params = {key[0].upper() + key[1:]: str(value) for key, value in plain.items()}
+    parts = body | body.get("labels", {}) | body.get("taints", {})
+    params |= {kind: json.dumps(parts[key]) for key, kind in _PARAMS.items() if key in parts}
+    return [{"type": kind, "value": value} for kind, value in params.items()]
+
+
+def _described(pool: NodeGroup) -> Response:
+    effects = {ours: theirs for theirs, ours in EFFECTS.items()}
+    description = pool.settings | {
+        "nodegroupName": pool.name,
+        "nodegroupArn": pool.arn,
+        "clusterName": CLUSTER,
+        "createdAt": pool.created_at,
+        "status": pool.status,
+        "scalingConfig": pool.scaling_config,
+        "labels": pool.labels,
+        "taints": [
+            {"key": taint.key, "value": taint.value or None, "effect": effects[taint.effect]}
+            for taint in pool.taints
+        ]
+        or None,
+        "tags": pool.tags,
+        "health": {"issues": pool.issues},
+    }
+    if pool.has_group or pool.status != "CREATING":
+        description["resources"] = {"autoScalingGroups": [{"name": pool.group_name}]}
+    return Response.json({"nodegroup": description})

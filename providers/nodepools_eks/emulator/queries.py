@@ -1,0 +1,46 @@
+"""The services that take a form and answer in XML."""
+
+from collections.abc import Callable, Mapping
+from urllib.parse import parse_qsl
+
+from nodepools.testing._http import Request, Response
+from nodepools_eks.emulator import ec2, groups, identity
+from nodepools_eks.emulator.account import Account
+from nodepools_eks.emulator.model import Json
+from nodepools_eks.emulator.replies import ec2_result, query_error, query_result
+
+_ACTIONS: Mapping[str, Callable[[Account, Mapping[str, str]], Json]] = {
+    "autoscaling:CreateOrUpdateTags": groups.tag,
+    "autoscaling:DeleteTags": groups.untag,
+    "autoscaling:DescribeAutoScalingGroups": groups.describe,
+    "autoscaling:ResumeProcesses": groups.resume,
+    "autoscaling:SetDesiredCapacity": groups.set_capacity,
+    "autoscaling:SuspendProcesses": groups.suspend,
+    "autoscaling:TerminateInstanceInAutoScalingGroup": groups.terminate,
+    "ec2:DescribeInstances": ec2.describe_instances,
+    "ec2:DescribeLaunchTemplateVersions": ec2.describe_template,
+    "iam:GetInstanceProfile": identity.get_profile,
+    "iam:SimulatePrincipalPolicy": identity.simulate,
+    "sts:GetCallerIdentity": identity.identify,
+}
+
+
+def form_of(request: Request) -> dict[str, str]:
+    """Return the form of a request to one of these services. Any other has none."""
+    return dict(parse_qsl(request.body.decode())) if request.path == "/" else {}
+
+
+def service_of(request: Request) -> str:
+    return request.headers.get("Authorization", "").partition("/aws4_request")[0].rpartition("/")[2]
+
+
+def action_of(request: Request) -> str:
+    return f"{service_of(request)}:{form_of(request).get('Action')}"
+
+
+def answer(cloud: Account, request: Request) -> Response:
+    if (action := action_of(request)) not in _ACTIONS:
+        raise query_error("InvalidAction", f"The sandbox has no {action}.")
+    service, _, name = action.partition(":")
+    result = _ACTIONS[action](cloud, form_of(request))
+    return ec2_result(name, result) if service == "ec2" else query_result(name, result)

@@ -1,0 +1,212 @@
+"""What happens in the project, whichever API asked for it: groups, machines and operations."""
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from nodepools.testing._timeline import Timeline
+from nodepools.testing.emulator import Emulator, Machine
+from nodepools_gke.emulator.errors import gke_error
+from nodepools_gke.emulator.model import (
+    ZONES,
+    Group,
+    Json,
+    NodePool,
+    digest,
+    filled_in,
+    read_taints,
+)
+
+CLUSTER = "sandbox"
+STOCKOUT = "The zone does not have enough resources available to fulfill the request."
+
+_OPERATIONS_AT_ONCE = 5
+_RETRY_SECONDS = 60
+_BUDGET_PATIENCE = 3600
+
+
+@dataclass(eq=False)
+class Operation:
+    name: str
+    kind: str
+    pool: NodePool | None
+    """None if it holds the whole cluster."""
+    target: str | None
+    """The name of the pool that it is about."""
+    started: str
+    done: bool = False
+    error: Json | None = None
+    nodes: int = 0
+    """How many nodes it sets out to recreate."""
+
+
+class Project(Emulator[NodePool]):
+    def __init__(self, timeline: Timeline, pace: float, quirks: Iterable[str]) -> None:
+        super().__init__(timeline, pace, quirks)
+        self.project = "sandbox-project"
+        self.project_number = "123456789012"
+        self.denied: set[str] = set()
+        """The IAM permissions that callers lack."""
+        self.conditional: set[str] = set()
+        """Those that they hold on the cluster by an IAM condition, and not on the project."""
+        self.answers_about_rights = True
+        """Whether the Resource Manager API is enabled."""
+        self.missing_subnets: set[str] = set()
+        self.cluster: Json = {}
+        """The fields of the cluster's description that vary."""
+        self.operations: dict[str, Operation] = {}
+        self.compute_operations: dict[str, Json] = {}
+        self.serial = itertools.count(1)
+
+    def now(self) -> str:
+        return datetime.fromtimestamp(self.timeline.time(), UTC).isoformat()
+
+    def node_labels(self, pool: NodePool, machine: Machine) -> Mapping[str, str]:
+        spot = {"cloud.google.com/gke-spot": "true"} if pool.settings["config"].get("spot") else {}
+        return {"cloud.google.com/gke-nodepool": pool.name, **spot}
+
+    # Pools and their groups
+
+    def new_pool(self, body: Json) -> NodePool:
+        """Add a pool with empty groups, from a `NodePool` message."""
+        name, settings = body["name"], filled_in(body, self.project)
+        config = settings["config"]
+        pool = NodePool(
+            name=name,
+            size=0,
+            autoscaling=None,
+            machine_type=config.pop("machineType", "e2-medium"),
+            labels={},
+            taints=read_taints(config.pop("taints", [])),
+            groups=[self._new_group(name, zone) for zone in body.get("locations") or ZONES],
+            settings=settings,
+        )
+        pool.set_labels(config.pop("labels", {}) | pool.added_labels)
+        pool.taints += pool.added_taints
+        pool.set_bounds(body.get("autoscaling", {}))
+        self.pools[name] = pool
+        return pool
+
+    def _new_group(self, pool: str, zone: str) -> Group:
+        serial = next(self.serial)
+        tag = digest(pool, zone, "reused-group-names" in self.quirks or serial)[:8]
+        return Group(f"gke-{CLUSTER}-{pool[:15]}-{tag}-grp", 7_000_000_000 + serial, zone)
+
+    def set_target(
+        self, pool: NodePool, group: Group, target: int, *, at_once: bool = False
+    ) -> None:
+        """Resize a group. If it must choose, it drops the oldest machines, drained or not."""
+        group.target = target
+        pool.size = sum(each.target for each in pool.groups)
+        standing = pool.standing(group)
+        del group.unborn[max(target - len(standing), 0) :]
+        for machine in standing[: max(len(standing) - target, 0)]:
+            self._discard(pool, machine) if at_once else self.terminate(pool, machine)
+        for _ in range(target - len(standing) - len(group.unborn)):
+            group.unborn.append(f"{group.name.removesuffix('grp')}{next(self.serial):04x}")
+        self._create_machines(pool, group, at_once)
+
+    def _create_machines(self, pool: NodePool, group: Group, at_once: bool = False) -> None:
+        if not group.unborn or self.pools.get(pool.name) is not pool:
+            return
+        if self.out_of_stock and not at_once:
+            self.later(_RETRY_SECONDS, lambda: self._create_machines(pool, group))
+            return
+        while group.unborn:
+            name = group.unborn.pop(0)
+            provider_id = f"gce://{self.project}/{group.zone}/{name}"
+            self.launch(pool, Machine(name, name, provider_id, group.zone), at_once=at_once)
+
+    def when_budgets_allow(
+        self, machines: list[Machine], action: Callable[[], object], waited: float = 0
+    ) -> None:
+        """GKE's own drain waits an hour for an exhausted budget, and then goes ahead."""
+        if waited >= _BUDGET_PATIENCE or not any(map(self._is_held, machines)):
+            action()
+        else:
+            waited += _RETRY_SECONDS
+            self.later(_RETRY_SECONDS, lambda: self.when_budgets_allow(machines, action, waited))
+
+    def _is_held(self, machine: Machine) -> bool:
+        for pod in self.kubernetes.pods_on(machine.node):
+            meta = pod["metadata"]
+            path = f"/apis/policy/v1/namespaces/{meta['namespace']}/poddisruptionbudgets"
+            for budget in self.kubernetes.request("GET", path)["items"]:
+                wanted = budget["spec"].get("selector", {}).get("matchLabels", {})
+                selects = wanted and wanted.items() <= meta.get("labels", {}).items()
+                if selects and not budget.get("status", {}).get("disruptionsAllowed"):
+                    return True
+        return False
+
+    # GKE's operations
+
+    def running(self) -> list[Operation]:
+        return [each for each in self.operations.values() if not each.done]
+
+    def check_free(self, pool: NodePool | None, *, whole_cluster: bool = False) -> None:
+        """Refuse an operation on `pool`, or on a new one, that cannot run beside the others."""
+        whole_cluster = whole_cluster or "one-operation" in self.quirks
+        for other in self.running():
+            if not (whole_cluster or other.pool in (None, pool)):
+                continue
+            if "terse-errors" in self.quirks:
+                raise gke_error(
+                    "FAILED_PRECONDITION",
+                    f"Operation {other.name} is currently upgrading cluster {CLUSTER}. "
+                    "Please wait and try again once it is done.",
+                )
+            message = f"Cluster is running incompatible operation {other.name}."
+            raise gke_error("FAILED_PRECONDITION", message, "CLUSTER_ALREADY_HAS_OPERATION")
+        if len(self.running()) >= _OPERATIONS_AT_ONCE:
+            raise gke_error(
+                "RESOURCE_EXHAUSTED",
+                f'Too many operations: cluster "{CLUSTER}" hits the concurrent operations quota '
+                f"{_OPERATIONS_AT_ONCE}, please try again later.",
+            )
+
+    def operation_name(self) -> str:
+        serial = next(self.serial)
+        return f"operation-{1_700_000_000_000 + serial}-{digest(serial)[:8]}"
+
+    def note_done(self, kind: str, target: str | None) -> None:
+        """Record the operation behind something that was done at once."""
+        name = self.operation_name()
+        self.operations[name] = Operation(name, kind, None, target, self.now(), done=True)
+
+    def begin(self, kind: str, pool: NodePool | None, status: str = "RECONCILING") -> Operation:
+        name, target = self.operation_name(), pool.name if pool else None
+        operation = self.operations[name] = Operation(name, kind, pool, target, self.now())
+        if pool:
+            pool.status = status
+        else:
+            self.cluster["status"] = status
+        return operation
+
+    def step(self, operation: Operation, seconds: float, action: Callable[[], object]) -> None:
+        """Go on with an operation later, unless it has been cut short."""
+        self.later(seconds, lambda: operation.done or action())
+
+    def end(
+        self, operation: Operation, failure: str | None = None, status: str = "RUNNING"
+    ) -> None:
+        operation.done = True
+        operation.error = {"code": 13, "message": failure} if failure else None
+        problem = failure if status != "RUNNING" else None
+        if operation.pool:
+            operation.pool.status, operation.pool.problem = status, problem
+        else:
+            self.cluster |= {"status": status, "statusMessage": problem or ""}
+
+    def remove_pool(self, pool: NodePool) -> None:
+        super().remove_pool(pool)
+        self._cut_short(each for each in self.running() if each.pool is pool)
+
+    def remove_cluster(self) -> None:
+        super().remove_cluster()
+        self._cut_short(self.running())
+
+    def _cut_short(self, operations: Iterable[Operation]) -> None:
+        for operation in operations:
+            operation.done = True
+            operation.error = {"code": 5, "message": "Not found: the target was deleted."}

@@ -1,0 +1,20 @@
+"""The handles. A verb here only builds an operation from its arguments, and runs it."""
+
+from nodepools._api.cluster import Cluster
+from nodepools._api.nodes import Nodes, open_nodes
+from nodepools._api.open import clusters, open_cluster, open_pool
+from nodepools._api.pool import NodePool
+from nodepools._drain import DrainPolicy
+from nodepools._operations.batch import ALL
+
+__all__ = [
+    "ALL",
+    "Cluster",
+    "DrainPolicy",
+    "NodePool",
+    "Nodes",
+    "clusters",
+    "open_cluster",
+    "open_nodes",
+    "open_pool",
+]

@@ -1,0 +1,1 @@
+"""What the verbs are made of: scopes, the write loop, sets of pools, and shared steps."""

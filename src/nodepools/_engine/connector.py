@@ -1,0 +1,60 @@
+"""The way from the arguments of `open_pool` to an adapter's SDK clients."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from nodepools._model.access import Kubeconfig, checked_endpoint, sandbox_endpoint
+from nodepools._model.errors import InvalidInputError
+from nodepools._runtime import Deadline, Runtime
+from nodepools.provider import Client, ClusterDriver, Connection, IdFormat, Provider, ResourceId
+
+
+def default_runtime() -> Runtime:
+    """The pytest fixture replaces this, so that handles share a sandbox's virtual time."""
+    return Runtime()
+
+
+@dataclass(frozen=True)
+class Access:
+    """The arguments of `open_pool` and `open_cluster`, besides the id."""
+
+    credentials: object = field(default=None, repr=False)
+    endpoint: str | None = None
+    kubeconfig: Kubeconfig | None = field(default=None, repr=False)
+    context: str | None = None
+    runtime: Runtime = field(default_factory=lambda: default_runtime())
+    in_sandbox: bool = False
+    """Whether a sandbox made it, so that the environment need not redirect it."""
+
+    def __post_init__(self) -> None:
+        if self.endpoint is not None:
+            object.__setattr__(self, "endpoint", checked_endpoint(self.endpoint))
+        if self.context is not None and self.kubeconfig is None:
+            raise InvalidInputError(
+                "context needs kubeconfig: pass the path of the file that defines it. "
+                "A pool or a cluster reads neither KUBECONFIG nor ~/.kube/config."
+            )
+
+
+class Connector:
+    """Shared by the handles that descend from one `open_...`, as are its credentials and quota."""
+
+    def __init__(self, provider: Provider, access: Access) -> None:
+        self.ids: IdFormat = provider.ids
+        self.access = access
+        self.cluster_class = provider.load()
+        self.driver: type[ClusterDriver[Any]] = self.cluster_class.driver
+        self._credentials = access.credentials
+
+    def connect(self, scope: ResourceId, deadline: Deadline) -> Client:
+        access = self.access
+        # Asked at every call, and above the arguments: a test must not reach production.
+        if not access.in_sandbox and (endpoint := sandbox_endpoint()):
+            credentials = self.driver.dummy_credentials()
+        else:
+            if self._credentials is None:  # With no lock: a slow chain must hold up no other call.
+                self._credentials = self.driver.default_credentials()
+            endpoint, credentials = access.endpoint, self._credentials
+        connection = Connection(credentials, endpoint, deadline, access.runtime.executor.concurrent)
+        client: Client = self.driver.connect(scope, connection)
+        return client

@@ -1,0 +1,60 @@
+"""Where a handle's requests go, and with which credentials."""
+
+import ipaddress
+import os
+from dataclasses import dataclass, field
+from typing import TypeAlias
+from urllib.parse import urlsplit
+
+from nodepools._model.errors import InvalidInputError
+
+SANDBOX_VARIABLE = "NODEPOOLS_SANDBOX"
+
+Kubeconfig: TypeAlias = str | os.PathLike[str]
+
+
+def sandbox_endpoint() -> str | None:
+    """Return the sandbox that the environment confines every handle to, if there is one."""
+    endpoint = os.environ.get(SANDBOX_VARIABLE)
+    return checked_endpoint(endpoint) if endpoint else None
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def checked_endpoint(endpoint: object) -> str:
+    """Return a base URL with its scheme in lower case, and without its trailing slash."""
+    url = str(endpoint).strip().rstrip("/")
+    try:
+        parts = urlsplit(url)
+        well_formed = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        well_formed = False
+    if not well_formed or parts.query or parts.fragment or parts.username is not None:
+        raise InvalidInputError(
+            "endpoint must be a base URL such as https://host:443, with no user or query."
+        )
+    if parts.scheme == "http" and not is_loopback(url):
+        raise InvalidInputError(
+            f"endpoint {url} would send credentials in the clear. Use https, or a loopback address."
+        )
+    return parts.geturl()
+
+
+@dataclass(frozen=True)
+class KubeAccess:
+    """The way to a cluster's API server, as its cloud hands it out."""
+
+    server: str
+    ca_pem: bytes | None = field(repr=False)
+    """None if the server's certificate is signed by a public authority."""
+    lifetime: float
+    """Seconds for which this can be relied on. It is fetched again then, and after a 401."""
+    token: str | None = field(default=None, repr=False)
+    client_pem: bytes | None = field(default=None, repr=False)
+    """A client certificate followed by its key."""

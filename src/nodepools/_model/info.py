@@ -1,0 +1,165 @@
+"""Pools and clusters as callers see them."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, Self
+
+from nodepools._model.display import Printed
+from nodepools._model.errors import InvalidInputError
+from nodepools._model.values import Value
+
+_DETAIL = r"(?:[a-z0-9](?:[a-z0-9.-]{0,61}[a-z0-9])?)?"
+
+
+def checked_count(what: str, count: object) -> int:
+    """Return `count` as an int. Whole floats pass, since Pulumi and pandas hand them out."""
+    if isinstance(count, float) and count.is_integer():
+        count = int(count)
+    if isinstance(count, bool) or not hasattr(count, "__index__") or count.__index__() < 0:
+        raise InvalidInputError(f"{what} must be a whole number, 0 or more, not {count!r}.")
+    return int(count.__index__())
+
+
+class State(StrEnum):
+    """The condition of a pool or a cluster, in the same words on every cloud."""
+
+    CREATING = "creating"
+    READY = "ready"
+    UPDATING = "updating"
+    """Some operation is under way. A state that is new to us counts as this one."""
+    DEGRADED = "degraded"
+    """At rest with a problem, perhaps for ever. It still takes changes."""
+    FAILED = "failed"
+    """At rest after a failed operation."""
+    STOPPED = "stopped"
+    DELETING = "deleting"
+
+
+@dataclass(frozen=True)
+class Autoscaling(Value):
+    """The bounds within which an autoscaler moves a pool, as totals over all zones."""
+
+    min: int
+    max: int
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "min", checked_count("Autoscaling.min", self.min))
+        object.__setattr__(self, "max", checked_count("Autoscaling.max", self.max))
+        if self.min > self.max:
+            raise InvalidInputError(f"Autoscaling.min ({self.min}) is above max ({self.max}).")
+
+    def __str__(self) -> str:
+        return f"{self.min}-{self.max}"
+
+
+@dataclass(frozen=True, order=True)
+class Taint(Value):
+    """A node taint, spelled as in Kubernetes."""
+
+    key: str
+    value: str = ""
+    effect: str = "NoSchedule"
+
+    def __post_init__(self) -> None:
+        if self.effect not in ("NoSchedule", "PreferNoSchedule", "NoExecute"):
+            raise InvalidInputError(
+                f"A taint's effect is NoSchedule, PreferNoSchedule or NoExecute, "
+                f"not {self.effect!r}."
+            )
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Read kubectl's form: `key=value:Effect` or `key:Effect`."""
+        if not (parts := re.fullmatch(r"([^=:\s]+)(?:=([^=:\s]*))?:(\w+)", text.strip())):
+            raise InvalidInputError(f"{text!r} is not a taint. Write key=value:NoSchedule.")
+        return cls(parts[1], parts[2] or "", parts[3])
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.value}:{self.effect}"
+
+
+class Phase(StrEnum):
+    """How far the call that holds a pool's record has come."""
+
+    PARKING = "parking"
+    PARKED = "parked"
+    RESTORING = "restoring"
+    ENSURING = "ensuring"
+    """`ensure_pool` is resizing it."""
+    SHRINKING = "shrinking"
+    """`scale` is removing some of its machines."""
+
+
+@dataclass(frozen=True)
+class ParkedRecord(Value):
+    """How a pool was sized before its machines were removed: what `restore` brings back."""
+
+    size: int
+    autoscaling: Autoscaling | None = None
+    detail: str = ""
+    """What else its cloud needs for an exact return, such as the size of each zone."""
+    phase: Phase = Phase.PARKED
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", checked_count("ParkedRecord.size", self.size))
+        fits = {
+            "autoscaling": isinstance(self.autoscaling, Autoscaling | None),
+            "detail": isinstance(self.detail, str) and re.fullmatch(_DETAIL, self.detail),
+            "phase": isinstance(self.phase, Phase),
+        }
+        for name in (name for name, is_fine in fits.items() if not is_fine):
+            raise InvalidInputError(f"ParkedRecord.{name} cannot be {getattr(self, name)!r}.")
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> Self:
+        """Read what `to_dict` wrote."""
+        if not isinstance(saved, Mapping):
+            raise InvalidInputError(f"{saved!r} is not a parked record. Write ParkedRecord(size).")
+        try:
+            bounds = saved.get("autoscaling")
+            return cls(
+                saved["size"],
+                Autoscaling(**bounds) if bounds else None,
+                saved.get("detail") or "",
+                Phase(saved.get("phase", Phase.PARKED)),
+            )
+        except (KeyError, TypeError, ValueError) as error:
+            raise InvalidInputError(f"{saved!r} is not a parked record ({error}).") from error
+
+
+@dataclass(frozen=True)
+class PoolInfo(Value, Printed):
+    """A pool at one moment. Sizes are totals over all zones."""
+
+    id: str
+    name: str
+    state: State
+    size: int
+    """How many machines the cloud aims for."""
+    machines: int
+    """How many it has, counting those that are starting or leaving but not stopped ones."""
+    autoscaling: Autoscaling | None
+    machine_type: str | None
+    labels: Mapping[str, str]
+    taints: tuple[Taint, ...]
+    parked: ParkedRecord | None
+    problems: tuple[str, ...]
+    """What is wrong with the pool, if anything."""
+    raw: Mapping[str, Any] = field(repr=False)
+    """The cloud's own description."""
+    detail: str = field(default="", repr=False)
+    """What `restore(to=...)` needs besides size and autoscaling, as in `ParkedRecord`."""
+
+
+@dataclass(frozen=True)
+class ClusterInfo(Value, Printed):
+    """A cluster at one moment."""
+
+    id: str
+    name: str
+    state: State
+    version: str | None
+    raw: Mapping[str, Any] = field(repr=False)
+    """The cloud's own description."""

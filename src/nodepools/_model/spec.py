@@ -1,0 +1,125 @@
+"""A portable description of a pool."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal
+
+from nodepools._model.errors import InvalidInputError
+from nodepools._model.info import Autoscaling, Taint, checked_count
+from nodepools._model.values import Value, plain
+
+
+@dataclass(frozen=True)
+class PoolSpec(Value):
+    """How a pool should be. A field left at None is no opinion: it is neither compared nor sent."""
+
+    name: str
+    _: KW_ONLY
+    machine_type: str | None = None
+    size: int | None = None
+    """A total over all zones. While the pool autoscales, only the size that it starts with."""
+    autoscaling: Autoscaling | Literal[False] | None = None
+    """Bounds, or False to have it off."""
+    labels: Mapping[str, str] | None = None
+    """All of the nodes' own labels: one that is missing here is removed."""
+    taints: Sequence[Taint] | None = None
+    """All of the nodes' own taints. kubectl's form works too, with a colon before the effect."""
+    spot: bool | None = None
+    disk_gb: int | None = None
+    zones: Sequence[str] | None = None
+    subnets: Sequence[str] | None = None
+    native: Mapping[str, Any] = field(default_factory=dict)
+    """The cloud's own fields, shaped as in its REST API. Only those given are compared."""
+
+    def __post_init__(self) -> None:
+        for name, tidy in _TIDIERS.items():
+            if (given := getattr(self, name)) is not None or name in ("name", "native"):
+                object.__setattr__(self, name, tidy(f"PoolSpec.{name}", given))
+
+    def __repr__(self) -> str:
+        # Which of the native fields are secret depends on the cloud, which a spec does not know.
+        native = ", ".join(f"{key!r}: ..." for key in self.native)
+        shown = {name: repr(value) for name, value in vars(self).items()} | {
+            "native": f"{{{native}}}"
+        }
+        return f"PoolSpec({', '.join(f'{name}={text}' for name, text in shown.items())})"
+
+
+@dataclass(frozen=True)
+class Difference(Value):
+    """A field in which a pool is not as a spec wants it."""
+
+    field: str
+    """A field of `PoolSpec`, or a dotted path such as `native.config.imageType`."""
+    current: Any
+    wanted: Any
+    in_place: bool
+    """Whether it can change with the nodes and their pods staying. If not, it takes `replace`."""
+
+    def __str__(self) -> str:
+        if self.current == self.wanted:  # Both are hidden.
+            return f"{self.field} differs"
+        return f"{self.field} is {plain(self.current)!r}, not {plain(self.wanted)!r}"
+
+
+def _expect(what: str, given: Any, fits: bool, expected: str) -> Any:
+    if not fits:
+        raise InvalidInputError(f"{what} takes {expected}, not {given!r}.")
+    return given
+
+
+def _text(what: str, given: Any) -> str:
+    _expect(what, given, isinstance(given, str) and bool(given.strip()), "a name")
+    return str(given.strip())
+
+
+def _items(what: str, given: Any) -> list[Any]:
+    is_list = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
+    return list(_expect(what, given, is_list, "a list"))
+
+
+def _texts(what: str, given: Any) -> tuple[str, ...]:
+    return tuple(sorted({_text(what, item) for item in _items(what, given)}))
+
+
+def _taints(what: str, given: Any) -> tuple[Taint, ...]:
+    parsed = [Taint.parse(item) if isinstance(item, str) else item for item in _items(what, given)]
+    _expect(what, given, all(isinstance(taint, Taint) for taint in parsed), "Taints or strings")
+    return tuple(sorted(set(parsed)))
+
+
+def _mapping(what: str, given: Any) -> dict[str, Any]:
+    if not isinstance(given, Mapping):  # It may be JSON text, with a secret inside.
+        raise InvalidInputError(f"{what} takes a dict, not a {type(given).__name__}.")
+    return dict(given)
+
+
+def _labels(what: str, given: Any) -> dict[str, str]:
+    labels = _mapping(what, given)
+    all_text = all(isinstance(part, str) for label in labels.items() for part in label)
+    _expect(what, given, all_text, "strings as keys and values")
+    return labels
+
+
+def _autoscaling(what: str, given: Any) -> Any:
+    fits = given is False or isinstance(given, Autoscaling)
+    return _expect(what, given, fits, "Autoscaling(min, max), False or None")
+
+
+def _flag(what: str, given: Any) -> Any:
+    return _expect(what, given, isinstance(given, bool), "True, False or None")
+
+
+_TIDIERS = {
+    "name": _text,
+    "machine_type": _text,
+    "size": checked_count,
+    "autoscaling": _autoscaling,
+    "labels": _labels,
+    "taints": _taints,
+    "spot": _flag,
+    "disk_gb": checked_count,
+    "zones": _texts,
+    "subnets": _texts,
+    "native": _mapping,
+}

@@ -1,0 +1,87 @@
+"""Text that keeps the data it was made from, so that nothing has to parse a sentence."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeAlias
+
+
+class Step(str):
+    """A step of a plan, or a change that was made. It reads as `subject: description`."""
+
+    description: str
+    subject: str
+    """A pool's or a cluster's id, or a Kubernetes object. Empty for a step of the drain."""
+
+    def __new__(cls, description: str, subject: str = "") -> Self:
+        step = super().__new__(cls, f"{subject}: {description}" if subject else description)
+        step.description, step.subject = description, subject
+        return step
+
+
+@dataclass(frozen=True)
+class Verb:
+    """A call that advice recommends, such as `scale(3)`. An argument of `...` is left open."""
+
+    name: str
+    arguments: tuple[Any, ...] = ()
+    options: tuple["Option", ...] = ()
+    on: str = field(default="", kw_only=True)
+    """`"pool"` or `"cluster"`, if it is not the handle that was called."""
+
+    def __str__(self) -> str:
+        given = (*map(_literal, self.arguments), *map(str, self.options))
+        return f"{self.on and self.on + '.'}{self.name}({', '.join(given)})"
+
+
+@dataclass(frozen=True)
+class Option:
+    """An argument that advice recommends, such as `drain=False` or `allow={'local-data'}`."""
+
+    name: str
+    value: Any
+    in_policy: bool = field(default=False, kw_only=True)
+    """Whether it is a field of `DrainPolicy`."""
+
+    def __str__(self) -> str:
+        text = f"{self.name}={_literal(self.value)}"
+        return f"DrainPolicy({text})" if self.in_policy else text
+
+
+def allow(*waivers: str) -> Option:
+    return Option("allow", waivers)
+
+
+Part: TypeAlias = str | Verb | Option
+
+
+class Advice(str):
+    """A sentence that names verbs or options. It reads as Python, and the shell respells it.
+
+    `+` keeps the parts. An f-string does not, so nest one with `Advice("...", other)`.
+    """
+
+    parts: tuple[Part, ...]
+
+    def __new__(cls, *parts: Part) -> Self:
+        advice = super().__new__(cls, "".join(map(str, parts)))
+        advice.parts = tuple(each for part in parts for each in getattr(part, "parts", (part,)))
+        return advice
+
+    def __add__(self, other: str) -> "Advice":
+        return Advice(self, other)
+
+    def __radd__(self, other: str) -> "Advice":
+        return Advice(other, self)
+
+
+def edited(text: str, edit: Callable[[str], str]) -> str:
+    """Apply `edit` to the words of a text, keeping any verbs and options in it."""
+    if not isinstance(text, Advice):
+        return edit(text)
+    return Advice(*(edit(part) if isinstance(part, str) else part for part in text.parts))
+
+
+def _literal(value: Any) -> str:
+    if isinstance(value, tuple):
+        return f"{{{', '.join(map(repr, value))}}}"
+    return "..." if value is ... else repr(value)

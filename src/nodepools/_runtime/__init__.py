@@ -1,0 +1,28 @@
+"""Waiting, retrying and the deadline.
+
+A verb is a coroutine, which awaits a `Wait` wherever it sleeps or makes a request. A `Context`
+runs it on the caller's thread. Since a verb keeps its progress in the cloud and the cluster, it
+may be dropped at any `await`: that is all there is to `wait=False`, a timeout and cancellation.
+"""
+
+from nodepools._runtime.clock import Clock, Deadline, Expired, Runtime, log
+from nodepools._runtime.context import Context, ListenerFailed
+from nodepools._runtime.retry import Backoff, Mismatch, Polling, RateLimiter, RetryableError
+from nodepools._runtime.scheduler import Task, Wait
+
+__all__ = [
+    "Backoff",
+    "Clock",
+    "Context",
+    "Deadline",
+    "Expired",
+    "ListenerFailed",
+    "Mismatch",
+    "Polling",
+    "RateLimiter",
+    "RetryableError",
+    "Runtime",
+    "Task",
+    "Wait",
+    "log",
+]

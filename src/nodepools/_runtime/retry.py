@@ -1,0 +1,124 @@
+"""How long to wait before asking again."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterable
+
+from nodepools._model.errors import UnreachableError
+from nodepools._model.findings import Finding
+from nodepools._model.values import printable, redacted, shortened
+from nodepools._runtime.clock import Clock, Runtime, log
+from nodepools._runtime.scheduler import Wait
+
+_SHORTEST_PAUSE = 0.2
+_LONGEST_PAUSE = 10.0
+_LONGEST_REASON = 1000
+
+
+class RetryableError(Exception):
+    """A refusal that time cures: busy, throttled, or overtaken by another write.
+
+    The request had no effect. A write is decided anew from a fresh read before it is sent again.
+    """
+
+    def __init__(self, reason: str, *, after: float | None = None) -> None:
+        super().__init__(shortened(redacted(reason), _LONGEST_REASON))
+        self.after = after
+
+
+class Mismatch(RetryableError):
+    """A write named something that is missing, or its precondition failed: a 404 or a 412.
+
+    That is a race only if the subject has changed. If reads show it as it was, the call fails.
+    """
+
+
+class Backoff:
+    """Growing pauses between the attempts at one request.
+
+    A refusal is waited out until the deadline. Silence is borne for `longest_silence` seconds.
+    """
+
+    def __init__(self, runtime: Runtime, server: str, longest_silence: Callable[[], float]) -> None:
+        self._runtime = runtime
+        self._server = server
+        self._longest_silence = longest_silence
+        self._pause = _SHORTEST_PAUSE
+        self._silent_since: float | None = None
+
+    def after(self, error: RetryableError | UnreachableError) -> Wait:
+        """Return the pause before the next attempt, or raise `error` if there is to be none."""
+        log.debug("%s did not take a request: %s", self._server, printable(str(error)))
+        pause = self._pause * (0.5 + self._runtime.random() / 2)
+        self._pause = min(self._pause * 2, _LONGEST_PAUSE)
+        if isinstance(error, RetryableError):
+            self._silent_since = None
+            return Wait(pause + (error.after or 0), f"{self._server} to take a request ({error})")
+        now = self._runtime.clock.monotonic()
+        if self._silent_since is None:
+            self._silent_since = now
+        if not error.retryable or now - self._silent_since >= self._longest_silence():
+            raise error
+        return Wait(pause, f"{self._server} to answer ({error.message})")
+
+
+class Polling:
+    """Pauses that grow with the time waited so far: prompt for quick work, sparing for slow."""
+
+    def __init__(self, clock: Clock, longest: float = _LONGEST_PAUSE) -> None:
+        self._clock = clock
+        self._longest = longest
+        self._start = clock.monotonic()
+
+    @property
+    def elapsed(self) -> float:
+        return self._clock.monotonic() - self._start
+
+    def wait(
+        self,
+        reason: str,
+        *,
+        until: Callable[[], bool] = lambda: False,
+        explain: Callable[[], Iterable[Finding]] = tuple,
+    ) -> Wait:
+        # Past the first seconds, the end of the work is noticed at most a twentieth late.
+        pause = max(_SHORTEST_PAUSE, min(self.elapsed / 2, 3), self.elapsed / 20)
+        return Wait(min(pause, self._longest), reason, until, explain)
+
+
+class RateLimiter:
+    """A token bucket that keeps one call's requests within a cloud's rate limit."""
+
+    def __init__(self, clock: Clock, burst: int, per_second: float) -> None:
+        self._clock = clock
+        self._burst = burst
+        self._per_second = per_second
+        self._tokens = float(burst)
+        self._counted_at = clock.monotonic()
+        self._queue: deque[object] = deque()
+
+    async def turn(self, requests: int) -> None:
+        """Wait, first come first served, until there is room for a few requests in a row."""
+        reason = "the cloud's request quota"
+        ticket = object()
+        self._queue.append(ticket)
+        try:
+            while self._queue[0] is not ticket:
+                await Wait(math.inf, reason, until=lambda: self._queue[0] is ticket)
+            if (lacking := min(requests, self._burst) - self.level()) > 0:
+                await Wait(lacking / self._per_second, reason)
+        finally:
+            self._queue.remove(ticket)
+
+    def charge(self) -> None:
+        self._tokens = self.level() - 1
+
+    def exhaust(self) -> None:
+        """Take the cloud's word that nothing is left: others draw on the same quota."""
+        self._tokens = min(self.level(), 0)
+
+    def level(self) -> float:
+        now = self._clock.monotonic()
+        self._tokens = min(self._tokens + (now - self._counted_at) * self._per_second, self._burst)
+        self._counted_at = now
+        return self._tokens

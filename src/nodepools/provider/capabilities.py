@@ -1,0 +1,36 @@
+"""How a cloud behaves, as data."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    title: str
+    """The cloud's name in messages, such as "EKS"."""
+    operations_at_once: int | None
+    """How many pools of one cluster can be changed at the same time. None for any number."""
+    request_quota: tuple[int, float]
+    """The burst, and the rate per second, at which drivers on pools may be called."""
+    polls_by_listing: bool
+    """Whether listing all pools is cheaper than reading a few of them."""
+    autoscaler_switch: bool
+    """Whether autoscaling can be turned off. If not, "off" means bounds pinned to the size."""
+    resizes_while_autoscaling: bool
+    """Whether a pool can be grown without turning its autoscaling off first."""
+    empty_before_delete: bool
+    """Whether a pool must have no machines when it is deleted."""
+    pools_before_cluster: bool
+    """Whether a cluster must have no pools when it is deleted."""
+    in_place: frozenset[str]
+    """The fields of a spec, besides sizing, that change without recreating nodes.
+
+    A dotted path such as `native.management` covers all that lies below it.
+    """
+    has_side_effects: bool = False
+    """Whether deleting a pool can harm other nodes, so that `side_effects` is worth asking."""
+    requests_per_listing: int = 1
+    """How much of the quota it takes to list the pools."""
+    requests_per_listed_pool: int = 0
+    """How much more it takes for each pool that is listed."""
+    secrets: frozenset[str] = frozenset()
+    """The dotted paths, within `native` and `raw`, of fields that the core must never show."""

@@ -1,0 +1,99 @@
+"""Ids, read from our spelling or a cloud's own.
+
+No segment reaches an SDK unchecked: two of them turn a pool named `..` into the cluster's URL.
+"""
+
+import re
+from dataclasses import dataclass, field, replace
+
+from nodepools._model.errors import InvalidInputError
+
+
+@dataclass(frozen=True)
+class Segment:
+    name: str
+    """Its placeholder in messages, and its group in `IdFormat.spellings`, such as `REGION`."""
+    pattern: str
+    rule: str
+    """The pattern in words."""
+    ignores_case: bool = False
+
+    def checked(self, text: object) -> str:
+        """Return the canonical form of one segment."""
+        if isinstance(text, str):
+            canonical = text.strip().lower() if self.ignores_case else text.strip()
+            if re.fullmatch(self.pattern, canonical) and canonical.strip("."):
+                return canonical
+        raise InvalidInputError(f"{text!r} is not a valid {self.name}: use {self.rule}.")
+
+
+@dataclass(frozen=True)
+class ResourceId:
+    """A pool, a cluster, or the leading segments that some clusters share."""
+
+    scheme: str
+    parts: tuple[str, ...]
+    """The cluster's segments."""
+    pool: str | None = None
+    uid: str | None = field(default=None, compare=False)
+    """Which pool of that name, if the spelling says."""
+
+    @property
+    def cluster(self) -> "ResourceId":
+        return replace(self, pool=None, uid=None)
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://" + "/".join(filter(None, (*self.parts, self.pool)))
+
+
+@dataclass(frozen=True)
+class IdFormat:
+    scheme: str
+    cluster: tuple[Segment, ...]
+    pool: Segment
+    shortest_scope: int
+    """How many leading segments it takes to list clusters."""
+    spellings: tuple[str, ...] = ()
+    """The cloud's own forms, as regular expressions with a group for each segment.
+
+    A cluster's form leaves the pool's group unmatched. A group `UID` is optional.
+    """
+
+    def template(self, *, pool: bool) -> str:
+        segments = (*self.cluster, self.pool) if pool else self.cluster
+        return f"{self.scheme}://" + "/".join(segment.name for segment in segments)
+
+    def cluster_address(self, parts: tuple[str, ...]) -> ResourceId:
+        return self._address("/".join(parts), list(parts))
+
+    def is_slip(self, given: tuple[str, ...], real: tuple[str, ...]) -> bool:
+        """Whether two clusters of one scope differ, but only by case or a zone for its region."""
+        *places, name = list(zip(given, real, strict=True))[self.shortest_scope :]
+        nested = all(f"{max(pair)}-".startswith(f"{min(pair)}-") for pair in places)
+        differs = any(ours != theirs for ours, theirs in (*places, name))
+        return differs and nested and name[0].casefold() == name[1].casefold()
+
+    def parse(self, text: str) -> ResourceId | None:
+        """Return what `text` names, or None if it is not written for this cloud."""
+        text = text.strip().removesuffix("/")
+        scheme, separator, path = text.partition("://")
+        if separator and scheme.lower() == self.scheme:
+            return self._address(text, path.split("/"))
+        for spelling in self.spellings:
+            if match := re.fullmatch(spelling, text):
+                groups = match.groupdict()
+                names = [segment.name for segment in (*self.cluster, self.pool)]
+                texts = [groups[name] for name in names if groups.get(name) is not None]
+                return replace(self._address(text, texts), uid=groups.get("UID"))
+        return None
+
+    def _address(self, text: str, texts: list[str]) -> ResourceId:
+        segments = (*self.cluster, self.pool)
+        if len(texts) > len(segments):
+            raise InvalidInputError(f"{text!r} has more parts than {self.template(pool=True)}.")
+        try:
+            parts = [segment.checked(part) for segment, part in zip(segments, texts, strict=False)]
+        except InvalidInputError as error:
+            raise InvalidInputError(f"In {text!r}, {error.message}") from None
+        pool = parts.pop() if len(parts) == len(segments) else None
+        return ResourceId(self.scheme, tuple(parts), pool)

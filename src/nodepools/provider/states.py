@@ -1,0 +1,178 @@
+"""What drivers read, and the changes that they offer."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, TypeAlias
+
+from nodepools._model.findings import Finding
+from nodepools._model.info import Autoscaling, State, Taint
+from nodepools._model.spec import PoolSpec
+
+MARK_PREFIX = "nodepools-"
+"""Begins the key of each tag or label that we keep on a pool.
+
+Keys and values suit every cloud: at most 63 of `a-z0-9.-`, with a letter or digit at each end.
+"""
+
+
+def our_marks(tags: Mapping[str, str]) -> dict[str, str]:
+    return {key: value for key, value in tags.items() if key.startswith(MARK_PREFIX)}
+
+
+def with_marks(tags: Mapping[str, str], marks: Mapping[str, str]) -> dict[str, str]:
+    """Return `tags` with `marks` in place of ours, and everyone else's as they are."""
+    others = {key: value for key, value in tags.items() if not key.startswith(MARK_PREFIX)}
+    return others | dict(marks)
+
+
+@dataclass(frozen=True)
+class Sizing:
+    """A pool's true target size and its bounds, as totals over all zones."""
+
+    size: int
+    autoscaling: Autoscaling | None = None
+    detail: str = ""
+    """What else it takes to come back to exactly this, as the value of a mark.
+
+    It is stored on pools, so its format is for ever. It may come back damaged, or beside another
+    size or other bounds: the totals rule, and detail that does not add up to them is ignored.
+    """
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeTemplate:
+    """What a pool's next node will be like, beyond its spec. What is left out is not known."""
+
+    os: str | None = None
+    """`linux` or `windows`."""
+    zones: tuple[str, ...] = ()
+    """As in its nodes' labels, or what follows the last hyphen there."""
+    accelerated: bool | None = None
+    """Whether it has a GPU, a TPU or the like."""
+    added_taints: tuple[Taint, ...] = ()
+    """Those that the cloud adds by itself."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoolState:
+    key: str
+    """The last segment of the pool's id."""
+    state: State
+    sizing: Sizing
+    spec: PoolSpec
+    """Its name and live settings, without sizing, our marks, or labels that the cloud adds."""
+    marks: Mapping[str, str]
+    identity_labels: Mapping[str, str]
+    """The labels by which pods can select this pool."""
+    template: NodeTemplate = NodeTemplate()
+    uid: str | None = None
+    """Differs between two pools of one name, for certain. None if the cloud has no such thing."""
+    groups: frozenset[str] = frozenset()
+    """Its instance groups. If all of them change, the pool may have been recreated.
+
+    Where a name can come back, add the group's unique id when it is known: `NAME#UNIQUE_ID`.
+    """
+    held: bool = False
+    """Whether the adapter is halfway through a change of bounds, which `set_autoscaling` finishes."""
+    problems: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = field(default=(), repr=False)
+    """Secret values that were left out of `spec` and `raw`, and that the cloud may quote."""
+    raw: Mapping[str, Any] = field(repr=False)
+    """The cloud's description, as JSON-ready data without secrets."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterState:
+    name: str
+    state: State
+    uid: str
+    """Differs between two clusters of one name, for certain."""
+    version: str | None = None
+    serves_kubernetes: bool = True
+    """Whether its API server should answer. It does not if half created, failed or stopped."""
+    provisions_nodes: bool = False
+    """Whether the cloud makes nodes for pending pods, outside the pools that exist."""
+    deletes_along: tuple[str, ...] = ()
+    """Disks and shares whose ids contain one of these, in any letter case, go with the cluster."""
+    problems: tuple[str, ...] = ()
+    raw: Mapping[str, Any] = field(repr=False)
+    """The cloud's description, as JSON-ready data without secrets."""
+
+
+@dataclass(frozen=True)
+class Stores:
+    """The disks, snapshots and shares that the cloud would delete with a cluster."""
+
+    ids: tuple[str, ...] = ()
+    unread: str | None = None
+    """Why there may be more, and which right would show them."""
+
+
+class MachineState(StrEnum):
+    STARTING = "starting"
+    RUNNING = "running"
+    LEAVING = "leaving"
+    STOPPED = "stopped"
+    """Kept but switched off. It no longer counts as one of the pool's machines."""
+
+
+@dataclass(frozen=True)
+class Machine:
+    id: str
+    """What the cloud's call to remove it takes."""
+    provider_id: str
+    """Its Node's `spec.providerID`. Scheme, leading slashes and letter case do not matter."""
+    state: MachineState
+    zone: str = ""
+    group: str | None = None
+    """Its instance group, if `PoolState.groups` cannot tell."""
+
+
+class Impossible(Finding):
+    """A blocker that no setting, right or wait can lift. `ALL` passes over such a pool."""
+
+
+class Intent(StrEnum):
+    """What a call means to do to a pool."""
+
+    UPDATE = "update"
+    """It is to be grown or updated."""
+    SHRINK = "shrink"
+    SCALE_TO_ZERO = "scale to zero"
+    DELETE = "delete"
+
+
+Poll: TypeAlias = Callable[[], bool]
+"""Asks once about an operation: False while it runs, `OperationFailedError` if it failed.
+
+True means that it is over, or cannot be followed (denied, expired, superseded). It proves
+nothing: the core goes by what it reads afterwards.
+"""
+
+
+@dataclass(frozen=True)
+class Change:
+    """One write, not yet sent."""
+
+    description: str
+    """In the imperative and without the pool's name, such as "turn autoscaling off"."""
+    send: Callable[[], Poll | None]
+    """Sends it once. Returns None if there is no operation to follow."""
+    findings: tuple[Finding, ...] = ()
+    failed_before: Callable[[], str | None] = lambda: None
+    """Returns the cloud's reason if its last operation on the subject was like this, and failed.
+
+    Only a call that does not wait asks, since it never sees how its operations end.
+    """
+    guard: "Change | None" = None
+    """A write that makes this one safer, and that a later offer undoes.
+
+    A call that waits sends it first. One that does not would leave it in place, and skips it.
+    """
+    starts_machines: bool = False
+    """The core sets this."""
+
+
+KubeRead: TypeAlias = Callable[[str], Mapping[str, Any] | None]
+"""Gets a path from the cluster's API server, a list with all its pages. None if it is absent."""

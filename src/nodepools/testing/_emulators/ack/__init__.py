@@ -1,5 +1,0 @@
-"""An emulator of Alibaba Cloud's ACK API, version 2015-12-15."""
-
-from nodepools.testing._emulators.ack.api import AckEmulator
-
-__all__ = ["AckEmulator"]

@@ -1,5 +1,0 @@
-"""Azure Kubernetes Service, behind Azure Resource Manager."""
-
-from nodepools.testing._emulators.aks.emulator import AksEmulator
-
-__all__ = ["AksEmulator"]

@@ -1,0 +1,238 @@
+"""Each verb: the scene that it starts from, the call, and what must be true when it succeeds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from nodepools import Autoscaling, ParkedRecord, PoolSpec
+from nodepools.provider.marks import with_record
+from tests.campaign.mishaps import remove_cluster, remove_pool
+from tests.campaign.world import FOREIGN_LABELS, REPLICAS, Sizing, World, machines
+
+BOUNDS = Autoscaling(1, 4)
+
+
+@dataclass(frozen=True)
+class Scenario:
+    call: Callable
+    """Takes a caller and the common options."""
+    achieved: Callable[[World], bool]
+    pools: tuple[str, ...] = ("blue",)
+    prepare: Callable[[World], object] = lambda world: None
+    starts_parked: bool = False
+    undone_by_restore: bool = False
+    keeps_record: bool = False
+    accepts_absence: bool = False
+    """Whether it must succeed even after someone else has removed the pool or the cluster."""
+    stops_pods: bool = False
+    """Whether ending the app is the very thing that was asked for."""
+    takes_cluster: bool = False
+    writes: bool = True
+
+
+def set_scene(world, scenario):
+    dice, box = world.dice, world.box
+    for name in scenario.pools:
+        size, bounds = dice.choice([2, 3]), dice.choice([None, BOUNDS])
+        if scenario.starts_parked:
+            _add_parked(world, name, size, bounds)
+        else:
+            world.add_named(name, size, bounds)
+    if scenario.starts_parked or not scenario.pools:
+        world.add_bystander("spare", 2)
+    box.add_workload("web", replicas=REPLICAS, max_unavailable=1)
+    if "spare" not in box.pools():
+        world.add_bystander("spare", 2)
+    world.cordon_as_someone_else(dice.choice([n for p in box.pools() for n in box.machines(p)]))
+    # A slow start outlasts the credentials for Kubernetes.
+    box._kubernetes.pod_start_seconds = dice.choices([2, 40, 500], [30, 8, 1])[0]
+    scenario.prepare(world)
+
+
+def _add_parked(world, name, size, bounds):
+    world.add_named(name, 0, None)
+    world.named[name].tags.update(with_record({}, ParkedRecord(size, bounds)))
+    world.original[name] = Sizing(size, bounds)
+    world.sizes_seen[name] = {size}
+
+
+# What success means
+
+
+def each_pool(holds):
+    return lambda world: all(holds(world, pool) for pool in world.named.values())
+
+
+def is_gone(world, pool):
+    return not world.exists(pool) and not pool.machines
+
+
+def ours(world, pool):
+    """Its machines, less any that an autoscaler slipped in after the call's last look."""
+    return [machine for machine in machines(pool) if not world.just_autoscaled(machine)]
+
+
+def is_drained(world, pool):
+    running = [machine.node for machine in ours(world, pool) if machine not in world.autoscaled]
+    pods = [pod for node in running for pod in world.box._kubernetes.pods_on(node)]
+    return not pods and set(running) <= set(world.box.cordoned())
+
+
+def has_no_cordon_of_ours(world, pool):
+    return set(world.box.cordoned()) <= world.foreign_cordons
+
+
+def is_parked(world, pool):
+    return not ours(world, pool) and "nodepools-record" in pool.tags
+
+
+def is_restored(world, pool):
+    original = world.original[pool.name]
+    running = [machine for machine in machines(pool) if machine.state == "running"]
+    in_service = len(running) >= original.size and has_no_cordon_of_ours(world, pool)
+    return in_service and is_unmarked(pool) and pool.autoscaling == original.autoscaling
+
+
+def has_size(size):
+    def holds(world, pool):
+        exact = len(ours(world, pool)) == size or world.autoscaled
+        bounds = world.original[pool.name].autoscaling
+        return exact and is_unmarked(pool) and pool.autoscaling == bounds
+
+    return holds
+
+
+def is_unmarked(pool):
+    return "nodepools-record" not in pool.tags
+
+
+def is_updated(world, pool):
+    shrunk = len(ours(world, pool)) <= 2 and pool.autoscaling == Autoscaling(1, 2)
+    return shrunk and pool.labels.get("tier") == "web" and is_unmarked(pool)
+
+
+def is_created(world):
+    pool = world.emulator.pools.get("green")
+    return bool(pool) and sum(machine.state == "running" for machine in pool.machines) >= 2
+
+
+def is_replaced(world):
+    blue, green = world.named["blue"], world.emulator.pools.get("green")
+    if not (is_created(world) and is_unmarked(green) and is_parked(world, blue)):
+        return False
+    bounds = world.original["blue"].autoscaling
+    return green.autoscaling == bounds and world.box.ready_pods("web") == REPLICAS
+
+
+def cluster_is_gone(world):
+    return world.recreated_cluster or not (world.emulator.cluster_exists or world.emulator.pools)
+
+
+def is_torn_down(world):
+    return cluster_is_gone(world) and (world.disrupted or not world.box.load_balancers())
+
+
+def app_is_gone(world):
+    request = world.box._kubernetes.request
+    lists = ("/api/v1/pods", "/apis/apps/v1/replicasets", "/apis/apps/v1/deployments")
+    return not world.emulator.cluster_exists or not any(request("GET", p)["items"] for p in lists)
+
+
+# The calls
+
+
+def on_blue(verb, *args, **fixed):
+    return lambda caller, **options: getattr(caller.pools["blue"], verb)(*args, **fixed, **options)
+
+
+def on_cluster(verb, *args, **fixed):
+    return lambda caller, **options: getattr(caller.cluster, verb)(*args, **fixed, **options)
+
+
+def on_set(verb):
+    def call(caller, **options):
+        return getattr(caller.cluster, verb)(list(caller.pools.values()), **options)
+
+    return call
+
+
+def create(caller, **options):
+    return caller.cluster.ensure_pool(PoolSpec("green", size=3, **caller.template), **options)
+
+
+def update(caller, **options):
+    labels = FOREIGN_LABELS | {"tier": "web"}
+    spec = PoolSpec("blue", autoscaling=Autoscaling(1, 2), labels=labels, **caller.template)
+    return caller.cluster.ensure_pool(spec, **options)
+
+
+def read_everything(caller, timeout, **_):
+    pool = caller.pools["blue"]
+    pool.describe(timeout=timeout)
+    pool.diff(PoolSpec("blue", size=1), timeout=timeout)
+    caller.cluster.pools(timeout=timeout)
+    return pool.plan("delete", timeout=timeout)
+
+
+def soon(mishap):
+    return lambda world: world.box.after(100, lambda: mishap(world))
+
+
+_BOTH = ("blue", "red")
+_PARKS = {"undone_by_restore": True, "keeps_record": True}
+
+SCENARIOS = {
+    "reads": Scenario(read_everything, lambda world: True, writes=False),
+    "drain": Scenario(on_blue("drain"), each_pool(is_drained)),
+    "uncordon": Scenario(
+        on_blue("uncordon"),
+        each_pool(has_no_cordon_of_ours),
+        prepare=lambda world: world.box.open_pool("blue").drain(),
+        writes=False,
+    ),
+    "scale-down": Scenario(on_blue("scale", 1), each_pool(has_size(1))),
+    "scale-up": Scenario(on_blue("scale", 4), each_pool(has_size(4))),
+    "scale_to_zero": Scenario(on_blue("scale_to_zero"), each_pool(is_parked), **_PARKS),
+    "restore": Scenario(on_blue("restore"), each_pool(is_restored), starts_parked=True),
+    "delete": Scenario(on_blue("delete"), each_pool(is_gone), accepts_absence=True),
+    "wait_until_gone": Scenario(
+        on_blue("wait_until_gone"),
+        each_pool(is_gone),
+        prepare=soon(remove_pool),
+        accepts_absence=True,
+        writes=False,
+    ),
+    "wait_until_ready": Scenario(
+        on_blue("wait_until_ready"), each_pool(lambda w, pool: w.exists(pool)), writes=False
+    ),
+    "replace": Scenario(on_blue("replace", PoolSpec("green", disk_gb=200)), is_replaced),
+    "delete_pools": Scenario(
+        on_set("delete_pools"), each_pool(is_gone), _BOTH, accepts_absence=True
+    ),
+    "park-set": Scenario(on_set("scale_to_zero"), each_pool(is_parked), _BOTH, **_PARKS),
+    "restore-set": Scenario(on_set("restore"), each_pool(is_restored), _BOTH, starts_parked=True),
+    "ensure-new": Scenario(create, is_created, ()),
+    "ensure-update": Scenario(update, each_pool(is_updated)),
+    "delete_object": Scenario(
+        on_cluster("delete_object", "apps/v1", "Deployment", "web", namespace="default"),
+        app_is_gone,
+        (),
+        accepts_absence=True,
+        stops_pods=True,
+        writes=False,
+    ),
+    "delete-cluster": Scenario(
+        on_cluster("delete"),
+        is_torn_down,
+        prepare=lambda world: world.box.add_load_balancer("web"),
+        takes_cluster=True,
+        accepts_absence=True,
+        stops_pods=True,
+    ),
+    "cluster-gone": Scenario(
+        on_cluster("wait_until_gone"),
+        cluster_is_gone,
+        prepare=soon(remove_cluster),
+        accepts_absence=True,
+        writes=False,
+    ),
+}

@@ -1,0 +1,109 @@
+"""A slice of the fault campaign, and proof that its oracle can fail."""
+
+import pytest
+
+from nodepools._kube import KubeClient
+from nodepools._model.info import ParkedRecord
+from nodepools._operations import converge, delete, evacuation, identity, job, session
+from nodepools._runtime import Backoff, Deadline
+from nodepools.events import Waiting
+from nodepools.testing._sandbox import CLOUDS
+from nodepools_gke import api as gke_api
+from nodepools_gke import pool as gke_pool
+from tests.campaign.scenarios import SCENARIOS
+from tests.campaign.schedule import Seed, run
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.parametrize("cloud", CLOUDS)
+def test_the_promises_hold(cloud, scenario):
+    for seed in (Seed(cloud, scenario, 0), Seed(cloud, scenario, 25, kill=True)):
+        assert run(seed).violation == "", f"Replay it with: python -m tests.campaign {seed}"
+
+
+def test_a_new_node_does_not_inherit_the_cordon_of_its_namesake():
+    outcome = run(Seed("aks", "wait_until_gone", 205))
+    assert "reused-scale-set-names" in outcome.story[0]
+    assert ("recreate_cluster" in outcome.happened, outcome.violation) == (True, "")
+
+
+def do_nothing(*_, **__):
+    yield from ()
+
+
+def trust_an_accepted_delete(patch):
+    patch(delete.Delete, "_delete", send_the_delete)
+    patch(delete, "until_gone", do_nothing)
+    patch(converge.Convergence, "_follow", do_nothing)
+
+
+def send_the_delete(self):
+    self.session.request(self._offer(self.target.state).send)
+    yield from ()
+
+
+def skip_the_drain(patch):
+    patch(evacuation.Evacuation, "clear", lambda _, share: share.target.refresh())
+    patch(evacuation.Evacuation, "keep_draining", do_nothing)
+
+
+def take_a_successor_for_the_pool(patch):
+    patch(identity.Binding, "compare_uid", lambda *_: identity.Likeness.SAME)
+
+
+def record_afresh_every_time(patch):
+    def live(state, _):
+        return ParkedRecord(state.sizing.size, state.sizing.autoscaling)
+
+    patch(job, "record_to_keep", live)
+
+
+def overwrite_foreign_labels(patch):
+    patch(gke_pool, "with_marks", lambda _, marks: dict(marks))
+
+
+def let_a_setback_escape(patch):
+    def after(_, setback):
+        raise setback
+
+    patch(Backoff, "after", after)
+
+
+def ignore_the_deadline(patch):
+    patch(Deadline, "remaining", property(lambda self: self._end + 200 - self.clock.monotonic()))
+
+
+def keep_connections(patch):
+    kept = []
+    patch(gke_api.GkeApi, "close", lambda self: kept.append(self))
+
+
+def report_the_token(patch):
+    def kube(self):
+        access = self.cluster._kube_access(self._connected())
+        self.run.emit(Waiting(f"the holder of {access.token}"))
+        return KubeClient.from_cloud(self.run, lambda: access)
+
+    patch(session.Session, "kube", property(kube))
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "scene", "promise"),
+    [
+        (trust_an_accepted_delete, "gke/delete", "false success"),
+        (skip_the_drain, "gke/scale-down", "undrained machine removed"),
+        (take_a_successor_for_the_pool, "eks/drain", "bystander changed"),
+        (record_afresh_every_time, "gke/scale_to_zero", "record lost"),
+        (overwrite_foreign_labels, "gke/scale_to_zero", "foreign setting lost"),
+        (let_a_setback_escape, "gke/delete", "foreign exception"),
+        (ignore_the_deadline, "gke/scale_to_zero", "deadline missed"),
+        (keep_connections, "gke/reads", "left behind"),
+        (report_the_token, "gke/drain", "secret let out"),
+    ],
+    ids=lambda value: getattr(value, "__name__", ""),
+)
+def test_the_oracle_catches_a_broken_library(monkeypatch, sabotage, scene, promise):
+    sabotage(monkeypatch.setattr)
+    first = 38 if sabotage is take_a_successor_for_the_pool else 0  # Recreations are rare.
+    outcomes = (run(Seed.parse(f"{scene}/{number}")) for number in range(first, 200))
+    assert any(outcome.promise == promise for outcome in outcomes)
