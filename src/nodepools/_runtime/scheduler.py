@@ -86,7 +86,7 @@ class Scheduler:
         paused = {task: (-math.inf, Wait(0)) for task in (*meanwhile, *needed)}
         with ExitStack() as stack:
             for task in paused:
-                stack.enter_context(closing(task))
+                stack.callback(task.close)
             while True:
                 for task, (due, wait) in list(paused.items()):
                     if due > self.clock.monotonic() and not wait.until():
@@ -94,7 +94,7 @@ class Scheduler:
                     if following := _resume(task):
                         paused[task] = (self._due(following), following.after(wait))
                     else:
-                        paused.pop(task)
+                        del paused[task]
                 if paused.keys().isdisjoint(needed):
                     paused = {task: each for task, each in paused.items() if each[1].is_request}
                 if not paused:

@@ -160,7 +160,7 @@ async def _in_own_thread(work: Callable[[threading.Event], None]) -> None:
             outcome.set_result(None)
 
     settings = contextvars.copy_context()  # Pulumi keeps its way to the engine there.
-    threading.Thread(target=settings.ctx, args=(ctx,), name="nodepools", daemon=True).start()
+    threading.Thread(target=settings.run, args=(run,), name="nodepools", daemon=True).start()
     try:
         await asyncio.wrap_future(outcome)
     finally:
