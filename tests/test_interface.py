@@ -33,7 +33,7 @@ def test_importing_loads_no_dependency():
 def test_the_engine_is_listed_before_it_is_loaded():
     names = printed_by("import sys, nodepools; print(*dir(nodepools), *sys.modules)")
     assert "open_pool" in names
-    assert {"nodepools._drain", "nodepools._operations"}.isdisjoint(names)
+    assert {"nodepools._drain", "nodepools._verbs", "nodepools._engine"}.isdisjoint(names)
 
 
 def test_nothing_that_was_public_has_gone_or_changed():
@@ -69,7 +69,7 @@ def promises_of(name, thing):
             yield from (f"{name} is a {base.__name__}" for base in thing.__mro__[1:-3])
         if dataclasses.is_dataclass(thing):
             yield from (f"{name}.{field.name}" for field in dataclasses.fields(thing))
-        if not inspect.isabstract(thing) and thing.__name__ != "Nodes":
+        if thing.__name__ not in ("NodePool", "Cluster", "Nodes"):
             yield from parameters(name, thing.__init__)
         for member in {key for base in ours for key in vars(base) if not key.startswith("_")}:
             found = getattr(thing, member)

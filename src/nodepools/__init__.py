@@ -42,6 +42,7 @@ if typing.TYPE_CHECKING:
         open_cluster,
         open_nodes,
         open_pool,
+        run_async,
     )
 else:  # The engine is two thirds of the time to import, and a program may never come to use it.
     __getattr__, __dir__ = lazy_exports(globals(), "nodepools._api")
@@ -84,4 +85,5 @@ __all__ = [
     "open_cluster",
     "open_nodes",
     "open_pool",
+    "run_async",
 ]

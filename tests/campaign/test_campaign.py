@@ -2,10 +2,11 @@
 
 import pytest
 
+from nodepools._engine import cluster_scope, identity, pause, reconcile, shared_drain
 from nodepools._kube import KubeClient
 from nodepools._model.info import ParkedRecord
-from nodepools._operations import converge, delete, evacuation, identity, job, session
 from nodepools._runtime import Backoff, Deadline
+from nodepools._verbs import delete
 from nodepools.events import Waiting
 from nodepools.testing._sandbox import CLOUDS
 from nodepools_gke import api as gke_api
@@ -27,35 +28,35 @@ def test_a_new_node_does_not_inherit_the_cordon_of_its_namesake():
     assert ("recreate_cluster" in outcome.happened, outcome.violation) == (True, "")
 
 
-def do_nothing(*_, **__):
-    yield from ()
+async def do_nothing(*_, **__):
+    pass
 
 
 def trust_an_accepted_delete(patch):
-    patch(delete.Delete, "_delete", send_the_delete)
+    async def send_the_delete(drain):
+        change = await drain.pool.call(lambda driver: driver.delete(drain.pool.state))
+        await drain.pool.cluster.request(change.send)
+
+    patch(delete, "_send_delete", send_the_delete)
     patch(delete, "until_gone", do_nothing)
-    patch(converge.Convergence, "_follow", do_nothing)
-
-
-def send_the_delete(self):
-    self.session.request(self._offer(self.target.state).send)
-    yield from ()
+    patch(reconcile.Reconciler, "_follow", do_nothing)
 
 
 def skip_the_drain(patch):
-    patch(evacuation.Evacuation, "clear", lambda _, share: share.target.refresh())
-    patch(evacuation.Evacuation, "keep_draining", do_nothing)
+    patch(shared_drain.PoolDrain, "until_empty", lambda drain: drain.pool.refresh())
+    patch(shared_drain.PoolDrain, "has_news", lambda _: False)
+    patch(shared_drain.SharedDrain, "run", do_nothing)
 
 
 def take_a_successor_for_the_pool(patch):
-    patch(identity.Binding, "compare_uid", lambda *_: identity.Likeness.SAME)
+    patch(identity.Identity, "compare_uid", lambda *_: identity.Match.SAME)
 
 
 def record_afresh_every_time(patch):
     def live(state, _):
         return ParkedRecord(state.sizing.size, state.sizing.autoscaling)
 
-    patch(job, "record_to_keep", live)
+    patch(pause, "record_to_keep", live)
 
 
 def overwrite_foreign_labels(patch):
@@ -80,11 +81,11 @@ def keep_connections(patch):
 
 def report_the_token(patch):
     def kube(self):
-        access = self.cluster._kube_access(self._connected())
-        self.run.emit(Waiting(f"the holder of {access.token}"))
-        return KubeClient.from_cloud(self.run, lambda: access)
+        access = self.driver().kube_access()
+        self.ctx.emit(Waiting(f"the holder of {access.token}"))
+        return KubeClient.from_cloud(self.ctx, lambda: access)
 
-    patch(session.Session, "kube", property(kube))
+    patch(cluster_scope.ClusterScope, "kube", property(kube))
 
 
 @pytest.mark.parametrize(

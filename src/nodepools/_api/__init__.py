@@ -1,11 +1,12 @@
 """The handles. A verb here only builds an operation from its arguments, and runs it."""
 
+from nodepools._api.aio import run_async
 from nodepools._api.cluster import Cluster
 from nodepools._api.nodes import Nodes, open_nodes
 from nodepools._api.open import clusters, open_cluster, open_pool
 from nodepools._api.pool import NodePool
 from nodepools._drain import DrainPolicy
-from nodepools._operations.batch import ALL
+from nodepools._engine.pool_set import ALL
 
 __all__ = [
     "ALL",
@@ -17,4 +18,5 @@ __all__ = [
     "open_cluster",
     "open_nodes",
     "open_pool",
+    "run_async",
 ]

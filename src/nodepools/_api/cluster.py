@@ -1,39 +1,43 @@
 """The abstract cluster."""
 
 from collections.abc import Iterable
-from dataclasses import replace
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias, Unpack, overload
 
-from nodepools._api.handle import Handle
+from nodepools._api import options as kw
+from nodepools._api.cloud_handle import CloudHandle
 from nodepools._api.pool import NodePool
-from nodepools._calls import CHANGE_TIMEOUT, READ_TIMEOUT, Call, Listener, Timeout
 from nodepools._drain import DrainPolicy
-from nodepools._engine.connector import Connector
-from nodepools._model.display import Listing, Shown
+from nodepools._engine.call import (
+    CHANGE_TIMEOUT,
+    READ_TIMEOUT,
+    CallOptions,
+    Cancel,
+    Listener,
+    Timeout,
+)
+from nodepools._engine.cluster_scope import ClusterScope
+from nodepools._engine.operation import Allow, Operation
+from nodepools._engine.pool_set import ALL, Every, Pools
+from nodepools._engine.specs import checked_spec
+from nodepools._model.display import Listing
 from nodepools._model.errors import InvalidInputError
 from nodepools._model.info import ClusterInfo
-from nodepools._model.results import Result
+from nodepools._model.results import Plan, Result
 from nodepools._model.spec import PoolSpec
-from nodepools._operations.batch import ALL, Batch, Every, Pools
-from nodepools._operations.delete import Delete
-from nodepools._operations.delete_object import DeleteObject
-from nodepools._operations.describe import cluster_exists, describe_cluster
-from nodepools._operations.diff import checked_spec
-from nodepools._operations.ensure import Ensure
-from nodepools._operations.job import Job
-from nodepools._operations.objects import Reference
-from nodepools._operations.options import Allow, Options
-from nodepools._operations.park import Park
-from nodepools._operations.restore import Restore
-from nodepools._operations.teardown import Teardown
-from nodepools._operations.waits import AwaitClusterGone
-from nodepools._runtime import Deadline
-from nodepools.provider import ClusterDriver, ResourceId
+from nodepools._verbs.delete import Delete
+from nodepools._verbs.delete_cluster import DeleteCluster
+from nodepools._verbs.delete_object import DeleteObject
+from nodepools._verbs.describe import describe_cluster
+from nodepools._verbs.ensure_pool import EnsurePool
+from nodepools._verbs.restore import Restore
+from nodepools._verbs.scale_to_zero import ScaleToZero
+from nodepools._verbs.wait_until_gone import WaitUntilClusterGone
+from nodepools.provider import ClusterDriver
 
 Names: TypeAlias = Iterable[str | NodePool] | Literal[Every.ALL]
 
 
-class Cluster(Handle, Shown):
+class Cluster(CloudHandle):
     """A handle on a cluster, from `open_cluster` or a `NodePool`. Threads may share one.
 
     It binds to the cluster that it first sees, and never acts on a later one of the same name.
@@ -41,47 +45,32 @@ class Cluster(Handle, Shown):
 
     driver: ClassVar[type[ClusterDriver[Any]]]
     pool_class: ClassVar[type[NodePool]]
-    _verbs = (
-        "delete_pools",
-        "scale_to_zero",
-        "restore",
-        "ensure_pool",
-        "delete_object",
-        "delete",
-        "wait_until_gone",
-    )
+    _operations: ClassVar = {
+        "delete_pools": Delete,
+        "scale_to_zero": ScaleToZero,
+        "restore": Restore,
+        "ensure_pool": EnsurePool,
+        "delete_object": DeleteObject,
+        "delete": DeleteCluster,
+        "wait_until_gone": WaitUntilClusterGone,
+    }
 
-    def __init__(self, address: ResourceId, connector: Connector) -> None:
-        super().__init__(address)
-        self._connector = connector
-        self._access = connector.access
-
-    def __repr__(self) -> str:
-        return f"Cluster({self.id!r})"
-
-    @property
-    def _home(self) -> "Cluster":
-        return self
-
-    def describe(self, *, timeout: Timeout = READ_TIMEOUT) -> ClusterInfo:
+    def describe(self, *, timeout: Timeout = READ_TIMEOUT, cancel: Cancel = None) -> ClusterInfo:
         """Return the cluster as it is now, or raise `NotFoundError`."""
-        return self._ask(timeout, describe_cluster)
+        return self._read(timeout, cancel, describe_cluster)
 
-    def exists(self, *, timeout: Timeout = READ_TIMEOUT) -> bool:
+    def exists(self, *, timeout: Timeout = READ_TIMEOUT, cancel: Cancel = None) -> bool:
         """Return False only if the cloud says that the cluster is gone."""
-        return self._ask(timeout, cluster_exists)
+        return self._read(timeout, cancel, ClusterScope.exists)
 
     def pool(self, name: str) -> NodePool:
         """Return a fresh handle on one of its pools, without any request."""
-        address = replace(self._address, pool=self._connector.ids.pool.checked(name))
-        return self.pool_class(self, address)
+        return self.pool_class(self._home.pool(name))
 
-    def pools(self, *, timeout: Timeout = READ_TIMEOUT) -> list[NodePool]:
+    def pools(self, *, timeout: Timeout = READ_TIMEOUT, cancel: Cancel = None) -> list[NodePool]:
         """Return a handle on each of its pools, in order of name."""
-        pools = []
-        for state in self._ask(timeout, lambda session: session.look(session.list_pools)):
-            pools.append(pool := self.pool(state.key))
-            pool._binding.compare(state)
+        listing = self._read(timeout, cancel, lambda c: c.with_retry(c.list_pools))
+        pools = (self.pool_class(self._home.listed_pool(state)) for state in listing)
         return Listing(sorted(pools, key=lambda pool: pool.name))
 
     def delete_pools(
@@ -94,16 +83,23 @@ class Cluster(Handle, Shown):
         allow: Allow = (),
         policy: DrainPolicy | None = None,
         timeout: Timeout = CHANGE_TIMEOUT,
+        cancel: Cancel = None,
         wait: bool = True,
         on_event: Listener | None = None,
         progress: bool | None = None,
     ) -> Result:
         """Drain pools as one, so that no pod moves twice, and return once all are gone."""
-        options = Options(
-            drain=drain, record=record, missing_ok=missing_ok, allow=allow, policy=policy
+        operation = Delete(
+            self._named(names),
+            drain=drain,
+            record=record,
+            missing_ok=missing_ok,
+            allow=allow,
+            policy=policy,
         )
-        call = Call("delete_pools", self.id, timeout, wait, on_event, progress, undo="restore")
-        return self._run(call, names, Delete, options)
+        return self._run(
+            "delete_pools", operation, CallOptions(timeout, cancel, wait, on_event, progress)
+        )
 
     def scale_to_zero(
         self,
@@ -114,14 +110,18 @@ class Cluster(Handle, Shown):
         allow: Allow = (),
         policy: DrainPolicy | None = None,
         timeout: Timeout = CHANGE_TIMEOUT,
+        cancel: Cancel = None,
         wait: bool = True,
         on_event: Listener | None = None,
         progress: bool | None = None,
     ) -> Result:
         """Park pools as one, and return once none has a machine left."""
-        options = Options(drain=drain, record=record, allow=allow, policy=policy)
-        call = Call("scale_to_zero", self.id, timeout, wait, on_event, progress, undo="restore")
-        return self._run(call, names, Park, options)
+        operation = ScaleToZero(
+            self._named(names), drain=drain, record=record, allow=allow, policy=policy
+        )
+        return self._run(
+            "scale_to_zero", operation, CallOptions(timeout, cancel, wait, on_event, progress)
+        )
 
     def restore(
         self,
@@ -130,6 +130,7 @@ class Cluster(Handle, Shown):
         drain: bool = True,
         allow: Allow = (),
         timeout: Timeout = CHANGE_TIMEOUT,
+        cancel: Cancel = None,
         wait: bool = True,
         on_event: Listener | None = None,
         progress: bool | None = None,
@@ -138,8 +139,10 @@ class Cluster(Handle, Shown):
 
         `ALL` leaves out the pools that `replace` has retired.
         """
-        call = Call("restore", self.id, timeout, wait, on_event, progress)
-        return self._run(call, names, Restore, Options(drain=drain, allow=allow))
+        operation = Restore(self._named(names), drain=drain, allow=allow)
+        return self._run(
+            "restore", operation, CallOptions(timeout, cancel, wait, on_event, progress)
+        )
 
     def ensure_pool(
         self,
@@ -149,6 +152,7 @@ class Cluster(Handle, Shown):
         allow: Allow = (),
         policy: DrainPolicy | None = None,
         timeout: Timeout = CHANGE_TIMEOUT,
+        cancel: Cancel = None,
         wait: bool = True,
         on_event: Listener | None = None,
         progress: bool | None = None,
@@ -158,9 +162,12 @@ class Cluster(Handle, Shown):
         A change that would recreate nodes is refused. Sizing is left alone while the pool has a
         record, and a pool that must shrink is drained as by `scale`.
         """
-        spec, options = checked_spec(self, spec), Options(drain=drain, allow=allow, policy=policy)
-        call = Call("ensure_pool", self.id, timeout, wait, on_event, progress)
-        return self._perform(call, lambda session: Ensure(session, spec, options), options)
+        operation = EnsurePool(
+            checked_spec(self._home, spec), drain=drain, allow=allow, policy=policy
+        )
+        return self._run(
+            "ensure_pool", operation, CallOptions(timeout, cancel, wait, on_event, progress)
+        )
 
     def delete_object(
         self,
@@ -171,6 +178,7 @@ class Cluster(Handle, Shown):
         namespace: str | None = None,
         missing_ok: bool = True,
         timeout: Timeout = CHANGE_TIMEOUT,
+        cancel: Cancel = None,
         wait: bool = True,
         on_event: Listener | None = None,
         progress: bool | None = None,
@@ -179,10 +187,10 @@ class Cluster(Handle, Shown):
 
         It never strips a finalizer. If one holds the object past the deadline, the error names it.
         """
-        reference = Reference.checked(api_version, kind, name, namespace)
-        options = Options(missing_ok=missing_ok)
-        call = Call("delete_object", self.id, timeout, wait, on_event, progress)
-        return self._perform(call, lambda session: DeleteObject(session, reference, options))
+        operation = DeleteObject(api_version, kind, name, namespace, missing_ok=missing_ok)
+        return self._run(
+            "delete_object", operation, CallOptions(timeout, cancel, wait, on_event, progress)
+        )
 
     def delete(
         self,
@@ -192,6 +200,7 @@ class Cluster(Handle, Shown):
         missing_ok: bool = True,
         allow: Allow = (),
         timeout: Timeout = CHANGE_TIMEOUT,
+        cancel: Cancel = None,
         wait: bool = True,
         on_event: Listener | None = None,
         progress: bool | None = None,
@@ -203,32 +212,75 @@ class Cluster(Handle, Shown):
         `delete_volumes` has their claims, and what runs on them, deleted first. If the cloud
         refuses, the load balancers are put back. With `drain=False` Kubernetes is not touched.
         """
-        options = Options(
-            delete_volumes=delete_volumes, drain=drain, missing_ok=missing_ok, allow=allow
+        operation = DeleteCluster(
+            delete_volumes=delete_volumes,
+            drain=drain,
+            missing_ok=missing_ok,
+            allow=allow,
+            confirmed=None if _confirmed is None else [pool._ref for pool in _confirmed],
         )
-        if delete_volumes and not drain:
-            raise InvalidInputError("delete_volumes=True needs Kubernetes, which drain=False bars.")
-        call = Call("delete", self.id, timeout, wait, on_event, progress)
-        return self._perform(call, lambda session: Teardown(session, options, _confirmed), options)
+        return self._run(
+            "delete", operation, CallOptions(timeout, cancel, wait, on_event, progress)
+        )
 
     def wait_until_gone(
         self,
         *,
         timeout: Timeout = CHANGE_TIMEOUT,
+        cancel: Cancel = None,
         wait: bool = True,
         on_event: Listener | None = None,
         progress: bool | None = None,
     ) -> Result:
         """Return once the cloud says that the cluster does not exist."""
-        call = Call("wait_until_gone", self.id, timeout, wait, on_event, progress)
-        return self._perform(call, AwaitClusterGone)
+        operation = WaitUntilClusterGone()
+        return self._run(
+            "wait_until_gone", operation, CallOptions(timeout, cancel, wait, on_event, progress)
+        )
 
-    def _open_api(self, deadline: Deadline) -> Any:
-        return self._connector.connect(self._address, deadline)
+    @overload
+    def plan(
+        self, verb: Literal["delete_pools"], /, names: Names, **options: Unpack[kw.Deleting]
+    ) -> Plan: ...
+    @overload
+    def plan(
+        self, verb: Literal["scale_to_zero"], /, names: Names, **options: Unpack[kw.Scaling]
+    ) -> Plan: ...
+    @overload
+    def plan(
+        self, verb: Literal["restore"], /, names: Names, **options: Unpack[kw.Restoring]
+    ) -> Plan: ...
+    @overload
+    def plan(
+        self, verb: Literal["ensure_pool"], /, spec: PoolSpec, **options: Unpack[kw.Ensuring]
+    ) -> Plan: ...
+    @overload
+    def plan(
+        self,
+        verb: Literal["delete_object"],
+        /,
+        api_version: str,
+        kind: str,
+        name: str,
+        **options: Unpack[kw.DeletingObject],
+    ) -> Plan: ...
+    @overload
+    def plan(self, verb: Literal["delete"], /, **options: Unpack[kw.DeletingCluster]) -> Plan: ...
+    @overload
+    def plan(self, verb: Literal["wait_until_gone"], /, **options: Unpack[kw.Waiting]) -> Plan: ...
+    def plan(self, verb: str, /, *args: Any, **options: Any) -> Plan:
+        """Say what a verb would do with these arguments, and change nothing.
 
-    def _run(self, call: Call, names: Names, verb: type[Job], options: Options) -> Result:
-        pools = self._named(names)
-        return self._perform(call, lambda session: Batch(session, pools, verb, options), options)
+        Blockers are returned among the findings, not raised.
+        """
+        return self._plan(verb, args, options)
+
+    def _operation(self, verb: str, arguments: dict[str, Any]) -> Operation[ClusterScope]:
+        if "names" in arguments:
+            arguments["pools"] = self._named(arguments.pop("names"))
+        if "spec" in arguments:
+            arguments["spec"] = checked_spec(self._home, arguments["spec"])
+        return super()._operation(verb, arguments)
 
     def _named(self, names: Names) -> Pools:
         if names is ALL:
@@ -240,22 +292,4 @@ class Cluster(Handle, Shown):
         pools = [each if isinstance(each, NodePool) else self.pool(each) for each in names]
         if strangers := [pool.id for pool in pools if pool.cluster != self]:
             raise InvalidInputError(f"{strangers[0]} is not a pool of {self.id}.")
-        return {pool.name: pool for pool in pools}
-
-
-for _old, _new in {
-    "_read": "get",
-    "_list_pools": "list_pools",
-    "_kube_access": "kube_access",
-    "_objections": "preflight",
-    "_stores": "list_stores",
-    "_create_pool": "create_pool",
-    "_delete": "delete",
-}.items():
-    setattr(
-        Cluster,
-        _old,
-        lambda self, api, *a, _new=_new: getattr(
-            self.driver(api, self._address, self._binding.uid), _new
-        )(*a),
-    )
+        return {pool.name: pool._ref for pool in pools}

@@ -1,105 +1,85 @@
-"""What pools and clusters have in common: an id, and the way in which a verb is run."""
+"""What every handle has in common: the way in which a verb is planned and run."""
 
-import copy
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import replace
-from functools import partial
-from typing import Any, ClassVar, TypeVar, cast
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import fields
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
-from nodepools._calls import READ_TIMEOUT, Call, Timeout, read
-from nodepools._model.errors import InvalidInputError, NodePoolError
-from nodepools._model.findings import FindingCode
+from nodepools._engine import call
+from nodepools._engine.call import CallOptions, Cancel, Listener, Timeout
+from nodepools._engine.operation import Operation, ScopeT
+from nodepools._model.errors import InvalidInputError
 from nodepools._model.results import Plan, Result
-from nodepools._operations.handles import ClusterHandle
-from nodepools._operations.identity import Binding
-from nodepools._operations.options import Options
-from nodepools._operations.session import Session
-from nodepools._operations.work import Work
-from nodepools._runtime import Context, Task
-from nodepools.provider import ResourceId
+from nodepools._runtime import Context, Runtime, Task
 
 T = TypeVar("T")
 
 
-class Handle(ABC):
-    _verbs: ClassVar[tuple[str, ...]]
-    _originals: ClassVar[Mapping[str, Callable[..., Any]]]
+class Handle(ABC, Generic[ScopeT]):
+    _operations: ClassVar[Mapping[str, Callable[..., Operation[Any]]]]
+    """What makes the operation of each verb. `plan` goes this way, and so reaches no write."""
+    _signatures: ClassVar[Mapping[str, inspect.Signature]]
     """The verbs as they were written, whatever has since been wrapped around them."""
-    _rehearsing = False
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if "_verbs" in vars(cls):
-            cls._originals = {name: vars(cls)[name] for name in cls._verbs}
+        if "_operations" in vars(cls):
+            cls._signatures = {name: inspect.signature(vars(cls)[name]) for name in cls._operations}
 
-    def __init__(self, address: ResourceId) -> None:
-        self._address = address
-        self._binding = Binding(address.uid)
+    def __init__(self, subject: str, runtime: Runtime) -> None:
+        self._subject = subject
+        self._runtime = runtime
 
-    @property
-    def id(self) -> str:
-        """Our own spelling of its id."""
-        return str(self._address)
+    def __repr__(self) -> str:
+        kind = next(each for each in type(self).__mro__ if "_operations" in vars(each))
+        return f"{kind.__name__}({self._subject!r})"
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Handle) and self._address == other._address
+    # A copy must not be made by pickling, which would drop its credentials.
+    def __copy__(self) -> Self:
+        return self
 
-    def __hash__(self) -> int:
-        return hash(self._address)
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
-    def plan(self, verb: str, /, *args: Any, **options: Any) -> Plan:
-        """Say what a verb would do with these arguments, and change nothing.
+    @abstractmethod
+    def _scope(self, ctx: Context) -> ScopeT: ...
 
-        Blockers are returned among the findings, not raised.
-        """
-        name = verb.strip().lower().replace("-", "_") if isinstance(verb, str) else verb
-        if name not in self._verbs:
-            raise InvalidInputError(f"Cannot plan {verb!r}. Plan one of {', '.join(self._verbs)}.")
-        rehearsal = copy.copy(self)
-        rehearsal._rehearsing = True
-        method = partial(self._originals[name], rehearsal)
-        options.setdefault("timeout", READ_TIMEOUT)
+    def _operation(self, verb: str, arguments: dict[str, Any]) -> Operation[ScopeT]:
+        return self._operations[verb](**arguments)
+
+    def _read(self, timeout: Timeout, cancel: Cancel, question: Callable[[ScopeT], Task[T]]) -> T:
+        ctx = CallOptions(timeout, cancel).context(self._runtime, writes=False)
+        return call.read(ctx, question(self._scope(ctx)))
+
+    def _plan(self, verb: object, args: tuple[Any, ...], given: Mapping[str, Any]) -> Plan:
+        name = str(verb).strip().lower().replace("-", "_")
+        if name not in self._operations:
+            verbs = ", ".join(self._operations)
+            raise InvalidInputError(f"Cannot plan {verb!r}. Plan one of {verbs}.")
         try:
-            inspect.signature(method).bind(*args, **options)
+            arguments = self._signatures[name].bind(self, *args, **given).arguments
         except TypeError as error:
             raise InvalidInputError(f"Cannot plan {name}: {error}.") from None
-        return cast(Plan, method(*args, **options))
+        del arguments["self"]
+        shared = [each.name for each in fields(CallOptions) if each.name in arguments]
+        options = CallOptions(**{key: arguments.pop(key) for key in shared})
+        operation = self._operation(name, arguments)
+        scope = self._scope(options.context(self._runtime, writes=False))
+        scope.stepping = not options.wait
+        return call.plan(operation, scope)
 
-    @property
-    @abstractmethod
-    def _home(self) -> ClusterHandle:
-        """The cluster through which its requests go."""
+    def _run(self, verb: str, operation: Operation[ScopeT], options: CallOptions) -> Result:
+        with _progress(f"{verb} {self._subject}", options.progress) as display:
+            listeners = [each for each in (display, options.on_event) if each is not None]
+            ctx = options.context(self._runtime, writes=True, listeners=listeners)
+            return call.run(operation, self._scope(ctx), verb, self._subject)
 
-    def _ask(
-        self, timeout: Timeout, question: Callable[[Session], Task[T]], *, stepping: bool = False
-    ) -> T:
-        def ask(ctx: Context) -> Task[T]:
-            return question(Session(ctx, self._home, stepping=stepping))
 
-        return read(self._home._access.runtime, timeout, ask)
+def _progress(title: str, wanted: bool | None) -> AbstractContextManager[Listener | None]:
+    if wanted is False:
+        return nullcontext()
+    from nodepools._display.progress import live_progress
 
-    def _perform(
-        self, call: Call, new_work: Callable[[Session], Work], options: Options | None = None
-    ) -> Result:
-        consent = (options or Options()).consent
-        if self._rehearsing:  # The verb has checked its arguments, and `plan` gets what it asked.
-            plan = self._ask(call.timeout, lambda s: new_work(s).plan(), stepping=not call.wait)
-            return cast(Result, replace(plan, findings=(*plan.findings, *consent.unused())))
-        work: Work | None = None
-
-        async def start(ctx: Context) -> None:
-            nonlocal work
-            session = Session(ctx, self._home, stepping=not call.wait)
-            session.resends_failed = consent.waives(FindingCode.OPERATION_FAILED)
-            work = new_work(session)
-            await work.perform(f"run {call.verb}() on {self.id}")
-
-        def explain(error: NodePoolError) -> None:
-            if work:
-                work.explain(error)
-
-        call = replace(call, remarks=consent.unused)
-        result = replace(call.perform(self._home._access.runtime, start, explain), subject=self.id)
-        return work.report(result) if work else result
+    return live_progress(title, always=bool(wanted))

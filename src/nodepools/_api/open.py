@@ -2,12 +2,14 @@
 
 from nodepools._api.cluster import Cluster
 from nodepools._api.pool import NodePool
-from nodepools._calls import READ_TIMEOUT, Timeout, read
+from nodepools._engine.call import READ_TIMEOUT, CallOptions, Cancel, Timeout, read
+from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.connector import Access, Connector
+from nodepools._engine.identity import Identity
+from nodepools._engine.refs import ClusterRef, PoolRef
 from nodepools._model.access import Kubeconfig
 from nodepools._model.display import Listing
 from nodepools._model.errors import InvalidInputError
-from nodepools._runtime import Context
 from nodepools.provider import Provider, ResourceId
 from nodepools.provider.registry import resolve
 
@@ -50,53 +52,49 @@ def clusters(
     credentials: object = None,
     endpoint: str | None = None,
     timeout: Timeout = READ_TIMEOUT,
+    cancel: Cancel = None,
 ) -> list[Cluster]:
     """Return a handle on each cluster whose id begins with `scope`.
 
     That is `eks://ACCOUNT/REGION`, `gke://PROJECT[/LOCATION]`, `aks://SUBSCRIPTION[/GROUP]` or
     `ack://REGION`.
     """
-    provider, address = resolve(scope)
+    provider, resource = resolve(scope)
     ids = provider.ids
-    if not ids.shortest_scope <= len(address.parts) < len(ids.cluster):
+    if not ids.shortest_scope <= len(resource.parts) < len(ids.cluster):
         form = "/".join(segment.name for segment in ids.cluster[: ids.shortest_scope])
         raise InvalidInputError(f"To list clusters, write {ids.scheme}://{form}, not {scope!r}.")
     connector = Connector(provider, Access(credentials, endpoint))
-    cloud: type[Cluster] = connector.cluster_class
-
-    async def find(ctx: Context) -> list[Cluster]:
-        title = cloud.driver.capabilities.title
-        api = await ctx.fetch(title, lambda: connector.connect(address, ctx.deadline))
-        ctx.cleanup.callback(api.close)
-        found = await ctx.fetch(title, lambda: cloud.driver.list_clusters(api, address))
-        return [cloud(ids.cluster_address(parts), connector) for parts in sorted(found)]
-
-    return Listing(read(connector.access.runtime, timeout, find))
+    ctx = CallOptions(timeout, cancel).context(connector.access.runtime, writes=False)
+    region = ClusterScope(ctx, ClusterRef(resource, connector))
+    found = read(ctx, region.ask(lambda driver: driver.list_clusters(driver.client, resource)))
+    refs = (ClusterRef(ids.cluster_address(parts), connector) for parts in sorted(found))
+    return Listing(map(connector.cluster_class, refs))
 
 
 def pool_at(id: str, access: Access) -> NodePool:
-    provider, address = resolve(id)
-    if address.pool is None:
-        what = "is a cluster's id" if _names_cluster(provider, address) else "is incomplete"
+    provider, resource = resolve(id)
+    if resource.pool is None:
+        what = "is a cluster's id" if _names_cluster(provider, resource) else "is incomplete"
         raise InvalidInputError(f"{id!r} {what}. A pool's is {provider.ids.template(pool=True)}.")
-    cluster = _cluster(provider, address.cluster, access)
-    return cluster.pool_class(cluster, address)
+    cluster = _cluster(provider, resource.cluster, access)
+    return cluster.pool_class(PoolRef(resource, cluster._home, Identity(resource.uid)))
 
 
 def cluster_at(id: str, access: Access) -> Cluster:
-    provider, address = resolve(id)
-    if not _names_cluster(provider, address):
-        what = "is a pool's id" if address.pool else "is incomplete"
+    provider, resource = resolve(id)
+    if not _names_cluster(provider, resource):
+        what = "is a pool's id" if resource.pool else "is incomplete"
         form = provider.ids.template(pool=False)
         raise InvalidInputError(f"{id!r} {what}. A cluster's is {form}.")
-    return _cluster(provider, address, access)
+    return _cluster(provider, resource, access)
 
 
-def _names_cluster(provider: Provider, address: ResourceId) -> bool:
-    return address.pool is None and len(address.parts) == len(provider.ids.cluster)
+def _names_cluster(provider: Provider, resource: ResourceId) -> bool:
+    return resource.pool is None and len(resource.parts) == len(provider.ids.cluster)
 
 
-def _cluster(provider: Provider, address: ResourceId, access: Access) -> Cluster:
+def _cluster(provider: Provider, resource: ResourceId, access: Access) -> Cluster:
     connector = Connector(provider, access)
     cloud: type[Cluster] = connector.cluster_class
-    return cloud(address, connector)
+    return cloud(ClusterRef(resource, connector, Identity(resource.uid)))

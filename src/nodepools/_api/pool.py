@@ -2,35 +2,46 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Unpack, overload
 
-from nodepools._api.handle import Handle
-from nodepools._calls import CHANGE_TIMEOUT, READ_TIMEOUT, Call, Listener, Timeout, checked_flag
+from nodepools._api import options as kw
+from nodepools._api.cloud_handle import CloudHandle
 from nodepools._drain import DrainPolicy
-from nodepools._model.display import Shown
-from nodepools._model.info import ParkedRecord, PoolInfo, checked_count
-from nodepools._model.results import Result
+from nodepools._engine.call import (
+    CHANGE_TIMEOUT,
+    READ_TIMEOUT,
+    CallOptions,
+    Cancel,
+    Listener,
+    Timeout,
+)
+from nodepools._engine.cluster_scope import ClusterScope
+from nodepools._engine.operation import Allow, Operation
+from nodepools._engine.pool_scope import PoolScope
+from nodepools._engine.refs import PoolRef
+from nodepools._engine.specs import checked_spec
+from nodepools._model.info import ParkedRecord, PoolInfo
+from nodepools._model.results import Plan, Result
 from nodepools._model.spec import Difference, PoolSpec
-from nodepools._operations.batch import Single
-from nodepools._operations.delete import Delete
-from nodepools._operations.describe import describe_pool, pool_exists
-from nodepools._operations.diff import checked_spec, diff_pool
-from nodepools._operations.drain import DrainPool, UncordonPool
-from nodepools._operations.job import Job
-from nodepools._operations.options import Allow, Options
-from nodepools._operations.park import Park
-from nodepools._operations.replace import Fate, Replace, checked_fate
-from nodepools._operations.restore import Restore
-from nodepools._operations.saved import Saved
-from nodepools._operations.scale import Scale
-from nodepools._operations.waits import AwaitPoolGone, AwaitPoolReady
+from nodepools._verbs.delete import Delete
+from nodepools._verbs.describe import describe_pool
+from nodepools._verbs.diff import diff_pool
+from nodepools._verbs.drain import Drain
+from nodepools._verbs.exists import pool_exists
+from nodepools._verbs.replace import Fate, Replace
+from nodepools._verbs.restore import Restore
+from nodepools._verbs.scale import scale_to
+from nodepools._verbs.scale_to_zero import ScaleToZero
+from nodepools._verbs.uncordon import Uncordon
+from nodepools._verbs.wait_until_gone import WaitUntilGone
+from nodepools._verbs.wait_until_ready import WaitUntilReady
 from nodepools.provider import PoolDriver, ResourceId
 
 if TYPE_CHECKING:
     from nodepools._api.cluster import Cluster
 
 
-class NodePool(Handle, Shown):
+class NodePool(CloudHandle):
     """A handle on a pool, from `open_pool` or a `Cluster`. Threads may share one.
 
     It binds to the pool that it first sees, and never acts on a later pool of the same name.
@@ -41,46 +52,40 @@ class NodePool(Handle, Shown):
     def driver(client: Any, resource_id: ResourceId, uid: str | None = None) -> PoolDriver[Any]:
         """An adapter's subclass names its `PoolDriver` here, and has nothing else."""
 
-    _verbs = (
-        "drain",
-        "uncordon",
-        "scale",
-        "scale_to_zero",
-        "restore",
-        "delete",
-        "replace",
-        "wait_until_gone",
-        "wait_until_ready",
-    )
+    _operations: ClassVar = {
+        "drain": Drain,
+        "uncordon": Uncordon,
+        "scale": scale_to,
+        "scale_to_zero": ScaleToZero,
+        "restore": Restore,
+        "delete": Delete,
+        "replace": Replace,
+        "wait_until_gone": WaitUntilGone,
+        "wait_until_ready": WaitUntilReady,
+    }
 
-    def __init__(self, cluster: "Cluster", address: ResourceId) -> None:
-        super().__init__(address)
-        self._cluster = cluster
-
-    def __repr__(self) -> str:
-        return f"NodePool({self.id!r})"
+    def __init__(self, ref: PoolRef) -> None:
+        super().__init__(ref)
+        self._ref = ref
 
     @property
     def name(self) -> str:
         """Its name. On ACK, a handle opened by pool id gives that id until it has seen the pool."""
-        return self._binding.name or str(self._address.pool)
+        return self._ref.name
 
     @property
     def cluster(self) -> "Cluster":
         """The cluster that it belongs to."""
-        return self._cluster
+        cluster: Cluster = self._home.connector.cluster_class(self._home)
+        return cluster
 
-    @property
-    def _home(self) -> "Cluster":
-        return self._cluster
-
-    def describe(self, *, timeout: Timeout = READ_TIMEOUT) -> PoolInfo:
+    def describe(self, *, timeout: Timeout = READ_TIMEOUT, cancel: Cancel = None) -> PoolInfo:
         """Return the pool as it is now, or raise `NotFoundError`."""
-        return self._ask(timeout, lambda session: describe_pool(session, self))
+        return self._read(timeout, cancel, lambda c: describe_pool(PoolScope(c, self._ref)))
 
-    def exists(self, *, timeout: Timeout = READ_TIMEOUT) -> bool:
+    def exists(self, *, timeout: Timeout = READ_TIMEOUT, cancel: Cancel = None) -> bool:
         """Return False only if the cloud says that the pool or its cluster is gone."""
-        return self._ask(timeout, lambda session: pool_exists(session, self))
+        return self._read(timeout, cancel, lambda c: pool_exists(PoolScope(c, self._ref)))
 
     def drain(
         self,
@@ -89,6 +94,7 @@ class NodePool(Handle, Shown):
         allow: Allow = (),
         policy: DrainPolicy | None = None,
         timeout: Timeout = CHANGE_TIMEOUT,
+        cancel: Cancel = None,
         wait: bool = True,
         on_event: Listener | None = None,
         progress: bool | None = None,
@@ -98,22 +104,23 @@ class NodePool(Handle, Shown):
         The machines stay. With `stop_growth`, first record the pool's autoscaling and turn it off,
         until `restore`.
         """
-        options = Options(stop_growth=stop_growth, allow=allow, policy=policy)
-        undo = "restore" if stop_growth else "uncordon"
-        call = Call("drain", self.id, timeout, wait, on_event, progress, undo)
-        return self._run(call, DrainPool, options)
+        operation = Drain(self._ref, stop_growth=stop_growth, allow=allow, policy=policy)
+        return self._run("drain", operation, CallOptions(timeout, cancel, wait, on_event, progress))
 
     def uncordon(
         self,
         *,
         timeout: Timeout = CHANGE_TIMEOUT,
+        cancel: Cancel = None,
         wait: bool = True,
         on_event: Listener | None = None,
         progress: bool | None = None,
     ) -> Result:
         """Lift the cordons that nodepools placed on this pool's nodes, and nobody else's."""
-        call = Call("uncordon", self.id, timeout, wait, on_event, progress)
-        return self._run(call, UncordonPool, Options())
+        operation = Uncordon(self._ref)
+        return self._run(
+            "uncordon", operation, CallOptions(timeout, cancel, wait, on_event, progress)
+        )
 
     def scale(
         self,
@@ -124,6 +131,7 @@ class NodePool(Handle, Shown):
         allow: Allow = (),
         policy: DrainPolicy | None = None,
         timeout: Timeout = CHANGE_TIMEOUT,
+        cancel: Cancel = None,
         wait: bool = True,
         on_event: Listener | None = None,
         progress: bool | None = None,
@@ -133,10 +141,10 @@ class NodePool(Handle, Shown):
         Upwards, return once the nodes are Ready. Downwards, drain some nodes, remove exactly those
         machines, and return once they are gone. `scale(0)` is `scale_to_zero()`.
         """
-        size = checked_count("size", size)
-        options = Options(size=size, drain=drain, record=record, allow=allow, policy=policy)
-        call = Call("scale", self.id, timeout, wait, on_event, progress, undo="restore")
-        return self._run(call, Scale if size else Park, options)
+        operation = scale_to(
+            self._ref, size, drain=drain, record=record, allow=allow, policy=policy
+        )
+        return self._run("scale", operation, CallOptions(timeout, cancel, wait, on_event, progress))
 
     def scale_to_zero(
         self,
@@ -146,6 +154,7 @@ class NodePool(Handle, Shown):
         allow: Allow = (),
         policy: DrainPolicy | None = None,
         timeout: Timeout = CHANGE_TIMEOUT,
+        cancel: Cancel = None,
         wait: bool = True,
         on_event: Listener | None = None,
         progress: bool | None = None,
@@ -154,9 +163,10 @@ class NodePool(Handle, Shown):
 
         With `record=False` nothing is stored: keep `result.record` for `restore(to=...)`.
         """
-        options = Options(drain=drain, record=record, allow=allow, policy=policy)
-        call = Call("scale_to_zero", self.id, timeout, wait, on_event, progress, undo="restore")
-        return self._run(call, Park, options)
+        operation = ScaleToZero(self._ref, drain=drain, record=record, allow=allow, policy=policy)
+        return self._run(
+            "scale_to_zero", operation, CallOptions(timeout, cancel, wait, on_event, progress)
+        )
 
     def restore(
         self,
@@ -165,6 +175,7 @@ class NodePool(Handle, Shown):
         drain: bool = True,
         allow: Allow = (),
         timeout: Timeout = CHANGE_TIMEOUT,
+        cancel: Cancel = None,
         wait: bool = True,
         on_event: Listener | None = None,
         progress: bool | None = None,
@@ -176,9 +187,10 @@ class NodePool(Handle, Shown):
         of one, of a description or of a result. With `drain=False` Kubernetes is not touched, and
         a machine counts once it runs.
         """
-        call = Call("restore", self.id, timeout, wait, on_event, progress)
-        saved = None if to is None else Saved.parse(to)
-        return self._run(call, Restore, Options(to=saved, drain=drain, allow=allow))
+        operation = Restore(self._ref, to=to, drain=drain, allow=allow)
+        return self._run(
+            "restore", operation, CallOptions(timeout, cancel, wait, on_event, progress)
+        )
 
     def delete(
         self,
@@ -189,24 +201,28 @@ class NodePool(Handle, Shown):
         allow: Allow = (),
         policy: DrainPolicy | None = None,
         timeout: Timeout = CHANGE_TIMEOUT,
+        cancel: Cancel = None,
         wait: bool = True,
         on_event: Listener | None = None,
         progress: bool | None = None,
     ) -> Result:
         """Drain the pool, delete it, and return once it is gone. Fine if it already was."""
-        options = Options(
-            drain=drain, record=record, missing_ok=missing_ok, allow=allow, policy=policy
+        operation = Delete(
+            self._ref, drain=drain, record=record, missing_ok=missing_ok, allow=allow, policy=policy
         )
-        call = Call("delete", self.id, timeout, wait, on_event, progress, undo="restore")
-        return self._run(call, Delete, options)
+        return self._run(
+            "delete", operation, CallOptions(timeout, cancel, wait, on_event, progress)
+        )
 
-    def diff(self, spec: PoolSpec, *, timeout: Timeout = READ_TIMEOUT) -> tuple[Difference, ...]:
+    def diff(
+        self, spec: PoolSpec, *, timeout: Timeout = READ_TIMEOUT, cancel: Cancel = None
+    ) -> tuple[Difference, ...]:
         """Return where the pool is not as `spec` wants it: nothing, if `ensure_pool` has no work.
 
         What the cloud filled in or respelled is no difference, nor is a size that autoscales.
         """
-        spec = checked_spec(self._cluster, spec)
-        return self._ask(timeout, lambda session: diff_pool(session, self, spec))
+        spec = checked_spec(self._home, spec)
+        return self._read(timeout, cancel, lambda c: diff_pool(PoolScope(c, self._ref), spec))
 
     def replace(
         self,
@@ -216,6 +232,7 @@ class NodePool(Handle, Shown):
         allow: Allow = (),
         policy: DrainPolicy | None = None,
         timeout: Timeout = CHANGE_TIMEOUT,
+        cancel: Cancel = None,
         wait: bool = True,
         on_event: Listener | None = None,
         progress: bool | None = None,
@@ -225,30 +242,32 @@ class NodePool(Handle, Shown):
         Once the moved workloads are healthy, `old` says what becomes of this pool: `"park"`,
         `"delete"` or `"keep"` (drained). It is untouched until the new pool has Ready nodes.
         """
-        spec, fate = checked_spec(self._cluster, spec), checked_fate(old)
-        options = Options(allow=allow, policy=policy)
-        call = Call("replace", self.id, timeout, wait, on_event, progress, undo="restore")
-        return self._perform(
-            call, lambda session: Replace(session, self, spec, fate, options), options
+        operation = Replace(self._ref, spec, old, allow=allow, policy=policy)
+        return self._run(
+            "replace", operation, CallOptions(timeout, cancel, wait, on_event, progress)
         )
 
     def wait_until_gone(
         self,
         *,
         timeout: Timeout = CHANGE_TIMEOUT,
+        cancel: Cancel = None,
         wait: bool = True,
         on_event: Listener | None = None,
         progress: bool | None = None,
     ) -> Result:
         """Return once the cloud says that the pool or its cluster does not exist."""
-        call = Call("wait_until_gone", self.id, timeout, wait, on_event, progress)
-        return self._perform(call, lambda session: AwaitPoolGone(session, self))
+        operation = WaitUntilGone(self._ref)
+        return self._run(
+            "wait_until_gone", operation, CallOptions(timeout, cancel, wait, on_event, progress)
+        )
 
     def wait_until_ready(
         self,
         *,
         drain: bool = True,
         timeout: Timeout = CHANGE_TIMEOUT,
+        cancel: Cancel = None,
         wait: bool = True,
         on_event: Listener | None = None,
         progress: bool | None = None,
@@ -257,30 +276,39 @@ class NodePool(Handle, Shown):
 
         With `drain=False` Kubernetes is not touched, and a machine counts once it runs.
         """
-        kubernetes = checked_flag("drain", drain)
-        call = Call("wait_until_ready", self.id, timeout, wait, on_event, progress)
-        return self._perform(call, lambda s: AwaitPoolReady(s, self, kubernetes=kubernetes))
+        operation = WaitUntilReady(self._ref, drain=drain)
+        return self._run(
+            "wait_until_ready", operation, CallOptions(timeout, cancel, wait, on_event, progress)
+        )
 
-    def _run(self, call: Call, verb: type[Job], options: Options) -> Result:
-        return self._perform(call, lambda session: Single(session, self, verb, options), options)
+    @overload
+    def plan(self, verb: Literal["drain"], /, **options: Unpack[kw.DrainingPool]) -> Plan: ...
+    @overload
+    def plan(
+        self, verb: Literal["uncordon", "wait_until_gone"], /, **options: Unpack[kw.Waiting]
+    ) -> Plan: ...
+    @overload
+    def plan(self, verb: Literal["scale"], /, size: int, **options: Unpack[kw.Scaling]) -> Plan: ...
+    @overload
+    def plan(self, verb: Literal["scale_to_zero"], /, **options: Unpack[kw.Scaling]) -> Plan: ...
+    @overload
+    def plan(self, verb: Literal["restore"], /, **options: Unpack[kw.RestoringPool]) -> Plan: ...
+    @overload
+    def plan(self, verb: Literal["delete"], /, **options: Unpack[kw.Deleting]) -> Plan: ...
+    @overload
+    def plan(
+        self, verb: Literal["replace"], /, spec: PoolSpec, **options: Unpack[kw.Replacing]
+    ) -> Plan: ...
+    @overload
+    def plan(
+        self, verb: Literal["wait_until_ready"], /, **options: Unpack[kw.Skipping]
+    ) -> Plan: ...
+    def plan(self, verb: str, /, *args: Any, **options: Any) -> Plan:
+        """Say what a verb would do with these arguments, and change nothing.
 
+        Blockers are returned among the findings, not raised.
+        """
+        return self._plan(verb, args, options)
 
-for _old, _new in {
-    "_read": "get",
-    "_machines": "list_machines",
-    "_objections": "preflight",
-    "_side_effects": "side_effects",
-    "_mark": "set_marks",
-    "_autoscale": "set_autoscaling",
-    "_resize": "resize",
-    "_remove": "remove_machines",
-    "_update": "update",
-    "_delete": "delete",
-}.items():
-    setattr(
-        NodePool,
-        _old,
-        lambda self, api, *a, _new=_new: getattr(
-            self.driver(api, self._address, self._binding.uid), _new
-        )(*a),
-    )
+    def _operation(self, verb: str, arguments: dict[str, Any]) -> Operation[ClusterScope]:
+        return self._operations[verb](self._ref, **arguments)

@@ -7,10 +7,10 @@ from typing import Any
 import click
 
 import nodepools
-from nodepools._calls import READ_TIMEOUT
 from nodepools._cli import options, output
 from nodepools._cli.targets import is_scope, open_either
 from nodepools._display import views
+from nodepools._engine.call import READ_TIMEOUT
 
 
 @click.command("list")

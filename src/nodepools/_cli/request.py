@@ -20,10 +20,10 @@ from nodepools import (
     Plan,
     Result,
 )
-from nodepools._calls import summarise
 from nodepools._cli import output
 from nodepools._cli.exits import Declined, Exit, stopped_by
 from nodepools._display import views
+from nodepools._engine.call import summarise
 from nodepools._model.errors import refuse_blockers
 from nodepools.events import Event
 

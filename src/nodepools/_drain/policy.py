@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from nodepools._calls import checked_flag
 from nodepools._model.durations import Duration, checked_seconds
 from nodepools._model.errors import InvalidInputError
+from nodepools._model.info import checked_flag
 from nodepools._model.values import Value
 
 ASYNC_GATE = "gate must return True or False, and cannot be async."

@@ -5,8 +5,16 @@ from typing import Any
 
 from nodepools._model.access import Kubeconfig, checked_endpoint, sandbox_endpoint
 from nodepools._model.errors import InvalidInputError
-from nodepools._runtime import Deadline, Runtime
-from nodepools.provider import Client, ClusterDriver, Connection, IdFormat, Provider, ResourceId
+from nodepools._runtime import Deadline, RateLimiter, Runtime
+from nodepools.provider import (
+    Client,
+    ClusterDriver,
+    Connection,
+    IdFormat,
+    PoolDriver,
+    Provider,
+    ResourceId,
+)
 
 
 def default_runtime() -> Runtime:
@@ -44,7 +52,13 @@ class Connector:
         self.access = access
         self.cluster_class = provider.load()
         self.driver: type[ClusterDriver[Any]] = self.cluster_class.driver
+        self.pool_driver: type[PoolDriver[Any]] = self.cluster_class.pool_class.driver
+        burst, rate = self.driver.capabilities.request_quota
+        self.limiter = RateLimiter(access.runtime.clock, burst, rate)
+        self.poll_limiter = RateLimiter(access.runtime.clock, burst, rate)
         self._credentials = access.credentials
+        if access.in_sandbox and self._credentials is None:  # It has been pickled.
+            self._credentials = self.driver.dummy_credentials()
 
     def connect(self, scope: ResourceId, deadline: Deadline) -> Client:
         access = self.access

@@ -20,6 +20,10 @@ class NodePoolError(Exception):
     retryable: bool = False
     """Whether the same call may succeed later, with nobody having fixed anything."""
 
+    def __init_subclass__(cls) -> None:
+        if cls.__module__ == __name__:  # Tracebacks give the name by which it is imported.
+            cls.__module__ = "nodepools"
+
     def __init__(
         self, message: str, *, findings: Iterable[Finding] = (), retryable: bool | None = None
     ) -> None:
@@ -109,5 +113,5 @@ class PartialFailureError(NodePoolError):
 def refuse_blockers(what: str, findings: Iterable[Finding]) -> None:
     """Raise every blocking finding at once. `what` completes "Cannot ..."."""
     if blockers := [finding for finding in findings if finding.blocking]:
-        message = f"Cannot {what}: {counted(len(blockers), 'blocker')}."
+        message = "Cannot " + what + f": {counted(len(blockers), 'blocker')}."
         raise BlockedError(message, findings=blockers)

@@ -22,6 +22,13 @@ def checked_count(what: str, count: object) -> int:
     return int(count.__index__())
 
 
+def checked_flag(what: str, flag: object) -> bool:
+    """Refuse what is merely truthy, such as "false" from an environment variable."""
+    if not isinstance(flag, bool):
+        raise InvalidInputError(f"{what} must be True or False, not {flag!r}.")
+    return flag
+
+
 class State(StrEnum):
     """The condition of a pool or a cluster, in the same words on every cloud."""
 

@@ -7,8 +7,9 @@ may be dropped at any `await`: that is all there is to `wait=False`, a timeout a
 
 from nodepools._runtime.clock import Clock, Deadline, Expired, Runtime, log
 from nodepools._runtime.context import Context, ListenerFailed
-from nodepools._runtime.retry import Backoff, Mismatch, Polling, RateLimiter, RetryableError
-from nodepools._runtime.scheduler import Task, Wait
+from nodepools._runtime.rate_limit import RateLimiter, Turns
+from nodepools._runtime.retry import Backoff, Mismatch, Polling, RetryableError
+from nodepools._runtime.scheduler import Lock, Task, Wait
 
 __all__ = [
     "Backoff",
@@ -17,12 +18,14 @@ __all__ = [
     "Deadline",
     "Expired",
     "ListenerFailed",
+    "Lock",
     "Mismatch",
     "Polling",
     "RateLimiter",
     "RetryableError",
     "Runtime",
     "Task",
+    "Turns",
     "Wait",
     "log",
 ]

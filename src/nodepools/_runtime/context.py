@@ -61,8 +61,12 @@ class Context(Scheduler):
         self.cleanup = ExitStack()
         """Whatever is registered here is closed when the call ends, however it ends."""
         self.last_wait = Wait(0)
+        self.title = ""
+        """Completes "Cannot ..."."""
         self.undo = ""
         """The call that would take this one back if it ended now, if there is one."""
+        self.irreversible: set[str] = set()
+        """The pools whose delete may have been accepted, so that `undo` no longer holds."""
         self.starting: set[str] = set()
         """The pools for which machines have been asked, and have not all come."""
         self._timeout = timeout

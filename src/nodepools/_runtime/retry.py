@@ -1,7 +1,5 @@
 """How long to wait before asking again."""
 
-import math
-from collections import deque
 from collections.abc import Callable, Iterable
 
 from nodepools._model.errors import UnreachableError
@@ -84,41 +82,3 @@ class Polling:
         # Past the first seconds, the end of the work is noticed at most a twentieth late.
         pause = max(_SHORTEST_PAUSE, min(self.elapsed / 2, 3), self.elapsed / 20)
         return Wait(min(pause, self._longest), reason, until, explain)
-
-
-class RateLimiter:
-    """A token bucket that keeps one call's requests within a cloud's rate limit."""
-
-    def __init__(self, clock: Clock, burst: int, per_second: float) -> None:
-        self._clock = clock
-        self._burst = burst
-        self._per_second = per_second
-        self._tokens = float(burst)
-        self._counted_at = clock.monotonic()
-        self._queue: deque[object] = deque()
-
-    async def turn(self, requests: int) -> None:
-        """Wait, first come first served, until there is room for a few requests in a row."""
-        reason = "the cloud's request quota"
-        ticket = object()
-        self._queue.append(ticket)
-        try:
-            while self._queue[0] is not ticket:
-                await Wait(math.inf, reason, until=lambda: self._queue[0] is ticket)
-            if (lacking := min(requests, self._burst) - self.level()) > 0:
-                await Wait(lacking / self._per_second, reason)
-        finally:
-            self._queue.remove(ticket)
-
-    def charge(self) -> None:
-        self._tokens = self.level() - 1
-
-    def exhaust(self) -> None:
-        """Take the cloud's word that nothing is left: others draw on the same quota."""
-        self._tokens = min(self.level(), 0)
-
-    def level(self) -> float:
-        now = self._clock.monotonic()
-        self._tokens = min(self._tokens + (now - self._counted_at) * self._per_second, self._burst)
-        self._counted_at = now
-        return self._tokens

@@ -6,12 +6,14 @@ to stop at the first sleep, as `wait=False` does.
 
 import math
 import threading
+from collections import deque
 from collections.abc import Callable, Coroutine, Generator, Iterable
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, TypeVar
 
+from nodepools._model.errors import NodePoolError
 from nodepools._model.findings import Finding
 from nodepools._model.values import listed
 from nodepools._runtime.clock import Deadline, Expired, Runtime
@@ -42,6 +44,25 @@ class Wait:
         if self.is_request and not self.reason:
             return replace(self, reason=earlier.reason, explain=earlier.explain)
         return self
+
+
+class Lock:
+    """Admits one task at a time, first come first served."""
+
+    def __init__(self) -> None:
+        self._queue: deque[object] = deque()
+
+    async def __aenter__(self) -> None:
+        self._queue.append(ticket := object())
+        try:
+            while self._queue[0] is not ticket:
+                await Wait(math.inf, until=lambda: self._queue[0] is ticket)
+        except BaseException:
+            self._queue.remove(ticket)
+            raise
+
+    async def __aexit__(self, *error: object) -> None:
+        self._queue.popleft()
 
 
 class Scheduler:
@@ -83,7 +104,8 @@ class Scheduler:
     ) -> None:
         """Interleave `tasks` until all have ended. Those in `meanwhile` go until they sleep."""
         needed = list(tasks)
-        paused = {task: (-math.inf, Wait(0)) for task in (*meanwhile, *needed)}
+        paused: dict[Any, tuple[float, Wait]]
+        paused = dict.fromkeys((*meanwhile, *needed), (-math.inf, Wait(0)))
         with ExitStack() as stack:
             for task in paused:
                 stack.callback(task.close)
@@ -102,6 +124,22 @@ class Scheduler:
                 soonest = min(due for due, _ in paused.values())
                 waits = [wait for _, wait in paused.values()]
                 await _first_of(waits, soonest - self.clock.monotonic())
+
+    async def settle(self, tasks: Iterable[Task[object]]) -> list[NodePoolError | None]:
+        """Interleave `tasks` until all have ended, and return the error of each, if it has one."""
+        errors: dict[Task[object], NodePoolError | None] = dict.fromkeys(tasks)
+
+        async def catching(task: Task[object]) -> None:
+            try:
+                await task
+            except NodePoolError as error:
+                errors[task] = error
+
+        with ExitStack() as stack:
+            for task in errors:
+                stack.callback(task.close)
+            await self.together(map(catching, errors))
+        return list(errors.values())
 
     async def within(self, seconds: float, task: Task[object]) -> None:
         """Run `task`, but drop it rather than let it take longer, or end a `wait=False` call."""

@@ -11,9 +11,9 @@ from aws_cdk import aws_ec2, aws_eks, aws_iam, aws_lambda, custom_resources
 from constructs import Construct, IConstruct
 
 from nodepools import DrainPolicy, InvalidInputError
-from nodepools._calls import checked_flag
 from nodepools._model.durations import checked_seconds
-from nodepools._operations.options import Options
+from nodepools._model.info import checked_flag
+from nodepools._verbs.drain_nodes import DrainNodes
 from nodepools.cdk._bundle import HANDLER, handler_code
 
 # CloudFormation waits an hour for a custom resource. Our own timeout must come first, since only
@@ -207,7 +207,7 @@ def _settings(
 ) -> str:
     """Return them as JSON. CloudFormation would turn each number and flag into a string."""
     allow = tuple(allow) if isinstance(allow, Iterator) else allow
-    Options(allow=allow, policy=policy)
+    DrainNodes(allow=allow, policy=policy)
     fields = (policy or DrainPolicy()).to_dict()
     if fields.pop("gate"):
         raise InvalidInputError("A policy's gate is code, and cannot be sent to a Lambda function.")

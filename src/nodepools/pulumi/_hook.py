@@ -21,12 +21,12 @@ from nodepools import (
     State,
     open_pool,
 )
-from nodepools._calls import CHANGE_TIMEOUT, Timeout
+from nodepools._engine.call import CHANGE_TIMEOUT, Timeout
 from nodepools._engine.connector import Access
 from nodepools._model.access import Kubeconfig
 from nodepools._model.durations import checked_seconds
 from nodepools._model.values import redacted
-from nodepools._operations.options import Options
+from nodepools._verbs.drain_nodes import DrainNodes
 from nodepools.events import Event, Noticed
 from nodepools.pulumi._resources import alicloud_region, outlives_delete, pool_id
 
@@ -63,7 +63,7 @@ def drain_before_delete(
     if not checked_seconds("timeout", timeout):
         raise InvalidInputError("timeout=0 leaves no time to drain. Did you mean drain=False?")
     allow = tuple(allow) if isinstance(allow, Iterator) else allow
-    Options(drain=drain, allow=allow, policy=policy)
+    DrainNodes(drain=drain, allow=allow, policy=policy)
     Access(credentials, endpoint, kubeconfig, context)
     region = region or alicloud_region()
 

@@ -1,0 +1,67 @@
+"""Taking machines away, each only once it is empty."""
+
+from collections.abc import Callable
+
+from nodepools._engine.pool_scope import PoolScope
+from nodepools._engine.reconcile import NextChange
+from nodepools._engine.shared_drain import PoolDrain
+from nodepools._model.errors import OperationFailedError
+from nodepools._model.values import counted
+from nodepools._runtime import Polling, Wait
+from nodepools.provider import Change, Sizing
+
+_REGROWTHS = 3
+_JUST_NOW = 1.0
+
+
+async def reconcile_drained(
+    drain: PoolDrain, next_change: NextChange, *, even_if_busy: bool = False
+) -> None:
+    """Reconcile towards a goal that removes machines, draining again before every write."""
+    pool, is_first = drain.pool, True
+
+    async def precondition() -> None:
+        nonlocal is_first
+        emptied_at, is_first = drain.emptied_at if is_first else None, False
+        if emptied_at is None or pool.ctx.clock.monotonic() - emptied_at > _JUST_NOW:
+            await drain.until_empty()
+
+    async def next_change_unless_news() -> Change | Wait | None:
+        change = await next_change()
+        if isinstance(change, Change) and drain.has_news():  # It came during the cloud's answers.
+            return Wait(0, until=lambda: True)
+        return change
+
+    await pool.reconcile(
+        next_change_unless_news, precondition=precondition, even_if_busy=even_if_busy
+    )
+
+
+async def remove_all_machines(drain: PoolDrain) -> None:
+    """Take the pool to size zero, and return once its machines are gone."""
+    pool = drain.pool
+
+    async def next_change() -> Change | None:
+        return await pool.stop_growth() or await pool.resize(Sizing(0))
+
+    for _ in range(1 + _REGROWTHS):
+        await reconcile_drained(drain, next_change)
+        await until_shut_down(pool, lambda: not pool.machines or pool.state.sizing.size > 0)
+        if not pool.state.sizing.size:
+            return
+    raise OperationFailedError(
+        f"{pool.id} was emptied {1 + _REGROWTHS} times, and something grew it again each time. "
+        "Stop the autoscaler, or the pending pods that it is making room for."
+    )
+
+
+async def until_shut_down(pool: PoolScope, settled: Callable[[], bool] | None = None) -> None:
+    """Return once no machine is on its way out, or else once `settled` holds."""
+    polling = Polling(pool.ctx.clock)
+    while True:
+        await pool.refresh()
+        if settled() if settled else pool.machines == pool.active:
+            return
+        going = len(pool.machines) - pool.state.sizing.size
+        reason = f"{counted(max(going, 1), 'machine')} of {pool.id} to shut down"
+        await polling.wait(reason, explain=pool.problems)

@@ -1,0 +1,329 @@
+"""One drain over the departing machines of every pool in a call, so that no pod moves twice."""
+
+import copy
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from nodepools._drain import Drain, DrainRequest, nodes_to_spare
+from nodepools._engine import parked_workloads
+from nodepools._engine.cluster_scope import ClusterScope
+from nodepools._engine.node_groups import as_group, growing_groups, headroom
+from nodepools._engine.nodes import checked_nodes, machine_key, missing_nodes, nodes_of
+from nodepools._engine.pool_scope import PoolScope
+from nodepools._engine.stopped import (
+    end_surges,
+    has_stopped_machines,
+    nodes_if_reachable,
+    stopped_data,
+)
+from nodepools._kube import Node, Purpose
+from nodepools._kube.nodes import unreadable_record
+from nodepools._kube.selectors import equal_to
+from nodepools._model.errors import NodePoolError, refuse_blockers
+from nodepools._model.info import State
+from nodepools._model.results import Plan
+from nodepools._model.values import counted
+from nodepools._runtime import Lock, Polling, Wait
+from nodepools.provider import Machine, PoolState
+
+# A machine that joined just as it was removed would take pods with it. But some never join.
+_TIME_TO_JOIN = 180.0
+_LONGEST_WAIT_FOR_BUSY_POOLS = 120.0
+
+
+@dataclass(eq=False)
+class PoolDrain:
+    """A pool's part in the shared drain: all that a verb sees of it."""
+
+    shared: "SharedDrain"
+    pool: PoolScope
+    choose: Callable[["PoolDrain", Collection[Node]], Sequence[Machine]]
+    """Picks the departing machines from `pool.active`, given the cluster's nodes."""
+    machines: Sequence[Machine] = ()
+    node_names: frozenset[str] = frozenset()
+    """Every node that has been part of it."""
+    was_in_service: bool = False
+    """Whether one of them took pods when the call began."""
+    was_uncordoned: bool = False
+    """Whether none of them had our cordon then."""
+    cordoned_before: Collection[str] | None = None
+    """The nodes that had our cordon when a call to grow the pool began."""
+    emptied_at: float | None = None
+    _arrivals: int = 0
+
+    @property
+    def enabled(self) -> bool:
+        """False if the caller has barred Kubernetes."""
+        return self.shared.enabled
+
+    async def start(self) -> None:
+        """Return once every pool has stopped growing. Then the nodes of all are cordoned."""
+        if self.pool.absence:  # A successor's machines may have the same ids.
+            self.leave()
+        self.shared.unready.discard(self)
+        await self.shared.until_all_are_ready()
+
+    def leave(self) -> None:
+        """Stop draining this pool's nodes. They stay cordoned."""
+        self.shared.withdraw(self)
+
+    async def until_empty(self) -> None:
+        """Return once fresh reads show the pool's departing machines cordoned and empty.
+
+        What ran on them is Ready elsewhere by then.
+        """
+        pool, shared = self.pool, self.shared
+        polling = Polling(pool.ctx.clock)
+        while True:
+            await pool.refresh()
+            if not self.enabled:
+                self.machines = self.choose(self, ())
+                break
+            pool.refuse_if_deleting()
+            shared.assign(self, shared.drainer.nodes() if shared.drainer else ())
+            # Machines that vanished by themselves leave their workloads to be seen through.
+            was_emptied = self.emptied_at is not None
+            if not self.machines and (was_emptied or not (shared.drainer and self.node_names)):
+                if not (was_emptied or pool.active):
+                    await self.take_back_surges()
+                return
+            if shared.failure:
+                raise _own_copy(shared.failure)
+            if shared.drainer is None:
+                shared.is_needed = True
+                await polling.wait("the drain to start", until=shared.has_begun)
+            elif wait := await self._obstacle(shared.drainer, polling):
+                await wait
+            else:
+                break
+        self.emptied_at = pool.ctx.clock.monotonic()
+
+    def has_news(self) -> bool:
+        """Whether a node or a pod has come since the machines were last seen empty."""
+        if not (self.machines and (drainer := self.shared.drainer)):
+            return False
+        return drainer.arrivals != self._arrivals or not drainer.is_empty(self._names(drainer))
+
+    async def take_back_surges(self) -> None:
+        """End an earlier call's surges whose nodes have stopped or gone, if Kubernetes answers."""
+        shared = self.shared
+        if self.enabled and self not in shared.unsurged:
+            shared.unsurged.add(self)
+            if (nodes := await shared.nodes_if_reachable()) is not None:
+                await end_surges(self.pool, nodes)
+
+    def _names(self, drainer: Drain) -> list[str]:
+        return [node.name for node in nodes_of(self.machines, drainer.nodes())]
+
+    async def _obstacle(self, drainer: Drain, polling: Polling) -> Wait | None:
+        pool, shared, names = self.pool, self.shared, self._names(drainer)
+        self._arrivals = drainer.arrivals
+        whose = f" ({pool.state.spec.name})" if len(shared.members) > 1 else ""
+
+        def has_news() -> bool:
+            return shared.failure is not None or drainer.arrivals != self._arrivals
+
+        if not drainer.is_empty(names):
+            return polling.wait(
+                drainer.waiting_for(names) + whose,
+                until=lambda: has_news() or drainer.is_empty(names),
+                explain=lambda: drainer.explain(names),
+            )
+        if (unjoined := len(self.machines) - len(names)) > 0 and self._may_join(polling):
+            reason = f"{counted(unjoined, 'machine')} of {pool.id} to join and be cordoned"
+            return polling.wait(reason, until=has_news)
+        if shared.request.purpose is Purpose.PARK:
+            left_behind = drainer.left_behind(self.node_names)
+            await parked_workloads.remember(pool.cluster, pool.state, left_behind)
+        if not await drainer.confirm_empty(names) or has_news():
+            reason = drainer.waiting_for(names) + whose
+            return polling.wait(reason, explain=lambda: drainer.explain(names))
+        return None
+
+    def _may_join(self, polling: Polling) -> bool:
+        state = self.pool.state
+        healthy = state.state not in (State.FAILED, State.DEGRADED) and state.sizing.size > 0
+        return healthy and self.pool.ctx.waits and polling.elapsed < _TIME_TO_JOIN
+
+
+class SharedDrain:
+    """Kubernetes is not needed until some pool has a machine to give up."""
+
+    def __init__(self, cluster: ClusterScope, request: DrainRequest, *, enabled: bool) -> None:
+        self.request = replace(request, selects=lambda node: machine_key(node) in self._keys)
+        self.enabled = enabled
+        self.members: list[PoolDrain] = []
+        self.unready: set[PoolDrain] = set()
+        """The members that may still grow."""
+        self.unsurged: set[PoolDrain] = set()
+        self.drainer: Drain | None = None
+        self.is_needed = False
+        self.failure: NodePoolError | None = None
+        self.pool_keys: set[str] = set()
+        """Every pool that has been part of it."""
+        self.protected_nodes: set[str] = set()
+        """Those with a protected pod or a local volume, if there is a choice of nodes."""
+        self._cluster = cluster
+        self._keys: set[str] = set()
+        self._began = 0.0
+        self._probe = Lock()
+        self._probed: list[list[Node] | None] = []
+
+    def enlist(self, member: PoolDrain) -> None:
+        self.members.append(member)
+        self.unready.add(member)
+        self.pool_keys.add(member.pool.state.key)
+
+    def withdraw(self, member: PoolDrain) -> None:
+        self.unready.discard(member)
+        if member in self.members:
+            self.members.remove(member)
+            self._reselect()
+
+    def assign(self, member: PoolDrain, nodes: Collection[Node]) -> None:
+        member.machines = member.choose(member, nodes)
+        member.node_names |= {node.name for node in nodes_of(member.machines, nodes)}
+        self._reselect()
+
+    def nodes_labelled(self, labels: Mapping[str, str]) -> list[Node]:
+        """Return the nodes that have one of these labels, as far as the drain has seen them."""
+        nodes = self.drainer.nodes() if self.drainer else ()
+        return [node for node in nodes if labels.items() & node.labels.items()]
+
+    async def nodes_if_reachable(self) -> list[Node] | None:
+        async with self._probe:
+            self._probed = self._probed or [await nodes_if_reachable(self._cluster)]
+        return self._probed[0]
+
+    def _reselect(self) -> None:
+        keys = {machine_key(each) for member in self.members for each in member.machines} - {""}
+        if keys != self._keys:
+            self._keys = keys
+            if self.drainer:
+                self.drainer.reselect()
+
+    # Planning
+
+    async def plan(
+        self, listing: Sequence[PoolState] | None, expected: Sequence[PoolState], *, uncordons: bool
+    ) -> Plan:
+        """Plan the drain, given the cluster's pools if they are known, and those to come."""
+        cluster, pools = self._cluster, [member.pool for member in self.members]
+        request = self.request = self._with_growth(listing, expected, pools)
+        # A park or a shrink keeps stopped machines.
+        keeps = request.purpose in (Purpose.PARK, Purpose.SCALE) or not request.precedes_removal
+        doomed = [] if keeps else [pool for pool in pools if not pool.deleting]
+        drains = any(member.choose(member, ()) for member in self.members)
+        uncordons &= any(pool.active for pool in pools)
+        if drains or uncordons or any(map(has_stopped_machines, doomed)):
+            nodes: list[Node] | None = await checked_nodes(cluster, pools)
+        else:
+            nodes = await self.nodes_if_reachable() if doomed else None
+        if nodes is None:
+            return Plan()
+        findings = await stopped_data(cluster, doomed, nodes, request.consent)
+        if not drains:
+            ours = (node for pool in pools for node in nodes_of(pool.active, nodes))
+            return Plan(findings=(*findings, *(unreadable_record(n) for n in ours if n.unreadable)))
+        await self._choose_machines(nodes)
+        findings += (each for pool in pools for each in missing_nodes(pool, nodes))
+        if not any(member.node_names for member in self.members):
+            return Plan(findings=tuple(findings))
+        plan = await self._plan_drainer()
+        return replace(plan, findings=tuple(dict.fromkeys((*findings, *plan.findings))))
+
+    async def _choose_machines(self, nodes: Collection[Node]) -> None:
+        if self.request.purpose is Purpose.SCALE:
+            self.protected_nodes = await nodes_to_spare(self._cluster.ctx, self._cluster.kube)
+        for member in self.members:
+            self.assign(member, nodes)
+            own = nodes_of(member.machines, nodes)
+            member.was_in_service = not all(node.unschedulable for node in own)
+            member.was_uncordoned = bool(own) and not any(node.cordoned_for for node in own)
+
+    async def _plan_drainer(self, *, refusing: bool = False) -> Plan:
+        drainer, keys = Drain(self._cluster.ctx, self._cluster.kube, self.request), self._keys
+        plan = await drainer.plan()
+        refuse_blockers("drain", plan.findings if refusing else ())
+        self.drainer = drainer
+        if keys != self._keys:  # A pool has chosen other machines meanwhile.
+            drainer.reselect()
+        return plan
+
+    def _with_growth(
+        self,
+        listing: Sequence[PoolState] | None,
+        expected: Sequence[PoolState],
+        departing: Sequence[PoolScope],
+    ) -> DrainRequest:
+        cluster, request = self._cluster, self.request
+        keys = {pool.state.key for pool in departing}
+        coming = [replace(as_group(pool), headroom=math.inf, expected=True) for pool in expected]
+        others = [pool for pool in listing or () if all(pool.key != e.key for e in expected)]
+        whole = () if request.purpose is Purpose.SCALE else departing
+        return replace(
+            request,
+            groups=[*growing_groups(cluster, others, keys), *coming],
+            groups_seen_at=cluster.ctx.clock.time() - cluster.ctx.elapsed,
+            dead_ends=[equal_to(pool.state.identity_labels) for pool in whole],
+            provisions_nodes=listing is None or cluster.state.provisions_nodes,
+            may_regrow=not request.precedes_removal
+            and any(headroom(cluster, pool) for pool in others if pool.key in keys),
+        )
+
+    # Running
+
+    async def run(self) -> None:
+        """Drain beside the pools' own tasks. A failure goes to each pool that still needs it."""
+        self._began = self._cluster.ctx.elapsed
+        await self.until_all_are_ready()
+        if self.members:
+            await self._keep_draining()
+
+    def has_begun(self) -> bool:
+        return bool(self.drainer or self.failure)
+
+    async def until_all_are_ready(self) -> None:
+        while not self._are_all_ready():
+            await Wait(_LONGEST_WAIT_FOR_BUSY_POOLS / 4, until=self._are_all_ready)
+
+    def _are_all_ready(self) -> bool:
+        """Whether all growth has stopped, but in pools that someone else's operation holds up."""
+        cluster, late = self._cluster, self.unready
+        overdue = cluster.ctx.elapsed - self._began > _LONGEST_WAIT_FOR_BUSY_POOLS
+        others_wait = len(late) < len(self.members) and not cluster.operations
+        return not late or (overdue and others_wait and all(each.pool.busy for each in late))
+
+    async def _keep_draining(self) -> None:
+        try:
+            if self.drainer is None:
+                await Wait(math.inf, until=lambda: self.is_needed)
+                await checked_nodes(self._cluster, [member.pool for member in self.members])
+                await self._plan_drainer(refusing=True)
+            assert self.drainer
+            await self.drainer.keep_draining()
+        except NodePoolError as error:
+            self.failure = error
+
+    async def until_recovered(self) -> None:
+        """See through the workloads whose pods came back to the nodes, and went with them."""
+        if not (drainer := self.drainer) or not drainer.takes_pods_along:
+            return
+
+        async def wait() -> None:
+            polling = Polling(self._cluster.ctx.clock)
+            while not await drainer.confirm_empty([]):
+                if self.failure:
+                    raise self.failure
+                await polling.wait(drainer.waiting_for([]), explain=lambda: drainer.explain([]))
+
+        self.failure = None
+        await self._cluster.ctx.together([wait()], meanwhile=[self._keep_draining()])
+
+
+def _own_copy(error: NodePoolError) -> NodePoolError:
+    """Each pool's error goes on to be told what that pool has changed."""
+    own = copy.copy(error)
+    own.__cause__ = error.__cause__
+    return own.with_traceback(error.__traceback__)

@@ -1,0 +1,45 @@
+"""Which machines go when a pool shrinks."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+
+from nodepools._engine.nodes import machine_key
+from nodepools._kube import Node, Purpose
+from nodepools.provider import Machine
+
+
+def choose_surplus(
+    machines: Sequence[Machine], nodes: Iterable[Node], keep: int, protected: Collection[str]
+) -> list[Machine]:
+    """Return all but `keep` machines, the same ones for a twin call and for a rerun.
+
+    First go those that an earlier run chose, then broken ones, then cordoned ones, then whichever
+    leave the zones most even. Marked nodes go last, as do working ones that are `protected`.
+    """
+    node_of = {machine_key(node): node for node in nodes}
+    staying = list(machines)
+    zone_of = {machine: _zone(machine, node_of.get(machine_key(machine))) for machine in machines}
+    per_zone = Counter(zone_of.values())
+
+    def urgency(machine: Machine) -> tuple[object, ...]:
+        node = node_of.get(machine_key(machine))
+        return (
+            node is not None and node.cordoned_for is Purpose.SCALE,
+            node is None or not node.spared,
+            node is None or not node.ready,
+            node is None or node.name not in protected,
+            node is not None and node.unschedulable,
+            per_zone[zone_of[machine]],
+            machine_key(machine),
+        )
+
+    chosen = []
+    while len(staying) > keep:
+        chosen.append(machine := max(staying, key=urgency))
+        staying.remove(machine)
+        per_zone[zone_of[machine]] -= 1
+    return chosen
+
+
+def _zone(machine: Machine, node: Node | None) -> str:
+    return machine.zone or (node.labels.get("topology.kubernetes.io/zone", "") if node else "")

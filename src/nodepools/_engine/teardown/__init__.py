@@ -1,0 +1,1 @@
+"""What deleting a cluster takes in Kubernetes: its balancers, machines and volumes."""

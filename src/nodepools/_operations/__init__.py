@@ -1,1 +1,0 @@
-"""Each verb, written once for every cloud and for any number of pools."""

@@ -1,5 +1,0 @@
-from typing import Any
-
-PoolHandle = Any
-ClusterHandle = Any
-Api = Any

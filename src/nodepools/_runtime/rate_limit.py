@@ -1,0 +1,78 @@
+"""Staying within a cloud's request quota."""
+
+import math
+import threading
+
+from nodepools._runtime.clock import Clock
+from nodepools._runtime.scheduler import Lock, Wait
+
+_REASON = "the cloud's request quota"
+_REQUESTS_IN_A_TURN = 4
+_TURNS_AT_ONCE = 16
+
+
+class RateLimiter:
+    """A token bucket, which calls on any threads may share."""
+
+    def __init__(self, clock: Clock, burst: int, per_second: float) -> None:
+        self.burst = burst
+        self.per_second = per_second
+        self._clock = clock
+        self._tokens = float(burst)
+        self._counted_at = clock.monotonic()
+        self._lock = threading.Lock()
+
+    def charge(self, requests: float = 1) -> float:
+        """Return the tokens that are left. Calls that never sleep can leave a debt."""
+        with self._lock:
+            now = self._clock.monotonic()
+            refilled = min(self._tokens + (now - self._counted_at) * self.per_second, self.burst)
+            self._tokens, self._counted_at = max(refilled - requests, -self.burst), now
+            return self._tokens
+
+    def level(self) -> float:
+        return self.charge(0)
+
+    def exhaust(self) -> None:
+        """Take the cloud's word that nothing is left: others draw on the same quota."""
+        self.charge(max(self.level(), 0))
+
+    async def acquire(self) -> None:
+        while (lacking := 1 - self.level()) > 0:
+            await Wait(lacking / self.per_second, _REASON)
+        self.charge()
+
+
+class Turns:
+    """Admits a call's tasks, in order, to a few requests in a row with no pause between them."""
+
+    def __init__(self, limiter: RateLimiter, *, waits: bool) -> None:
+        self._limiter = limiter
+        self._waits = waits
+        """A call that never sleeps takes its chances with the quota."""
+        self._queue = Lock()
+        self._running = 0
+
+    @property
+    def are_scarce(self) -> bool:
+        return self._limiter.level() < 2 * _REQUESTS_IN_A_TURN
+
+    async def __aenter__(self) -> None:
+        async with self._queue:
+            while wait := self._obstacle():
+                await wait
+            self._running += 1
+
+    async def __aexit__(self, *error: object) -> None:
+        self._running -= 1
+
+    def _obstacle(self) -> Wait | None:
+        limiter, running = self._limiter, self._running
+        if running >= _TURNS_AT_ONCE:
+            return Wait(math.inf, until=lambda: self._running < running)
+        # Each turn that is running has paid for its first request, and may make the others.
+        needed = min(_REQUESTS_IN_A_TURN, limiter.burst) + (_REQUESTS_IN_A_TURN - 1) * running
+        if self._waits and (lacking := needed - limiter.level()) > 0:
+            reason = "" if running else _REASON
+            return Wait(lacking / limiter.per_second, reason, lambda: self._running < running)
+        return None

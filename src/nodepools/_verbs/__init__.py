@@ -1,0 +1,1 @@
+"""A file for each verb, written once for every cloud."""

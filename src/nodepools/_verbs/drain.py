@@ -1,0 +1,41 @@
+"""`drain`: the pods move, and the machines stay."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nodepools._engine.operation import RESTORE
+from nodepools._engine.pause import pause_autoscaling, pause_steps
+from nodepools._engine.pool_scope import PoolScope
+from nodepools._engine.pool_set import PoolOperation, PoolPlan
+from nodepools._engine.preflight import preflight, side_effects
+from nodepools._engine.record import can_grow
+from nodepools._engine.shared_drain import PoolDrain
+from nodepools._kube import Purpose
+from nodepools._model.wording import Advice, Verb
+from nodepools.provider import Intent, PoolState
+
+
+@dataclass(frozen=True, kw_only=True)
+class Drain(PoolOperation):
+    @property
+    def undo(self) -> str:
+        return RESTORE if self.stop_growth else Advice(Verb("uncordon"))
+
+    async def run_pool(self, pool: PoolScope, drain: PoolDrain, plan: PoolPlan) -> None:
+        if plan.intent:
+            await pause_autoscaling(pool, store=True)
+        await drain.start()
+        await drain.until_empty()
+
+    async def plan_pool(self, pool: PoolScope, others: Sequence[PoolState]) -> PoolPlan:
+        if not self.stop_growth:
+            return PoolPlan()
+        sizing, intent, steps, found = pool.state.sizing, None, [], []
+        autoscales = sizing.autoscaling if sizing.size else can_grow(sizing, pool.capabilities)
+        if autoscales or pool.state.held:
+            intent, steps = Intent.UPDATE, pause_steps(pool, store=True)
+            found = await preflight(pool, intent, others)
+        # Infrastructure tools drain in this way, and then delete the pool themselves.
+        if self.purpose is Purpose.DRAIN and not pool.deleting:
+            found += await side_effects(pool, others)
+        return PoolPlan(intent, steps, findings=self.consent.applied(found))

@@ -1,0 +1,198 @@
+"""`scale`: upwards it waits for Ready nodes, and downwards it removes only drained machines."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from nodepools._engine import parked_workloads
+from nodepools._engine.operation import RESTORE
+from nodepools._engine.pause import (
+    acquire_record,
+    pause_steps,
+    refuse_to_step_unrecorded,
+    warn_if_unrecorded,
+)
+from nodepools._engine.pool_scope import PoolScope
+from nodepools._engine.pool_set import PoolOperation, PoolPlan
+from nodepools._engine.preflight import preflight
+from nodepools._engine.record import can_grow, record_to_keep
+from nodepools._engine.refs import PoolRef
+from nodepools._engine.removal import reconcile_drained, remove_all_machines, until_shut_down
+from nodepools._engine.resize import (
+    check_before_growing,
+    grow,
+    lift_cordons,
+    release_record,
+    unless_twin_finishes,
+    until_in_service,
+)
+from nodepools._engine.shared_drain import PoolDrain
+from nodepools._engine.surplus import choose_surplus
+from nodepools._kube import Node, Purpose
+from nodepools._model.errors import BlockedError
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.info import Phase, checked_count
+from nodepools._model.values import counted
+from nodepools._model.wording import Advice, Verb
+from nodepools._verbs.scale_to_zero import ScaleToZero
+from nodepools.provider import Change, Intent, Machine, PoolState, Sizing
+from nodepools.provider.marks import RECORD
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scale(PoolOperation):
+    size: int
+    record: bool = True
+    ensured: Sizing | None = None
+    """For `ensure_pool`: the new bounds to end with, under a phase that its next call resumes."""
+    purpose: Purpose = Purpose.SCALE
+
+    can_skip_kubernetes = True
+    undo = RESTORE
+
+    async def run_pool(self, pool: PoolScope, drain: PoolDrain, plan: PoolPlan) -> None:
+        planned = self._goal(pool)
+        if pool.busy:  # That may be another call's record, on its way.
+            await pool.reconcile()
+        wakes = RECORD in pool.state.marks and not pool.state.sizing.size
+        self._choose_undo(pool)
+        goal = await self._acquire_record(pool, planned)
+        await drain.start()
+        await unless_twin_finishes(
+            pool, self._resize(drain, goal), partial(_has_sizing, pool, goal)
+        )
+        if wakes and self.drain:
+            await parked_workloads.forget(pool.cluster, pool.state)
+
+    async def _resize(self, drain: PoolDrain, goal: Sizing) -> None:
+        """Remove or add machines, put the autoscaling back, and remove the record."""
+        pool = drain.pool
+        if goal.size:
+            await self._reach_size(drain, goal)
+        elif pool.machines or pool.state.sizing.size:
+            await remove_all_machines(drain)
+        await release_record(drain, lambda: goal)
+
+    async def plan_pool(self, pool: PoolScope, others: Sequence[PoolState]) -> PoolPlan:
+        pool.refuse_if_deleting()
+        size, surplus, found, before, after = self.size, self._surplus(pool), [], [], []
+        if (bounds := self._goal(pool).autoscaling) and not bounds.min <= size <= bounds.max:
+            message = f"{pool.id} autoscales within {bounds}, so a size of {size} would not last."
+            fix = Advice("Change the bounds first, with ", Verb("ensure_pool", on="cluster"), ".")
+            found.append(pool.finding(FindingCode.OUTSIDE_BOUNDS, message, fix, blocking=True))
+        if self._needs_record(pool):
+            if not self.record:
+                refuse_to_step_unrecorded(
+                    pool, f"Scaling {pool.id} changes its bounds for a while."
+                )
+            before = pause_steps(pool, store=self.record)
+        if surplus:
+            after.append(f"remove {counted(surplus, 'machine')}")
+        elif pool.state.sizing.size != size:
+            after.append(f"resize from {pool.state.sizing.size} to {size}")
+        if before:
+            after.append("put its autoscaling back, and remove its record")
+        intent = (Intent.SHRINK if size else Intent.SCALE_TO_ZERO) if surplus else Intent.UPDATE
+        found += self.consent.applied(await preflight(pool, intent, others))
+        return PoolPlan(intent, before, after, found)
+
+    def departing(self, drain: PoolDrain, nodes: Collection[Node]) -> Sequence[Machine]:
+        return choose_surplus(drain.pool.active, nodes, self.size, drain.shared.protected_nodes)
+
+    async def check_kubernetes(self, drain: PoolDrain, plan: PoolPlan) -> Sequence[Finding]:
+        grows = plan.intent is Intent.UPDATE and self.size
+        return await check_before_growing(drain) if grows else ()
+
+    def _goal(self, pool: PoolScope) -> Sizing:
+        record = pool.record or record_to_keep(pool.state, pool.capabilities)
+        bounds = self.ensured.autoscaling if self.ensured else record.autoscaling
+        return Sizing(self.size, bounds, record.detail)
+
+    def _surplus(self, pool: PoolScope) -> int:
+        return max(len(pool.active) - self.size, 0)
+
+    def _needs_record(self, pool: PoolScope) -> bool:
+        """Whether the bounds will be touched on the way, or already have been."""
+        sizing, capabilities = pool.state.sizing, pool.capabilities
+        if RECORD in pool.state.marks:
+            return True
+        if self._surplus(pool) or self.ensured:
+            return sizing.autoscaling is not None or not capabilities.autoscaler_switch
+        pauses = sizing.autoscaling is not None and not capabilities.resizes_while_autoscaling
+        return pauses and sizing.size != self.size
+
+    def _phase(self, pool: PoolScope) -> Phase:
+        if self.ensured:
+            return Phase.ENSURING
+        if self._surplus(pool):
+            return Phase.SHRINKING
+        # A twin, or an earlier run, that has got the size right is left its phase.
+        record, has_size = pool.standing_record, pool.state.sizing.size == self.size
+        shrank = record and record.phase is Phase.SHRINKING and has_size
+        return Phase.SHRINKING if shrank else Phase.RESTORING
+
+    def _choose_undo(self, pool: PoolScope) -> None:
+        """A restore never shrinks a pool, and without a record it does not grow one."""
+        if pool.ctx.undo and not (self._surplus(pool) and self._needs_record(pool)):
+            is_idle = not pool.active and can_grow(pool.state.sizing, pool.capabilities)
+            pool.ctx.undo = "" if is_idle else Advice(Verb("scale", (len(pool.active),)))
+
+    async def _acquire_record(self, pool: PoolScope, goal: Sizing) -> Sizing:
+        """Take the pool over, stop its growth if it is to shrink, and return its final sizing."""
+        if not self._needs_record(pool):
+            pool.yields_to_park = True
+            return goal
+        phases, before = (self._phase(pool),), record_to_keep(pool.state, pool.capabilities)
+        acquiring = acquire_record(pool, phases, store=self.record)
+        await unless_twin_finishes(pool, acquiring, partial(_has_sizing, pool, goal))
+        warn_if_unrecorded(pool)
+        goal = self._goal(pool) if pool.record else goal
+        if self._surplus(pool):
+            pausing = pool.reconcile(pool.stop_growth)
+            await unless_twin_finishes(pool, pausing, partial(_has_sizing, pool, goal))
+            if pool.owned_phases and pool.state.sizing.size > before.size:
+                # The record must cover the cap, or that would pass for someone's new bounds.
+                await acquire_record(pool, phases, store=False)
+        return goal
+
+    async def _reach_size(self, drain: PoolDrain, goal: Sizing) -> None:
+        pool = drain.pool
+        shrinks = len(pool.machines) > goal.size
+        while True:
+            if len(pool.machines) > goal.size:
+                await reconcile_drained(drain, partial(self._remove_surplus, drain))
+                await until_shut_down(pool)
+            await pool.reconcile(partial(self._set_size, pool, goal))
+            if not self._surplus(pool):
+                break
+        await (lift_cordons if shrinks else until_in_service)(drain, restoring=False)
+        if pool.state.sizing.size != goal.size and not goal.autoscaling:
+            message = f"Something else has resized {pool.id} to {pool.state.sizing.size}."
+            finding = pool.finding(FindingCode.OPPOSITE_CALL, message, blocking=True)
+            raise BlockedError(f"{pool.id} is no longer this call's.", findings=[finding])
+
+    async def _remove_surplus(self, drain: PoolDrain) -> Change | None:
+        pool = drain.pool
+        if not self._surplus(pool):
+            return None
+        if pool.state.sizing.size > len(pool.machines):  # Or the cloud would replace what goes.
+            return await pool.resize(Sizing(len(pool.machines)))
+        return await pool.call(lambda driver: driver.remove_machines(pool.state, drain.machines))
+
+    async def _set_size(self, pool: PoolScope, goal: Sizing) -> Change | None:
+        await pool.list_machines()
+        # With machines to spare, a new size would let the cloud choose which go, undrained.
+        if pool.state.sizing.size == goal.size or self._surplus(pool):
+            return None
+        old_bounds = await pool.stop_growth() if self.ensured else None
+        return old_bounds or await grow(pool, goal)
+
+
+def scale_to(pool: PoolRef, size: int, **options: Any) -> PoolOperation:
+    size = checked_count("size", size)
+    return Scale(pool, size=size, **options) if size else ScaleToZero(pool, **options)
+
+
+def _has_sizing(pool: PoolScope, goal: Sizing) -> bool:
+    return (pool.state.sizing.size, pool.state.sizing.autoscaling) == (goal.size, goal.autoscaling)

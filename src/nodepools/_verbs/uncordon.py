@@ -1,0 +1,29 @@
+"""`uncordon`: it lifts our cordons, and nobody else's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from nodepools._drain import uncordon
+from nodepools._engine.nodes import checked_nodes, nodes_of
+from nodepools._engine.pool_scope import PoolScope
+from nodepools._engine.pool_set import PoolOperation, PoolPlan
+from nodepools._engine.shared_drain import PoolDrain
+from nodepools._engine.stopped import end_surges, stopped_nodes
+from nodepools.provider import PoolState
+
+
+@dataclass(frozen=True, kw_only=True)
+class Uncordon(PoolOperation):
+    uncordons = True
+
+    async def run_pool(self, pool: PoolScope, drain: PoolDrain, plan: PoolPlan) -> None:
+        if not pool.active:
+            await drain.take_back_surges()
+            return
+        nodes = await checked_nodes(pool.cluster, [pool])
+        await uncordon(pool.ctx, pool.cluster.kube, nodes_of(pool.active, nodes))
+        if stopped_nodes(pool, nodes):
+            await end_surges(pool, nodes)
+
+    async def plan_pool(self, pool: PoolScope, others: Sequence[PoolState]) -> PoolPlan:
+        return PoolPlan(after_drain=["lift the cordons that nodepools placed"])
