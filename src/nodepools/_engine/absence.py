@@ -8,7 +8,7 @@ from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._model.errors import NodePoolError, OperationFailedError
 from nodepools._model.info import State
-from nodepools._runtime import Polling, Task
+from nodepools._runtime import Task
 from nodepools.provider import ClusterState, PoolState
 
 T = TypeVar("T")
@@ -19,7 +19,7 @@ _STALE_READS = 2
 
 async def until_gone(pool: PoolScope, *, accepted: bool = False) -> None:
     """If a delete is known to have been `accepted`, a pool at rest means that it failed."""
-    polling = Polling(pool.ctx.clock)
+    polling = pool.cluster.polling()
     pool.owned_phases = ()
     reads_at_rest = 0
     while not pool.absence:
@@ -41,7 +41,7 @@ async def until_gone(pool: PoolScope, *, accepted: bool = False) -> None:
 
 
 async def until_cluster_gone(cluster: ClusterScope, *, accepted: bool = False) -> None:
-    polling = Polling(cluster.ctx.clock)
+    polling = cluster.polling()
     reads_at_rest = 0
     while not cluster.absence and await cluster.exists():
         deleting = cluster.state.state is State.DELETING

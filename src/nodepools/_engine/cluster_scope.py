@@ -22,7 +22,7 @@ from nodepools._model.errors import (
 )
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.info import State
-from nodepools._runtime import Context, Lock, RetryableError, Task, Turns
+from nodepools._runtime import Context, Lock, Polling, RetryableError, Task, ThriftyPolling, Turns
 from nodepools.provider import (
     Client,
     ClusterDriver,
@@ -55,8 +55,10 @@ class ClusterScope(Scope):
         self.turns = Turns(ref.connector.limiter, waits=ctx.waits)
         self.absence: Finding | None = None
         """The firm evidence that the cluster is gone, once there is some."""
-        self.polls_by_listing = False
-        """Whether so many pools are in play that one listing should serve the polls of all."""
+        self.has_many_pools = False
+        """Whether the call acts on more than one."""
+        self.writes = 0
+        """How many it has sent."""
         self.listed_at = -math.inf
         self.operations = 0
         """How many of our own operations are running, or being sent."""
@@ -70,6 +72,16 @@ class ClusterScope(Scope):
     @property
     def is_going(self) -> bool:
         return bool(self.absence) or self.state.state is State.DELETING
+
+    @property
+    def polls_by_listing(self) -> bool:
+        """Whether one listing should serve the polls of all pools."""
+        return self.has_many_pools and self.capabilities.polls_by_listing
+
+    def polling(self) -> Polling:
+        """Among many pools, the delay in noticing one operation's end is the next one's too."""
+        clock = self.ctx.clock
+        return Polling(clock) if self.has_many_pools else ThriftyPolling(clock, self.ctx.elapsed)
 
     # Requests
 

@@ -23,7 +23,7 @@ from nodepools._model.errors import (
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.info import ParkedRecord, Phase, State
 from nodepools._model.wording import Advice, Option, Verb
-from nodepools._runtime import Polling, RetryableError, Task, Wait
+from nodepools._runtime import RetryableError, Task, Wait
 from nodepools.provider import Change, Machine, MachineState, PoolDriver, PoolState, Sizing
 from nodepools.provider.marks import EMPTY, RETIRED, read_record, refuse_later_formats, with_record
 
@@ -31,6 +31,7 @@ T = TypeVar("T")
 
 _REMOVING = (Phase.PARKING, Phase.PARKED, Phase.SHRINKING)
 _SECOND_READS = 2
+_JUST_NOW = 0.5
 _FRESH_SECONDS = 3.0
 """How old a read may be when a write is sent on it. No pool or node comes up that fast."""
 
@@ -62,6 +63,8 @@ class PoolScope:
         self._absence: Finding | None = None
         self._doubts: Counter[type[NodePoolError]] = Counter()
         self._read_at = -math.inf
+        self._settled_at: int | None = None
+        """`cluster.writes` when `reconcile` last ended, until the next step has used its read."""
 
     @property
     def absence(self) -> Finding | None:
@@ -80,6 +83,11 @@ class PoolScope:
     @property
     def busy(self) -> bool:
         return self.state.state in (State.CREATING, State.UPDATING)
+
+    @property
+    def age(self) -> float:
+        """The seconds since `state` was read."""
+        return self._now() - self._read_at
 
     @property
     def may_grow(self) -> bool:
@@ -122,7 +130,7 @@ class PoolScope:
             await self.cluster.get()  # A cluster that has gone explains any error about its pool.
             raise
         # Read second, the cluster vouches for the pool: it was not recreated in between.
-        if not (state and self._is_still_busy(state)):
+        if not (state and self._is_still_deleting(state)):
             await self.cluster.get()
         if state is None:
             self.identity.note_absence()
@@ -131,7 +139,7 @@ class PoolScope:
             raise NotFoundError(message)
         return self.observe(state)
 
-    def _is_still_busy(self, state: PoolState) -> bool:
+    def _is_still_deleting(self, state: PoolState) -> bool:
         """Nothing is sent to a pool that is being deleted, so polls of it need no vouching."""
         return self._read_at > -math.inf and state.state is self.state.state is State.DELETING
 
@@ -182,7 +190,7 @@ class PoolScope:
             shown, listed = listed, None  # By a retry it is too old.
             if shown:
                 self.observe(shown)
-            else:
+            elif not self._reuse_last_read():
                 await self.poll(max_age=_FRESH_SECONDS - 1)
             await self.list_machines()
 
@@ -212,10 +220,13 @@ class PoolScope:
 
         A `precondition` comes before each change, and reads the pool and its machines.
         """
-        polling = Polling(self.ctx.clock)
+        polling = self.cluster.polling()
 
         async def read_and_decide() -> Change | Wait | None:
-            await (self._refuse_other_machines() if precondition else self.get())
+            if precondition:
+                await self._refuse_other_machines()
+            elif not self._reuse_last_read():
+                await self.get()
             self.refuse_if_deleting()
             if self.busy and not even_if_busy:
                 return polling.wait(f"an operation on {self.id} to end", explain=self.problems)
@@ -233,10 +244,16 @@ class PoolScope:
         await Reconciler(
             self.cluster, self.id, read_and_decide, self.poll, progress, precondition
         ).run()
+        self._settled_at = self.cluster.writes
+
+    def _reuse_last_read(self) -> bool:
+        """The read that ends one step may begin the next."""
+        writes, self._settled_at = self._settled_at, None
+        return writes == self.cluster.writes and self.age < _JUST_NOW
 
     async def _refuse_other_machines(self) -> None:
         """Make sure that the pool still has just the machines that the precondition saw."""
-        if self._now() - self._read_at >= _FRESH_SECONDS:
+        if self.age >= _FRESH_SECONDS:
             seen = {machine.id for machine in self.active}
             await self.get()
             await self.list_machines()

@@ -178,7 +178,7 @@ class PoolSet(Reporter):
                 await self._undo_earlier_steps()
             raise
         members = self._pending
-        cluster.polls_by_listing = cluster.capabilities.polls_by_listing and len(self._members) > 1
+        cluster.has_many_pools = len(self._members) > 1
         await ctx.together(map(self._run_pool, members), meanwhile=[self._drain.run()])
         if self._drain.drainer and self._drain.drainer.backed_out:
             await self._back_out(members)

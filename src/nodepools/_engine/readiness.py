@@ -12,7 +12,7 @@ from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.info import State
 from nodepools._model.values import counted
 from nodepools._model.wording import Advice, Verb
-from nodepools._runtime import Polling, Task
+from nodepools._runtime import Task
 from nodepools.provider import Change, Machine, MachineState
 
 _USUAL_START = 15.0
@@ -24,7 +24,7 @@ async def until_ready(
 ) -> None:
     """Without `kubernetes`, a machine counts once the cloud says that it runs."""
     cluster = pool.cluster
-    polling = Polling(cluster.ctx.clock)
+    polling = cluster.polling()
     while True:
         await pool.refresh()
         pool.refuse_if_deleting()

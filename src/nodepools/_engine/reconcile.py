@@ -13,7 +13,7 @@ from nodepools._model.errors import OperationFailedError, UnreachableError
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.info import State
 from nodepools._model.wording import Advice, Option, allow
-from nodepools._runtime import Expired, Mismatch, Polling, RetryableError, Task, Wait
+from nodepools._runtime import Expired, Mismatch, RetryableError, Task, Wait
 from nodepools.events import Changed
 from nodepools.provider import Change, ClusterState, Poll, PoolState
 
@@ -23,7 +23,7 @@ NextChange: TypeAlias = Callable[[], Task[Change | Wait | None]]
 _SENDS_WITHOUT_EFFECT = 3
 _MISMATCHES = 6
 """Their pauses add up to more than a stale read lasts."""
-_POLLS_BETWEEN_CHECKS = 8
+_POLLS_BETWEEN_CHECKS = 16
 _FEW_OPERATIONS = 2
 
 
@@ -110,6 +110,7 @@ class Reconciler:
             ctx.emit(Changed(subject, description, source=subject))
 
         ctx.deadline.check()
+        self.cluster.writes += 1
         try:
             poll = await self.cluster.request(change.send)
         except (UnreachableError, Expired, GeneratorExit):
@@ -123,7 +124,7 @@ class Reconciler:
         if poll is None:
             return
         cluster = self.cluster
-        polling = Polling(cluster.ctx.clock)
+        polling = cluster.polling()
         cluster.operations += 1
         try:
             for count in itertools.count(1):

@@ -7,7 +7,7 @@ from nodepools._engine.reconcile import NextChange
 from nodepools._engine.shared_drain import PoolDrain
 from nodepools._model.errors import OperationFailedError
 from nodepools._model.values import counted
-from nodepools._runtime import Polling, Wait
+from nodepools._runtime import Wait
 from nodepools.provider import Change, Sizing
 
 _REGROWTHS = 3
@@ -57,7 +57,7 @@ async def remove_all_machines(drain: PoolDrain) -> None:
 
 async def until_shut_down(pool: PoolScope, settled: Callable[[], bool] | None = None) -> None:
     """Return once no machine is on its way out, or else once `settled` holds."""
-    polling = Polling(pool.ctx.clock)
+    polling = pool.cluster.polling()
     while True:
         await pool.refresh()
         if settled() if settled else pool.machines == pool.active:

@@ -29,6 +29,7 @@ from nodepools.provider import Machine, PoolState
 
 # A machine that joined just as it was removed would take pods with it. But some never join.
 _TIME_TO_JOIN = 180.0
+_READ_INTERVAL = 10.0
 _LONGEST_WAIT_FOR_BUSY_POOLS = 120.0
 
 
@@ -75,8 +76,8 @@ class PoolDrain:
         """
         pool, shared = self.pool, self.shared
         polling = Polling(pool.ctx.clock)
+        await pool.refresh()
         while True:
-            await pool.refresh()
             if not self.enabled:
                 self.machines = self.choose(self, ())
                 break
@@ -97,6 +98,8 @@ class PoolDrain:
                 await wait
             else:
                 break
+            if pool.age >= _READ_INTERVAL or not self._is_just_draining():
+                await pool.refresh()
         self.emptied_at = pool.ctx.clock.monotonic()
 
     def has_news(self) -> bool:
@@ -112,6 +115,14 @@ class PoolDrain:
             shared.unsurged.add(self)
             if (nodes := await shared.nodes_if_reachable()) is not None:
                 await end_surges(self.pool, nodes)
+
+    def _is_just_draining(self) -> bool:
+        """While pods leave and no node comes or goes, the cloud has little to tell."""
+        drainer = self.shared.drainer
+        if not drainer or self.shared.failure or drainer.arrivals != self._arrivals:
+            return False
+        names = self._names(drainer)
+        return len(names) == len(self.machines) and not drainer.is_empty(names)
 
     def _names(self, drainer: Drain) -> list[str]:
         return [node.name for node in nodes_of(self.machines, drainer.nodes())]

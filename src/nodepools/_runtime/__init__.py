@@ -8,7 +8,7 @@ may be dropped at any `await`: that is all there is to `wait=False`, a timeout a
 from nodepools._runtime.clock import Clock, Deadline, Expired, Runtime, log
 from nodepools._runtime.context import Context, ListenerFailed
 from nodepools._runtime.rate_limit import RateLimiter, Turns
-from nodepools._runtime.retry import Backoff, Mismatch, Polling, RetryableError
+from nodepools._runtime.retry import Backoff, Mismatch, Polling, RetryableError, ThriftyPolling
 from nodepools._runtime.scheduler import Lock, Task, Wait
 
 __all__ = [
@@ -25,6 +25,7 @@ __all__ = [
     "RetryableError",
     "Runtime",
     "Task",
+    "ThriftyPolling",
     "Turns",
     "Wait",
     "log",

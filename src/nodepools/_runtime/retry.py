@@ -63,9 +63,8 @@ class Backoff:
 class Polling:
     """Pauses that grow with the time waited so far: prompt for quick work, sparing for slow."""
 
-    def __init__(self, clock: Clock, longest: float = _LONGEST_PAUSE) -> None:
+    def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._longest = longest
         self._start = clock.monotonic()
 
     @property
@@ -79,6 +78,21 @@ class Polling:
         until: Callable[[], bool] = lambda: False,
         explain: Callable[[], Iterable[Finding]] = tuple,
     ) -> Wait:
+        return Wait(max(self._pause(), _SHORTEST_PAUSE), reason, until, explain)
+
+    def _pause(self) -> float:
         # Past the first seconds, the end of the work is noticed at most a twentieth late.
-        pause = max(_SHORTEST_PAUSE, min(self.elapsed / 2, 3), self.elapsed / 20)
-        return Wait(min(pause, self._longest), reason, until, explain)
+        return min(max(min(self.elapsed / 2, 3), self.elapsed / 20), _LONGEST_PAUSE)
+
+
+class ThriftyPolling(Polling):
+    """For work that nothing else is queued behind. It may make the call a tenth longer."""
+
+    def __init__(self, clock: Clock, call_elapsed: float) -> None:
+        super().__init__(clock)
+        self._head_start = call_elapsed
+
+    def _pause(self) -> float:
+        return min(
+            max(min(self.elapsed, 3), (self._head_start + self.elapsed) / 10), 2 * _LONGEST_PAUSE
+        )

@@ -24,7 +24,6 @@ from nodepools._engine.shared_drain import PoolDrain, SharedDrain
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.info import Autoscaling, ParkedRecord, Phase
 from nodepools._model.wording import Advice, Option, Verb
-from nodepools._runtime import Polling
 from nodepools.provider import Change, Intent, PoolState, Sizing
 from nodepools.provider.marks import (
     DETAIL,
@@ -132,7 +131,7 @@ class Restore(PoolOperation):
 
     async def _look_for_late_record(self, pool: PoolScope) -> None:
         """The operation that is under way may be an earlier park, writing its record."""
-        polling = Polling(pool.ctx.clock)
+        polling = pool.cluster.polling()
         while pool.busy and RECORD not in pool.state.marks and polling.elapsed < _RECORD_DELAY:
             await polling.wait(f"an operation on {pool.id} to end", explain=pool.problems)
             await pool.refresh()

@@ -43,7 +43,7 @@ def share(handle, **attributes):
 def test_a_local_volume_needs_the_consent_that_it_names(scene, codes):
     scene.box.add_workload("db", kind="StatefulSet", pod_spec=scene.volume(**local_to(scene.node)))
     (blocker,) = scene.refusal(allow={"local-data:other", "disks-deleted"})
-    assert 'allow "local-data:default/db"' in blocker.fix
+    assert "allow={'local-data:default/db'}" in blocker.fix
 
     found = codes(scene.delete(allow={"local-data:default/db"}))
     assert ("local-data" in found, "volumes-remain" in found) == (True, False)

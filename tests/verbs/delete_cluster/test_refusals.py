@@ -227,12 +227,12 @@ def test_a_pool_that_fails_to_go_has_its_result(on):
 @pytest.mark.parametrize("cloud", ["eks", "gke"])
 def test_a_failed_delete_is_sent_again_only_if_allowed(on, cloud, monkeypatch):
     def failed_before(handle):
-        offer = type(handle)._delete
+        offer = handle.driver.delete
 
         def delete(*arguments):
             return replace(offer(*arguments), failed_before=lambda: "boom")
 
-        monkeypatch.setattr(type(handle), "_delete", delete)
+        monkeypatch.setattr(handle.driver, "delete", delete)
 
     scene = on(cloud)
     scene.box.add_load_balancer("web")
