@@ -1,9 +1,13 @@
 """What users of the sandbox count on."""
 
+from contextlib import closing
+from http.client import HTTPConnection
+
 import pytest
 
 import nodepools
-from nodepools import AccessDeniedError, InvalidInputError, UnreachableError
+from nodepools import AccessDeniedError, DeadlineError, InvalidInputError, UnreachableError
+from nodepools._runtime import Context
 from nodepools.testing import Sandbox
 
 PRODUCTION = "eks://999999999999/eu-west-1/prod/blue"
@@ -58,9 +62,47 @@ def test_a_careless_resize_has_casualties(box, blue):
         lambda box: Sandbox("gke", quirks=["nosuch"]),
         lambda box: Sandbox("gke", kubernetes="real", clock="virtual"),
         lambda box: box.inject("earthquake"),
+        lambda box: box.set_latency(-1),
         lambda box: box.add_pool("blue", size=-1),
     ],
 )
 def test_a_mistake_is_named(gke, mistake):
     with pytest.raises(InvalidInputError):
         mistake(gke)
+
+
+def test_requests_are_listed_in_order(sandbox):
+    box = sandbox("eks")
+    box.add_pool("blue").exists()
+    assert box.requests()[0] == "POST / sts:GetCallerIdentity"
+    assert "GET /clusters/sandbox/node-groups/blue" in box.requests()
+    assert box.writes() == []
+
+
+@pytest.mark.parametrize(("clock", "latency"), [("virtual", 20), ("real", 0.5)])
+def test_slow_answers_overlap(clock, latency):
+    with Sandbox("gke", clock=clock) as box:
+        box.set_latency(latency)
+        call = Context(box._timeline.runtime, timeout=600)
+
+        def ask():
+            with closing(HTTPConnection(box.endpoint.removeprefix("http://"))) as connection:
+                connection.request("GET", "/v1/projects/p", headers={"Authorization": "Bearer x"})
+                connection.getresponse().read()
+
+        call.run(call.together(call.request("cloud", ask) for _ in range(10)))
+
+        arrivals = [exchange.at for exchange in box._gateway.log]
+        assert len(arrivals) == 10
+        assert max(arrivals) - min(arrivals) < 5 * latency
+        assert call.elapsed >= latency
+
+
+def test_latency_counts_against_the_deadline(box):
+    blue = box.add_pool("blue")
+    box.set_latency(20)
+    with pytest.raises(DeadlineError):
+        blue.delete(timeout=30)
+    box.set_latency(0.2)
+    blue.delete()
+    assert box.pools() == []

@@ -69,6 +69,9 @@ class EksEmulator(Account):
             return not form.get("Action", "").startswith(("Describe", "Get", "Simulate"))
         return super().is_write(request)
 
+    def action(self, request: Request) -> str:
+        return queries.action_of(request) if queries.form_of(request) else ""
+
     def handle(self, request: Request) -> Response:
         if queries.form_of(request):
             if queries.action_of(request) in self.denied:

@@ -20,6 +20,7 @@ class Exchange:
     """A request to the emulated cloud, and its answer if it got one."""
 
     request: Request
+    summary: str
     write: bool
     at: float
     fault: Fault | None = None
@@ -57,7 +58,9 @@ class Gateway:
         if not self._emulator.owns(request):
             return _denial(request, f"This sandbox holds only {self._emulator.cluster_id}.")
         with self._timeline.lock:
-            exchange = Exchange(request, self._emulator.is_write(request), self._timeline.time())
+            summary = f"{request.method} {request.path} {self._emulator.action(request)}".rstrip()
+            write = self._emulator.is_write(request)
+            exchange = Exchange(request, summary, write, self._timeline.time())
             self.log.append(exchange)
             for observer in self.observers:
                 observer(exchange)
@@ -65,6 +68,8 @@ class Gateway:
             exchange.response = self._answer(exchange)
         if exchange.fault == "hang":
             self.hang()
+        elif latency := self._timeline.cloud_latency:
+            self._delay(latency)
         if exchange.response is None:
             raise Disconnect
         return exchange.response
@@ -77,6 +82,12 @@ class Gateway:
 
     def close(self) -> None:
         self._closed.set()
+
+    def _delay(self, seconds: float) -> None:
+        if isinstance(self._timeline, VirtualTimeline):
+            self._timeline.advance(seconds)
+        else:
+            self._closed.wait(seconds)
 
     def _fault_for(self, exchange: Exchange) -> Fault | None:
         for injection in self.injections:

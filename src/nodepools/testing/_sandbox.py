@@ -4,6 +4,7 @@ import math
 import pkgutil
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
@@ -270,6 +271,12 @@ class Sandbox:
         with self._timeline.lock:
             self._gateway.injections.append(Injection(fault, times, applies))
 
+    def set_latency(self, seconds: float) -> None:
+        """Delay the cloud's answer to each request. Requests that overlap wait side by side."""
+        if isinstance(seconds, bool) or not (isinstance(seconds, Real) and 0 <= seconds < math.inf):
+            raise InvalidInputError(f"seconds is a number from 0 up, not {seconds!r}.")
+        self._timeline.cloud_latency = seconds
+
     def heal(self) -> None:
         """Withdraw every fault and failure that has not happened yet."""
         with self._timeline.lock:
@@ -310,10 +317,16 @@ class Sandbox:
         """Return the pods that were still running on a machine when it was taken away."""
         return list(self._emulator.casualties)
 
+    def requests(self) -> list[str]:
+        """Return each request that the cloud has received, as its method and path.
+
+        The action follows where those do not tell it, as in `POST / sts:GetCallerIdentity`.
+        """
+        return [exchange.summary for exchange in self._gateway.log]
+
     def writes(self) -> list[str]:
-        """Return each write that the cloud has received, as its method and path."""
-        sent = [exchange.request for exchange in self._gateway.log if exchange.write]
-        return [f"{request.method} {request.path}" for request in sent]
+        """Return those of `requests()` that ask for a change."""
+        return [exchange.summary for exchange in self._gateway.log if exchange.write]
 
     def _pool(self, name: str) -> Pool:
         if name not in self._emulator.pools:

@@ -8,6 +8,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from nodepools._runtime import Runtime
@@ -20,6 +21,8 @@ class Timeline(ABC):
 
     runtime: Runtime
     """What a handle needs to live on this timeline."""
+    cloud_latency = 0.0
+    """How long the cloud's answers take to arrive."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
@@ -110,6 +113,13 @@ class RealTimeline(Timeline):
                     self._failure = self._failure or error
 
 
+@dataclass(eq=False)
+class _Sleeper:
+    due: float
+    wake: threading.Event | None
+    turn: threading.Event = field(default_factory=threading.Event)
+
+
 class VirtualTimeline(Timeline):
     """Moves only while its callers sleep, so an hour takes no time and a run repeats exactly.
 
@@ -129,7 +139,7 @@ class VirtualTimeline(Timeline):
         # Certificates and signed tokens carry real dates, so virtual time starts from now.
         self._epoch = float(int(time.time()))
         self._elapsed = 0.0
-        self._sleepers: list[tuple[float, int, threading.Event]] = []
+        self._sleepers: list[_Sleeper] = []
 
     def monotonic(self) -> float:
         return self._elapsed
@@ -142,14 +152,18 @@ class VirtualTimeline(Timeline):
             heapq.heappush(self._agenda, (self._elapsed + seconds, next(self._order), action))
 
     def sleep(self, seconds: float, wake: threading.Event) -> None:
-        self.advance(max(seconds, self.tick))
+        self.advance(max(seconds, self.tick), wake)
 
     def start(self, job: Callable[[], None]) -> None:
-        self.advance(self.latency)
-        job()
+        if self.cloud_latency:  # It becomes a caller of its own, so that slow answers overlap.
+            turn = self._queue_up(self.latency)
+            threading.Thread(target=self._take_turns, args=(job, turn), daemon=True).start()
+        else:
+            self.advance(self.latency)
+            job()
 
-    def advance(self, seconds: float) -> None:
-        turn = self._queue_up(seconds)
+    def advance(self, seconds: float, wake: threading.Event | None = None) -> None:
+        turn = self._queue_up(seconds, wake)
         self._hand_over()
         turn.wait()
 
@@ -159,32 +173,38 @@ class VirtualTimeline(Timeline):
             self._run_until(self._elapsed + seconds)
 
     def together(self, *callers: Callable[[], T]) -> list[Future[T]]:
-        def take_turns(caller: Callable[[], T], turn: threading.Event) -> T:
-            turn.wait()
-            try:
-                return caller()
-            finally:
-                self._hand_over()
-
         with ThreadPoolExecutor(len(callers)) as threads:
-            futures = [threads.submit(take_turns, each, self._queue_up(0)) for each in callers]
+            futures = [
+                threads.submit(self._take_turns, each, self._queue_up(0)) for each in callers
+            ]
             self._hand_over()
         return futures
 
     def close(self) -> None:
         self._agenda.clear()
+        while self._sleepers:  # Requests that their calls left behind.
+            self._hand_over()
 
-    def _queue_up(self, seconds: float) -> threading.Event:
-        turn = threading.Event()
-        heapq.heappush(self._sleepers, (self._elapsed + seconds, next(self._order), turn))
-        return turn
+    def _take_turns(self, caller: Callable[[], T], turn: threading.Event) -> T:
+        turn.wait()
+        try:
+            return caller()
+        finally:
+            self._hand_over()
+
+    def _queue_up(self, seconds: float, wake: threading.Event | None = None) -> threading.Event:
+        self._sleepers.append(sleeper := _Sleeper(self._elapsed + seconds, wake))
+        return sleeper.turn
 
     def _hand_over(self) -> None:
+        def due(sleeper: _Sleeper) -> float:
+            return self._elapsed if sleeper.wake and sleeper.wake.is_set() else sleeper.due
+
         with self.lock:
             if self._sleepers:
-                due, _, turn = heapq.heappop(self._sleepers)
-                self._run_until(due)
-                turn.set()
+                self._sleepers.remove(first := min(self._sleepers, key=due))
+                self._run_until(due(first))
+                first.turn.set()
 
     def _run_until(self, moment: float) -> None:
         while self._agenda and self._agenda[0][0] <= moment:

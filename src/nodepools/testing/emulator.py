@@ -103,6 +103,10 @@ class Emulator(ABC, Generic[P]):
     def is_write(self, request: Request) -> bool:
         return request.method != "GET"
 
+    def action(self, request: Request) -> str:
+        """Return what a request asks for, where its method and path do not tell."""
+        return ""
+
     @abstractmethod
     def authenticate(self, token: str) -> str | None:
         """Return the user behind a Kubernetes token, if this cloud issued it and it holds."""
