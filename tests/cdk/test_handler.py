@@ -167,7 +167,7 @@ def iam_actions(box):
     }
     for request in (exchange.request for exchange in box._gateway.log):
         line = f"{request.method} {request.path}"
-        if not line.startswith("POST / "):
+        if line != "POST /":
             yield next((name for path, name in routes.items() if re.fullmatch(path, line)), line)
         elif (action := dict(parse_qsl(request.body.decode()))["Action"]) != "GetCallerIdentity":
             yield f"autoscaling:{action}"

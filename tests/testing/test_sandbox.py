@@ -1,5 +1,6 @@
 """What users of the sandbox count on."""
 
+import threading
 from contextlib import closing
 from http.client import HTTPConnection
 
@@ -79,18 +80,18 @@ def test_requests_are_listed_in_order(sandbox):
     assert box.writes() == []
 
 
+def ask(box):
+    with closing(HTTPConnection(box.endpoint.removeprefix("http://"))) as connection:
+        connection.request("GET", "/v1/projects/p", headers={"Authorization": "Bearer x"})
+        connection.getresponse().read()
+
+
 @pytest.mark.parametrize(("clock", "latency"), [("virtual", 20), ("real", 0.5)])
 def test_slow_answers_overlap(clock, latency):
     with Sandbox("gke", clock=clock) as box:
         box.set_latency(latency)
         call = Context(box._timeline.runtime, timeout=600)
-
-        def ask():
-            with closing(HTTPConnection(box.endpoint.removeprefix("http://"))) as connection:
-                connection.request("GET", "/v1/projects/p", headers={"Authorization": "Bearer x"})
-                connection.getresponse().read()
-
-        call.run(call.together(call.request("cloud", ask) for _ in range(10)))
+        call.run(call.together(call.request("cloud", lambda: ask(box)) for _ in range(10)))
 
         arrivals = [exchange.at for exchange in box._gateway.log]
         assert len(arrivals) == 10
@@ -106,3 +107,16 @@ def test_latency_counts_against_the_deadline(box):
     box.set_latency(0.2)
     blue.delete()
     assert box.pools() == []
+
+
+def test_a_slow_request_that_holds_a_lock_lets_virtual_time_go_on(gke):
+    lock = threading.Lock()
+    gke.set_latency(5)
+    call = Context(gke._timeline.runtime, timeout=600)
+
+    def log_in():
+        with lock:
+            ask(gke)
+
+    call.run(call.together(call.request("cloud", log_in) for _ in range(3)))
+    assert (len(gke.requests()), call.elapsed < 6) == (3, True)

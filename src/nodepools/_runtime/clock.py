@@ -1,12 +1,13 @@
 """Time and threads, passed in so that tests can run on virtual time."""
 
 import logging
+import operator
 import random
 import threading
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from nodepools._model.values import printable
 
@@ -63,6 +64,8 @@ class Runtime:
     clock: Clock = field(default_factory=SystemClock)
     executor: Executor = field(default_factory=DaemonThreads)
     random: Callable[[], float] = random.random
+    send: Callable[[Callable[[], Any]], Any] = operator.call
+    """Makes a request. Virtual time holds a slow answer back here, where no lock is held."""
 
 
 class Expired(BaseException):

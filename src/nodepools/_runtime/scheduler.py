@@ -68,7 +68,7 @@ class Scheduler:
 
         def job() -> None:
             try:
-                future.set_result(request())
+                future.set_result(self.runtime.send(request))
             except BaseException as error:
                 future.set_exception(error)
             self._in_flight.discard(future)

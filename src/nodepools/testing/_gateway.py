@@ -68,8 +68,7 @@ class Gateway:
             exchange.response = self._answer(exchange)
         if exchange.fault == "hang":
             self.hang()
-        elif latency := self._timeline.cloud_latency:
-            self._delay(latency)
+        self._timeline.delay_answer()
         if exchange.response is None:
             raise Disconnect
         return exchange.response
@@ -82,12 +81,6 @@ class Gateway:
 
     def close(self) -> None:
         self._closed.set()
-
-    def _delay(self, seconds: float) -> None:
-        if isinstance(self._timeline, VirtualTimeline):
-            self._timeline.advance(seconds)
-        else:
-            self._closed.wait(seconds)
 
     def _fault_for(self, exchange: Exchange) -> Fault | None:
         for injection in self.injections:

@@ -38,6 +38,10 @@ class Timeline(ABC):
         """Let `seconds` pass."""
 
     @abstractmethod
+    def delay_answer(self) -> None:
+        """Have the answer that the cloud is about to give take `cloud_latency` to arrive."""
+
+    @abstractmethod
     def together(self, *callers: Callable[[], T]) -> list[Future[T]]:
         """Run callers side by side, and return once all have ended."""
 
@@ -76,6 +80,9 @@ class RealTimeline(Timeline):
     def advance(self, seconds: float) -> None:
         time.sleep(seconds)
         self._report_failure()
+
+    def delay_answer(self) -> None:
+        time.sleep(self.cloud_latency)
 
     def after(self, seconds: float, action: Callable[[], object]) -> None:
         with self._changed:
@@ -135,11 +142,12 @@ class VirtualTimeline(Timeline):
 
     def __init__(self, seed: int = 0) -> None:
         super().__init__()
-        self.runtime = Runtime(self, self, random.Random(seed).random)
+        self.runtime = Runtime(self, self, random.Random(seed).random, self._send)
         # Certificates and signed tokens carry real dates, so virtual time starts from now.
         self._epoch = float(int(time.time()))
         self._elapsed = 0.0
         self._sleepers: list[_Sleeper] = []
+        self._answer_delay = 0.0
 
     def monotonic(self) -> float:
         return self._elapsed
@@ -167,6 +175,9 @@ class VirtualTimeline(Timeline):
         self._hand_over()
         turn.wait()
 
+    def delay_answer(self) -> None:
+        self._answer_delay += self.cloud_latency
+
     def skip(self, seconds: float) -> None:
         """Move on by `seconds` without giving another caller a turn, as a server does."""
         with self.lock:
@@ -184,6 +195,14 @@ class VirtualTimeline(Timeline):
         self._agenda.clear()
         while self._sleepers:  # Requests that their calls left behind.
             self._hand_over()
+
+    def _send(self, request: Callable[[], T]) -> T:
+        self._answer_delay = 0.0
+        try:
+            return request()
+        finally:
+            if self._answer_delay:
+                self.advance(self._answer_delay)
 
     def _take_turns(self, caller: Callable[[], T], turn: threading.Event) -> T:
         turn.wait()
