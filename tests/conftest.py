@@ -8,8 +8,8 @@ from nodepools.events import PodEvicted
 from nodepools.testing import Sandbox
 from nodepools.testing._kubernetes import ControlPlane, start_backend
 from nodepools.testing._kubernetes.real import binaries
-from nodepools.testing._sandbox import CLOUDS
 from nodepools.testing._timeline import RealTimeline
+from tests.inside import CLOUDS, inside, set_tick
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -68,7 +68,7 @@ def sandbox():
 
         def open_sandbox(cloud, **options):
             box = boxes.enter_context(Sandbox(cloud, clock="virtual", **options))
-            box._timeline.tick = 10
+            set_tick(box, 10)
             return box
 
         yield open_sandbox
@@ -97,7 +97,7 @@ def blue(box):
 @pytest.fixture
 def spec(box):
     """Makes specs that have whatever this cloud insists on."""
-    return lambda name, **fields: PoolSpec(name, **{**box._emulator.POOL_TEMPLATE, **fields})
+    return lambda name, **fields: PoolSpec(name, **{**inside(box).emulator.POOL_TEMPLATE, **fields})
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ import nodepools
 from nodepools import AccessDeniedError, DeadlineError, InvalidInputError, UnreachableError
 from nodepools._runtime import Context
 from nodepools.testing import Sandbox
+from tests.inside import exchanges, inside
 
 PRODUCTION = "eks://999999999999/eu-west-1/prod/blue"
 
@@ -90,10 +91,10 @@ def ask(box):
 def test_slow_answers_overlap(clock, latency):
     with Sandbox("gke", clock=clock) as box:
         box.set_latency(latency)
-        call = Context(box._timeline.runtime, timeout=600)
+        call = Context(inside(box).timeline.runtime, timeout=600)
         call.run(call.together(call.request("cloud", lambda: ask(box)) for _ in range(10)))
 
-        arrivals = [exchange.at for exchange in box._gateway.log]
+        arrivals = [exchange.at for exchange in exchanges(box)]
         assert len(arrivals) == 10
         assert max(arrivals) - min(arrivals) < 5 * latency
         assert call.elapsed >= latency
@@ -112,7 +113,7 @@ def test_latency_counts_against_the_deadline(box):
 def test_a_slow_request_that_holds_a_lock_lets_virtual_time_go_on(gke):
     lock = threading.Lock()
     gke.set_latency(5)
-    call = Context(gke._timeline.runtime, timeout=600)
+    call = Context(inside(gke).timeline.runtime, timeout=600)
 
     def log_in():
         with lock:

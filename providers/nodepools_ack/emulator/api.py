@@ -1,25 +1,11 @@
 """ACK's routes."""
 
 import json
-import re
-from base64 import b64encode
-from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import timedelta
 
-import yaml
-
-from nodepools.testing._http import Request, Response, Routes
-from nodepools.testing._timeline import Timeline
-from nodepools.testing.emulator import Trouble
+from nodepools.testing.emulator import Json, Request, Response, Routes, Trouble
 from nodepools_ack.emulator.cloud import AckCloud
-from nodepools_ack.emulator.model import (
-    CREATED,
-    REGION,
-    VSWITCH_ZONES,
-    AckPool,
-    Json,
-    Task,
-)
+from nodepools_ack.emulator.model import CREATED, REGION, VSWITCH_ZONES, AckPool, Task
 from nodepools_ack.emulator.refusals import (
     REQUEST_ID,
     check_creation,
@@ -55,16 +41,6 @@ def _accepted(task: Task, **more: str) -> Response:
 
 
 class AckEmulator(AckCloud):
-    def __init__(self, timeline: Timeline, pace: float, quirks: Iterable[str]) -> None:
-        super().__init__(timeline, pace, quirks)
-        self.edition = "ack.pro.small"
-        self.public = True
-        """Whether the API server has an address outside its VPC."""
-        self.endpoint_region = REGION
-        """The region whose endpoint this stands for. No other region knows the cluster."""
-        self.denied = {"DescribeTaskInfo"} if "tasks-denied" in self.quirks else set()
-        self.has_lifecycle_role = True
-
     def owns(self, request: Request) -> bool:
         return "x-acs-action" in request.headers
 
@@ -149,7 +125,7 @@ class AckEmulator(AckCloud):
     def _summary(self) -> Json:
         return {
             "cluster_id": self.key,
-            "name": "sandbox",
+            "name": self.name,
             "region_id": REGION,
             "cluster_type": "ManagedKubernetes",
             "cluster_spec": self.edition,
@@ -166,8 +142,8 @@ class AckEmulator(AckCloud):
     @route("GET", "/api/v1/clusters")
     @route("GET", "/regions/{region}/clusters")
     def _describe_clusters(self, request: Request, region: str = REGION) -> Response:
-        asked = region == REGION and request.param("cluster_id", self.key) == self.key
-        every = [self._summary()] if asked and self.cluster_exists else []
+        here = self.listed_clusters() if region == REGION else []
+        every = [e._summary() for e in here if request.param("cluster_id", e.key) == e.key]
         clusters, paging = _page(every, request.param("page_number"), request.param("page_size"))
         return Response.json({"clusters": clusters, "page_info": paging})
 
@@ -197,31 +173,10 @@ class AckEmulator(AckCloud):
         asked = request.param("TemporaryDurationMinutes")
         require(not asked or 15 <= int(asked) <= 4320, "Duration", "use 15 to 4320 minutes")
         lifetime = 60 * int(asked or _THREE_YEARS_IN_MINUTES)
-        expiry = datetime.fromtimestamp(self.timeline.time() + lifetime, UTC)
-        reply = {"config": self._kubeconfig(lifetime), "expiration": f"{expiry:%Y-%m-%dT%H:%M:%SZ}"}
-        return Response.json(reply)
-
-    def _kubeconfig(self, lifetime: float) -> str:
-        name = "200000000000000001"
-        pem = self.kubernetes.client_certificate(name, lifetime)
-        certificate, key = re.split(rb"(?=-----BEGIN [A-Z ]*PRIVATE KEY)", pem)
-        cluster = {
-            "server": self.kubernetes.server,
-            "certificate-authority-data": b64encode(self.kubernetes.ca_pem).decode(),
-        }
-        user = {
-            "client-certificate-data": b64encode(certificate).decode(),
-            "client-key-data": b64encode(key).decode(),
-        }
-        config = {
-            "apiVersion": "v1",
-            "kind": "Config",
-            "clusters": [{"name": "kubernetes", "cluster": cluster}],
-            "users": [{"name": name, "user": user}],
-            "contexts": [{"name": self.key, "context": {"cluster": "kubernetes", "user": name}}],
-            "current-context": self.key,
-        }
-        return yaml.safe_dump(config)
+        user = self.kubernetes.certified_user("200000000000000001", lifetime)
+        expiry = f"{self.now() + timedelta(seconds=lifetime):%Y-%m-%dT%H:%M:%SZ}"
+        config = self.kubernetes.kubeconfig_text(self.key, user)
+        return Response.json({"config": config, "expiration": expiry})
 
     @route("GET", "/tasks/{task}")
     def _describe_task(self, request: Request, task: str) -> Response:

@@ -1,34 +1,33 @@
 """What happens in ACK over time: tasks, their locks, and machines that come and go."""
 
-import hashlib
+import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
-from itertools import count
+from collections.abc import Mapping
+from functools import partial
 from typing import ClassVar
 
 from nodepools import InvalidInputError
-from nodepools.provider import checked_count
-from nodepools.testing._timeline import Timeline
-from nodepools.testing.emulator import Emulator, Machine, NewPool
-from nodepools_ack.emulator.model import (
-    REGION,
-    VSWITCH_ZONES,
-    AckPool,
-    Instance,
+from nodepools.testing.emulator import (
+    Emulator,
+    Failure,
     Json,
-    Task,
+    Machine,
+    NewPool,
+    Steps,
+    checked_count,
 )
+from nodepools_ack.emulator.model import REGION, VSWITCH_ZONES, AckPool, Instance, Task
 
 _ACCEPTED_SECONDS = 5
 _PURCHASE_SECONDS = 20
 _RETRY_SECONDS = 60
 _CHURN_SECONDS = 120
-_DRAIN_SECONDS = 30 * 60
+_DRAIN_MINUTES = 30
 _DELETE_POOL_SECONDS = 30
 _DELETE_CLUSTER_SECONDS = 350
 
-_OPTIONS = ("prepaid", "hand_added", "never_joined", "recycle", "legacy", "type")
+_NAME = r"[^\W_][\w-]{0,62}"
+_NAME_RULE = "up to 63 letters, digits, hyphens and underscores, from a letter or digit"
 _CLUSTER_ACTIVITY = {"initial": "scaling", "removing_nodes": "removing", "deleting": "updating"}
 _TASK_TYPES = {
     "initial": "create",
@@ -57,22 +56,29 @@ class AckCloud(Emulator[AckPool]):
         "tasks-oldest-first": "A cluster's tasks are listed with the oldest first.",
         "resize-is-update": "The task that changes a size has the type of any other update.",
     }
+    POOL_OPTIONS = ("prepaid", "hand_added", "never_joined", "recycle", "legacy", "type")
+    NAME_IS_IN_ID = False
 
-    def __init__(self, timeline: Timeline, pace: float, quirks: Iterable[str]) -> None:
-        super().__init__(timeline, pace, quirks)
-        self._serial = count(1)
+    def set_up(self) -> None:
+        if not re.fullmatch(_NAME, self.name):
+            raise InvalidInputError(f"{self.name!r} is not a valid CLUSTER: use {_NAME_RULE}.")
+        self.key = ""
+        self.edition = "ack.pro.small"
+        self.public = True
+        """Whether the API server has an address outside its VPC."""
+        self.endpoint_region = REGION
+        """The region whose endpoint this stands for. No other region knows the cluster."""
+        self.denied = {"DescribeTaskInfo"} if "tasks-denied" in self.quirks else set()
+        self.has_lifecycle_role = True
         self.tasks: dict[str, Task] = {}
         self.left_behind: list[str] = []
         """The instances that have left the cluster and are still billed."""
-        self.renew_cluster()
-
-    def _new_id(self, prefix: str, digits: int) -> str:
-        return prefix + hashlib.sha256(b"%d" % next(self._serial)).hexdigest()[:digits]
 
     # What others do
 
     def renew_cluster(self) -> None:
-        self.key = self._new_id("c", 32)
+        is_id = not self.key and re.fullmatch(r"c[0-9a-f]{32}", self.name.lower())
+        self.key = self.name.lower() if is_id else f"c{self.new_hex(32)}"
         self.cluster_id = f"ack://{REGION}/{self.key}"
         self.resting_state = "running"
         self.protected = False
@@ -84,10 +90,6 @@ class AckCloud(Emulator[AckPool]):
     def break_cluster(self) -> None:
         self.resting_state = "failed"
 
-    def authenticate(self, token: str) -> str | None:
-        """ACK hands out client certificates, never tokens."""
-        return None
-
     def node_labels(self, pool: AckPool, machine: Machine) -> Mapping[str, str]:
         return {
             "ack.aliyun.com": self.key,
@@ -98,8 +100,6 @@ class AckCloud(Emulator[AckPool]):
 
     def add_pool(self, new: NewPool) -> str:
         options = new.options
-        if unknown := options.keys() - _OPTIONS:
-            raise InvalidInputError(f"Unknown options {sorted(unknown)}: use {list(_OPTIONS)}.")
         hand_added = checked_count("hand_added", options.get("hand_added", 0))
         lost = checked_count("never_joined", options.get("never_joined", 0))
         if hand_added + lost > new.size:
@@ -128,11 +128,10 @@ class AckCloud(Emulator[AckPool]):
         return f"{self.cluster_id}/{pool.id}"
 
     def resize_pool(self, pool: AckPool, size: int) -> None:
-        if bounds := pool.autoscaling:
-            pool.autoscaling = type(bounds)(min(bounds.min, size), max(bounds.max, size))
+        pool.widen_bounds(size)
         pool.aim_for(size)
         for machine in pool.serving()[size:]:
-            self._discard(pool, machine)
+            self.discard(pool, machine)
         self._grow(pool, at_once=True)
 
     def occupy(self, pool: AckPool | None, seconds: float) -> None:
@@ -166,50 +165,39 @@ class AckCloud(Emulator[AckPool]):
         kind = (
             f"{'nodepool' if pool else 'cluster'}_{'update' if hidden else _TASK_TYPES[activity]}"
         )
-        task = Task(self._new_id("T-", 24), self.key, pool, activity, kind, self.timeline.time())
+        task = Task(f"T-{self.new_hex(24)}", self.key, pool, activity, kind, self.timeline.time())
         self.tasks[task.id] = task
         self.running.append(task)
         return task
 
-    def _close(self, task: Task, code: str = "", message: str = "") -> None:
+    def _close(self, task: Task, failure: Failure | None = None) -> None:
         if task in self.running:
             self.running.remove(task)
         if task.state == "running":
-            task.state = "fail" if code else "success"
-            task.error = {"code": code, "message": message} if code else None
+            task.state = "fail" if failure else "success"
+        if failure:
+            code = failure.code or self._leave_failed(task, failure.message)
+            task.error = {"code": code, "message": failure.message}
 
-    def _then(self, task: Task, seconds: float, step: Callable[[], object]) -> None:
-        """Take a task's next step later, unless what it works on has vanished by then."""
-        self.later(seconds, lambda: step() if task in self.running else None)
-
-    def _start(self, pool: AckPool | None, activity: str, work: Callable[[Task], None]) -> Task:
+    def _start(self, pool: AckPool | None, activity: str, steps: Steps) -> Task:
+        """The task ends early if what it works on vanishes."""
         task = self._open(pool, activity)
-        if reason := self.next_failure():
-            self._then(task, _PURCHASE_SECONDS, lambda: self._fail(task, reason))
-        else:
-            work(task)
+        steps = self.unless_failing(_PURCHASE_SECONDS, steps)
+        self.run(steps, lambda: task in self.running, partial(self._close, task))
         return task
 
-    def _fail(self, task: Task, reason: str) -> None:
+    def _leave_failed(self, task: Task, reason: str) -> str:
+        """Return the error's code."""
         if task.activity in ("deleting", "initial"):
             state = "delete_failed" if task.activity == "deleting" else "failed"
             (task.pool or self).resting_state = state
             if task.pool:
                 task.pool.trouble = reason
         resizes = task.activity in ("scaling", "removing")
-        code = "NodepoolScaleFailed.WaitForDesiredSizeTimeout" if resizes else "TaskFailed"
-        self._close(task, code, reason)
+        return "NodepoolScaleFailed.WaitForDesiredSizeTimeout" if resizes else "TaskFailed"
 
     def new_pool(self, body: Json) -> AckPool:
-        pool = AckPool(
-            id=self._new_id("np", 32),
-            name=body["nodepool_info"]["name"],
-            size=0,
-            autoscaling=None,
-            machine_type="",
-            labels={},
-            taints=[],
-        )
+        pool = AckPool(id=f"np{self.new_hex(32)}", name=body["nodepool_info"]["name"])
         pool.configure(body)
         self.pools[pool.name] = pool
         return pool
@@ -218,29 +206,25 @@ class AckCloud(Emulator[AckPool]):
         pool = self.new_pool(body)
         pool.desired_size = body["scaling_group"].get("desired_size")
         pool.size = pool.autoscaling.min if pool.autoscaling else pool.desired_size or 0
-        grow = self._churn if self._churns(pool) else self._scale
-        return self._start(pool, "initial", lambda task: grow(task, pool))
+        growing = self._churning if self._churns(pool) else self._scaling
+        return self._start(pool, "initial", growing(pool))
 
     def modify(self, pool: AckPool, body: Json) -> Task:
         size = body.get("scaling_group", {}).get("desired_size")
 
-        def work(task: Task) -> None:
+        def modifying() -> Steps:
             if size is not None:
                 pool.desired_size = pool.size = size
-            self._then(task, _ACCEPTED_SECONDS, lambda: apply(task))
-
-        def apply(task: Task) -> None:
+            yield _ACCEPTED_SECONDS
             before, autoscaled = pool.size, pool.autoscaling
             self._configure(pool, body)
             if self._churns(pool) and not autoscaled:
-                self._churn(task, pool)
-            elif size is None and pool.size == before:
-                self._close(task)
-            else:
-                self._scale(task, pool)
+                yield from self._churning(pool)
+            elif size is not None or pool.size != before:
+                yield from self._scaling(pool)
 
         activity = "updating" if size is None else "scaling" if size >= pool.size else "removing"
-        return self._start(pool, activity, work)
+        return self._start(pool, activity, modifying())
 
     def _configure(self, pool: AckPool, body: Json) -> None:
         if "empty-tags-ignored" in self.quirks and body.get("scaling_group", {}).get("tags") == []:
@@ -251,9 +235,7 @@ class AckCloud(Emulator[AckPool]):
             self.pools[name] = self.pools.pop(pool.name)
             pool.name = name
         if body.get("update_nodes"):
-            for machine in pool.machines:
-                if machine.state == "running":
-                    self.register(pool, machine)
+            self.update_nodes(pool)
         if bounds := pool.autoscaling:
             added = sum(machine.hand_added for machine in pool.serving())
             pool.size = min(max(pool.size - added, bounds.min), bounds.max) + added
@@ -263,37 +245,30 @@ class AckCloud(Emulator[AckPool]):
     def remove_nodes(
         self, pool: AckPool, machines: list[Instance], *, drain: bool, release: bool
     ) -> Task:
-        def remove(task: Task) -> None:
-            pool.aim_for(max(pool.size - len(set(machines) & set(pool.serving())), 0))
-            self._shut_down(task, pool, machines, release=release)
+        def removing() -> Steps:
+            yield from self.waiting_for_budgets(machines if drain else [], _DRAIN_MINUTES)
+            pool.aim_for(max(pool.size - len(set(machines) & set(pool.active)), 0))
+            yield from self._shutting_down(pool, machines, release=release)
 
-        def work(task: Task) -> None:
-            self._drain(task, machines if drain else [], lambda: remove(task))
-
-        return self._start(pool, "removing_nodes", work)
+        return self._start(pool, "removing_nodes", removing())
 
     def delete_pool(self, pool: AckPool) -> Task:
-        def finish(task: Task) -> None:
+        def deleting() -> Steps:
+            yield from self.waiting_for_budgets(pool.active, _DRAIN_MINUTES)
+            yield _DELETE_POOL_SECONDS
             # The scaling group replaces its machines as fast as they are taken away.
-            if pool.autoscaling and pool.autoscaling.min and pool.serving():
-                self._fail(task, "ScalingGroup's instances not empty")
-            else:
-                self.remove_pool(pool)
+            if pool.autoscaling and pool.autoscaling.min and pool.active:
+                raise Failure("ScalingGroup's instances not empty")
+            self.remove_pool(pool)
 
-        def work(task: Task) -> None:
-            self._drain(
-                task,
-                pool.serving(),
-                lambda: self._then(task, _DELETE_POOL_SECONDS, lambda: finish(task)),
-            )
-
-        return self._start(pool, "deleting", work)
+        return self._start(pool, "deleting", deleting())
 
     def delete_cluster(self) -> Task:
-        def work(task: Task) -> None:
-            self._then(task, _DELETE_CLUSTER_SECONDS, self.remove_cluster)
+        def deleting() -> Steps:
+            yield _DELETE_CLUSTER_SECONDS
+            self.remove_cluster()
 
-        return self._start(None, "deleting", work)
+        return self._start(None, "deleting", deleting())
 
     def remove_cluster(self) -> None:
         super().remove_cluster()
@@ -302,50 +277,52 @@ class AckCloud(Emulator[AckPool]):
 
     # Machines
 
-    def _scale(self, task: Task, pool: AckPool) -> None:
+    def _scaling(self, pool: AckPool) -> Steps:
         serving = pool.serving()
         if len(serving) > pool.size:
             takes_all = "scale-in-takes-all" in self.quirks
             newest_first = [each for each in reversed(serving) if takes_all or each.releasable]
             leaving = newest_first[: len(serving) - pool.size]
+            yield from self.waiting_for_budgets(leaving, _DRAIN_MINUTES)
             stop = pool.group["scaling_policy"] == "recycle"
-            self._drain(task, leaving, lambda: self._shut_down(task, pool, leaving, stop=stop))
+            yield from self._shutting_down(pool, leaving, stop=stop)
         elif self.out_of_stock and len(serving) < pool.size:
-            error = ("RecommendEmpty.InstanceTypeNoStock", "The instance type is out of stock.")
-            self._then(task, _PURCHASE_SECONDS, lambda: self._close(task, *error))
             self._keep_trying(pool)
+            yield _PURCHASE_SECONDS
+            raise Failure(
+                "The instance type is out of stock.", "RecommendEmpty.InstanceTypeNoStock"
+            )
         else:
             # The task ends once the instances exist, well before they have joined.
             self._grow(pool)
-            self._then(task, _PURCHASE_SECONDS, lambda: self._close(task))
+            yield _PURCHASE_SECONDS
 
     def _churns(self, pool: AckPool) -> bool:
         paid_by_use = pool.group["instance_charge_type"] == "PostPaid"
         return bool(pool.autoscaling and paid_by_use) and "autoscaler-churns" in self.quirks
 
-    def _churn(self, task: Task, pool: AckPool) -> None:
+    def _churning(self, pool: AckPool) -> Steps:
         """Overshoot by up to the pool's size, and then take the newest machines away."""
         size = pool.size
         pool.size = max(size, min(2 * size, pool.autoscaling.max if pool.autoscaling else 0))
         self._grow(pool)
         pool.size = size
-        self._then(task, _CHURN_SECONDS, lambda: self._scale(task, pool))
+        yield _CHURN_SECONDS
+        yield from self._scaling(pool)
 
     def _keep_trying(self, pool: AckPool) -> None:
-        if self.pools.get(pool.name) is pool and len(pool.serving()) < pool.size:
+        if self.holds(pool) and len(pool.serving()) < pool.size:
             self._grow(pool)
             self.later(_RETRY_SECONDS, lambda: self._keep_trying(pool))
 
     def _grow(self, pool: AckPool, *, at_once: bool = False) -> None:
-        for _ in range(pool.size - len(pool.serving())):
-            stopped = next((each for each in pool.machines if each.state == "stopped"), None)
-            self.launch(pool, stopped or self._new_machine(pool), at_once=at_once)
+        self.fill(pool, lambda: self._new_machine(pool), at_once=at_once)
 
     def _new_machine(self, pool: AckPool) -> Instance:
         zones = [VSWITCH_ZONES.get(each, f"{REGION}-h") for each in pool.group["vswitch_ids"]]
         crowding = Counter(machine.zone for machine in pool.serving())
-        instance_id = self._new_id("i-bp1", 17)
-        high, low = divmod(next(self._serial), 250)
+        instance_id = f"i-bp1{self.new_hex(17)}"
+        high, low = divmod(next(self.serial), 250)
         return Instance(
             instance_id,
             f"{REGION}.10.0.{high}.{low + 1}",
@@ -354,43 +331,11 @@ class AckCloud(Emulator[AckPool]):
             prepaid=pool.group["instance_charge_type"] == "PrePaid",
         )
 
-    def _shut_down(
-        self,
-        task: Task,
-        pool: AckPool,
-        machines: list[Instance],
-        *,
-        release: bool = True,
-        stop: bool = False,
-    ) -> None:
+    def _shutting_down(
+        self, pool: AckPool, machines: list[Instance], *, release: bool = True, stop: bool = False
+    ) -> Steps:
         for machine in machines:
             if not (release and machine.releasable):
                 self.left_behind.append(machine.id)
             self.terminate(pool, machine, keep=stop and machine.releasable)
-        self._then(task, self.SHUTDOWN_SECONDS + _ACCEPTED_SECONDS, lambda: self._close(task))
-
-    def _drain(
-        self, task: Task, machines: list[Instance], then: Callable[[], None], waited: int = 0
-    ) -> None:
-        """Wait while a budget holds a pod there. After half an hour the machines go regardless."""
-        if waited < _DRAIN_SECONDS and self._held_by_budget(machines):
-            again = waited + _RETRY_SECONDS
-            self._then(task, _RETRY_SECONDS, lambda: self._drain(task, machines, then, again))
-        else:
-            then()
-
-    def _held_by_budget(self, machines: list[Instance]) -> bool:
-        pods = [pod["metadata"] for m in machines for pod in self.kubernetes.pods_on(m.node)]
-        budgets: list[Json] = []
-        if pods:
-            with suppress(OSError):  # An API server that is down holds nothing back.
-                path = "/apis/policy/v1/poddisruptionbudgets"
-                budgets = self.kubernetes.request("GET", path)["items"]
-        return any(
-            pod["namespace"] == budget["metadata"]["namespace"]
-            and selector.items() <= pod.get("labels", {}).items()
-            for budget in budgets
-            if not budget.get("status", {}).get("disruptionsAllowed")
-            if (selector := budget["spec"].get("selector", {}).get("matchLabels"))
-            for pod in pods
-        )
+        yield self.SHUTDOWN_SECONDS + _ACCEPTED_SECONDS

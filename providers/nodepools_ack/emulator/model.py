@@ -4,13 +4,10 @@ from collections import Counter
 from copy import deepcopy
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, TypeAlias
 
 from nodepools import Autoscaling, Taint
-from nodepools.testing.emulator import Machine, Pool
+from nodepools.testing.emulator import Json, Machine, Pool, merged
 from nodepools_ack.emulator.refusals import SYSTEM_TAG
-
-Json: TypeAlias = dict[str, Any]
 
 REGION = "cn-hangzhou"
 VSWITCH_ZONES = {f"vsw-bp1sandbox{letter}": f"{REGION}-{letter}" for letter in "ijk"}
@@ -76,15 +73,6 @@ def server_filled() -> Json:
     }
 
 
-def _overlay(settings: Json, changes: Json) -> None:
-    """Apply a partial body. A list replaces the one before it, even if it is empty."""
-    for name, value in changes.items():
-        if isinstance(value, dict):
-            _overlay(settings.setdefault(name, {}), value)
-        else:
-            settings[name] = value
-
-
 def _pairs(mapping: dict[str, str]) -> list[Json]:
     return [{"key": key, "value": value} for key, value in mapping.items()]
 
@@ -137,7 +125,7 @@ class AckPool(Pool):
         if "image_type" in group:
             arm = group["image_type"].endswith("Arm64")
             group.setdefault("image_id", ARM_IMAGE if arm else X86_IMAGE)
-        _overlay(self.settings, body)
+        self.settings = merged(self.settings, body)
         self.machine_type = self.group["instance_types"][0]
 
     def describe(self, cluster: str, state: str, *, in_full: bool) -> Json:

@@ -4,8 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from nodepools.testing._http import Refusal, Response
-from nodepools.testing.emulator import Pool
+from nodepools.testing.emulator import EFFECTS, Pool, Refusal, Response
 
 REQUEST_ID = "0527AC9A-C899-4341-A21A-1A5B0E1D7C3F"
 SYSTEM_TAG = "ack.aliyun.com"
@@ -15,7 +14,6 @@ _OWN_TAGS = 17
 """An instance takes 20, of which ACK and Auto Scaling use three."""
 _RUNTIME_VERSIONS = {"containerd": "1.6.36", "Sandboxed-Container.runv": "2.2.0"}
 _ARM_FAMILIES = ("g8y", "c8y", "r8y", "g6r", "c6r")
-_EFFECTS = ("NoSchedule", "PreferNoSchedule", "NoExecute")
 
 
 def refused(status: int, code: str, message: str) -> Refusal:
@@ -108,7 +106,9 @@ def check_settings(body: Mapping[str, Any], *, autoscaling: bool) -> None:
     _check_pairs("Labels", labels := config.get("labels", []), longest_key=64)
     require(len(labels) <= _MOST_LABELS, "Labels", f"at most {_MOST_LABELS} labels are allowed")
     for taint in config.get("taints", ()):
-        require(taint.get("effect", "NoSchedule") in _EFFECTS, "Taints", "invalid taint effect")
+        require(
+            taint.get("effect", "NoSchedule") in EFFECTS.values(), "Taints", "invalid taint effect"
+        )
 
 
 def _check_pairs(field: str, pairs: list[dict[str, str]], longest_key: int) -> None:

@@ -3,19 +3,15 @@
 from collections.abc import Sequence
 from urllib.parse import urlencode
 
-from nodepools.testing._http import Request, Response, Routes
+from nodepools.testing.emulator import Json, Request, Response, Routes
 from nodepools_aks.emulator import descriptions, validation
 from nodepools_aks.emulator.cloud import Cloud
 from nodepools_aks.emulator.errors import aks_error, arm_error, invalid, not_allowed
 from nodepools_aks.emulator.model import (
-    CLUSTER,
-    CLUSTER_ID,
     GROUP,
     LOCATION,
-    NODE_GROUP_ID,
     SUBSCRIPTION_ID,
     AgentPool,
-    Json,
     Lock,
     Operation,
     Resource,
@@ -39,8 +35,8 @@ _ACCOUNTS = f"{_GROUP}/providers/Microsoft.Storage/storageAccounts"
 @route("GET", f"{SUBSCRIPTION_ID}/{_SERVICE}/managedClusters")
 @route("GET", f"{_GROUP}/{_SERVICE}/managedClusters")
 def list_clusters(cloud: Cloud, request: Request, group: str = GROUP) -> Response:
-    here = cloud.cluster_exists and group.lower() == GROUP.lower()
-    return _page(cloud, request, [descriptions.cluster(cloud)] if here else [])
+    here = cloud.listed_clusters() if group.lower() == GROUP.lower() else []
+    return _page(cloud, request, [descriptions.cluster(each) for each in here])
 
 
 @route("GET", _CLUSTER)
@@ -207,7 +203,8 @@ def list_virtual_machines(cloud: Cloud, request: Request, group: str, name: str)
 @route("GET", f"{_ACCOUNTS}/{{account}}/fileServices/default/shares")
 @route("GET", f"{_ACCOUNTS}/{{account}}/blobServices/default/containers")
 def list_stores(cloud: Cloud, request: Request, **where: str) -> Response:
-    every = ({"id": f"{NODE_GROUP_ID}/providers/{end}"} | s for end, s in cloud.stores.items())
+    providers = f"{cloud.names.node_group_id}/providers"
+    every = ({"id": f"{providers}/{end}"} | store for end, store in cloud.stores.items())
     found = [
         each for each in every if each["id"].rpartition("/")[0].lower() == request.path.lower()
     ]
@@ -219,7 +216,7 @@ def list_stores(cloud: Cloud, request: Request, **where: str) -> Response:
 
 def _is_our_cluster(cloud: Cloud, where: Json) -> bool:
     names = where["group"].lower(), where["cluster"].lower()
-    return cloud.cluster_exists and names == (GROUP.lower(), CLUSTER.lower())
+    return cloud.cluster_exists and names == (GROUP.lower(), cloud.name.lower())
 
 
 def _require_cluster(cloud: Cloud, where: Json, *, as_parent: bool = False) -> None:
@@ -241,7 +238,7 @@ def _find_pool(cloud: Cloud, where: Json) -> AgentPool | None:
 def _require_pool(cloud: Cloud, where: Json) -> AgentPool:
     if pool := _find_pool(cloud, where):
         return pool
-    message = f"Could not find the agentpool: {where['pool']} in {CLUSTER_ID}."
+    message = f"Could not find the agentpool: {where['pool']} in {cloud.names.cluster_id}."
     raise aks_error(404, "NotFound", message, "GetAgentPool_NotFound")
 
 

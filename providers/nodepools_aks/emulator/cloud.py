@@ -1,45 +1,31 @@
-"""What AKS does once it has accepted a request.
+"""What AKS does once it has accepted a request."""
 
-An operation is a generator that yields the seconds which its next step takes.
-"""
-
-import itertools
 import uuid
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
-from typing import TypeAlias
 
-from nodepools.testing._kubernetes.backend import ApiError
-from nodepools.testing._timeline import Timeline
-from nodepools.testing.emulator import Emulator, Machine
+from nodepools.testing.emulator import ApiError, Emulator, Failure, Json, Machine, Steps
 from nodepools_aks.emulator.model import (
-    NODE_GROUP,
-    NODE_GROUP_ID,
+    GROUP,
+    SUBSCRIPTION,
     SUBSCRIPTION_ID,
     TENANT,
     AgentPool,
     Assignment,
-    Json,
     Lock,
+    Names,
     Operation,
     Resource,
 )
-
-Steps: TypeAlias = Iterator[float]
 
 _DRAIN_ROUNDS = 60
 _DRAIN_PAUSE = 10.0
 
 
-class _Failure(Exception):
-    def __init__(self, code: str, message: str, *details: Json) -> None:
-        self.error: Json = {"code": code, "message": message, "details": list(details)}
-
-
 class Cloud(Emulator[AgentPool]):
-    def __init__(self, timeline: Timeline, pace: float, quirks: Iterable[str]) -> None:
-        super().__init__(timeline, pace, quirks)
+    def set_up(self) -> None:
+        self.cluster_id = f"aks://{SUBSCRIPTION}/{GROUP}/{self.name}".lower()
+        self.names = Names(self.name)
         self.cluster = Resource()
         self.uid = ""
         self.entra = False
@@ -52,28 +38,25 @@ class Cloud(Emulator[AgentPool]):
         self.stores: dict[str, Json] = {}
         """The disks, snapshots, accounts and shares in the node resource group, by the id's end."""
         self.operations: dict[str, Operation] = {}
-        self._serial = itertools.count(1)
+        self.buckets: dict[str, tuple[float, float]] = {}
+        """For each quota, its level and when that was."""
 
     def guid(self) -> str:
-        return str(uuid.uuid5(uuid.NAMESPACE_OID, str(next(self._serial))))
+        return str(uuid.UUID(self.new_hex(32), version=4))
 
     def node_labels(self, pool: AgentPool, machine: Machine) -> Mapping[str, str]:
         return {
             "agentpool": pool.name,
             "kubernetes.azure.com/agentpool": pool.name,
-            "kubernetes.azure.com/cluster": NODE_GROUP,
+            "kubernetes.azure.com/cluster": self.names.node_group,
             "kubernetes.azure.com/mode": pool.settings["mode"].lower(),
         }
 
     def new_pool(self, name: str, properties: Json) -> AgentPool:
-        digits = 0 if "reused-scale-set-names" in self.quirks else next(self._serial)
+        digits = 0 if "reused-scale-set-names" in self.quirks else next(self.serial)
         pool = self.pools[name] = AgentPool(
             name=name,
-            size=0,
-            autoscaling=None,
-            machine_type="",
-            labels={},
-            taints=[],
+            names=self.names,
             scale_set=f"aks-{name}-{31_000_000 + digits}-vmss",
             unique_id=self.guid(),
             etag=self.guid(),
@@ -86,24 +69,17 @@ class Cloud(Emulator[AgentPool]):
     def begin(self, subject: Resource, state: str, title: str, steps: Steps) -> Operation:
         """Start an operation, in place of any that is under way."""
         self.preempt(subject)
-        started = datetime.fromtimestamp(self.timeline.time(), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        operation = Operation(self.guid(), title, state, started)
+        operation = Operation(self.guid(), title, state, f"{self.now():%Y-%m-%dT%H:%M:%SZ}")
         subject.operation = subject.latest = operation
         self.operations[operation.id] = operation
         subject.state, subject.error = state, None
         self._touch(subject)
 
-        def advance() -> None:
-            if subject.operation is not operation:
-                return
-            try:
-                self.later(next(steps), advance)
-            except StopIteration:
-                self._end(subject, operation, "Succeeded", None)
-            except _Failure as failure:
-                self._end(subject, operation, "Failed", failure.error)
+        def end(failure: Failure | None) -> None:
+            error = vars(failure) if failure else None
+            self._end(subject, operation, "Failed" if error else "Succeeded", error)
 
-        advance()
+        self.run(steps, lambda: subject.operation is operation, end)
         return operation
 
     def preempt(self, subject: Resource) -> None:
@@ -135,7 +111,7 @@ class Cloud(Emulator[AgentPool]):
         reason = self.next_failure()
         yield seconds
         if reason:
-            raise _Failure("InternalOperationError", reason)
+            raise Failure(reason, "InternalOperationError")
 
     def creating(self, pool: AgentPool) -> Steps:
         yield from self._opening(30)
@@ -147,7 +123,7 @@ class Cloud(Emulator[AgentPool]):
         try:
             yield from self._opening(20)
             yield from self._reconciling(pool)
-        except _Failure:
+        except Failure:
             if "rolls-back" in self.quirks:
                 pool.configure(before | {"count": len(pool.active)})
             raise
@@ -182,17 +158,10 @@ class Cloud(Emulator[AgentPool]):
 
     # Machines
 
-    def grow(self, pool: AgentPool, *, at_once: bool = False) -> None:
-        """Deallocated machines start before new ones are made."""
-        for _ in range(pool.size - len(pool.active)):
-            stopped = next((each for each in pool.machines if each.state == "stopped"), None)
-            self.launch(pool, stopped or pool.new_machine(), at_once=at_once)
-
     def _reconciling(self, pool: AgentPool) -> Steps:
+        self.update_nodes(pool)
         for machine in list(pool.machines):
-            if machine.state == "running":
-                self.register(pool, machine)
-            elif machine.state == "stopped" and not pool.deallocates:
+            if machine.state == "stopped" and not pool.deallocates:
                 self.terminate(pool, machine)
         if surplus := pool.active[pool.size :]:
             self._check_unlocked()
@@ -205,46 +174,38 @@ class Cloud(Emulator[AgentPool]):
             if self.out_of_stock:
                 yield self.BOOT_SECONDS
                 message = "We do not have sufficient capacity for the requested VM size."
-                raise _Failure("AllocationFailed", message)
-            self.grow(pool)
+                raise Failure(message, "AllocationFailed")
+            self.fill(pool, pool.new_machine)
             yield self.BOOT_SECONDS + 1
 
     def _check_unlocked(self) -> None:
-        if any(lock.covers(NODE_GROUP_ID) for lock in self.locks):
-            message = f"The scope '{NODE_GROUP_ID}' cannot perform delete operation: it is locked."
-            raise _Failure("ScopeLocked", message)
+        scope = self.names.node_group_id
+        if any(lock.covers(scope) for lock in self.locks):
+            message = f"The scope '{scope}' cannot perform delete operation: it is locked."
+            raise Failure(message, "ScopeLocked")
 
     def _draining(self, machines: Sequence[Machine], code: str) -> Steps:
         """AKS's own drain keeps budgets, and gives up after ten minutes."""
-        nodes = [each.node for each in machines if each.state == "running"]
-        if not self._pods_on(nodes):
+        machines = [each for each in machines if each.state == "running"]
+        if not self.movable_pods(machines):
             return
-        cordoned = [node for node in nodes if self._set_cordon(node, True)]
+        cordoned = [each.node for each in machines if self._set_cordon(each.node, True)]
         for _ in range(_DRAIN_ROUNDS):
-            for pod in self._pods_on(nodes):
-                path = "/api/v1/namespaces/{namespace}/pods/{name}/eviction".format_map(pod)
-                names = {"name": pod["name"], "namespace": pod["namespace"]}
+            for pod in self.movable_pods(machines):
+                names = {key: pod["metadata"][key] for key in ("name", "namespace")}
+                path = "/api/v1/namespaces/{namespace}/pods/{name}/eviction".format_map(names)
                 eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": names}
                 with suppress(ApiError, OSError):
                     self.kubernetes.request("POST", path, eviction)
             yield _DRAIN_PAUSE
-            if not self._pods_on(nodes):
+            if not self.movable_pods(machines):
                 break
         for node in cordoned:
             self._set_cordon(node, False)
-        if left := [pod["name"] for pod in self._pods_on(nodes)]:
+        if left := [pod["metadata"]["name"] for pod in self.movable_pods(machines)]:
             message = f"Drain did not complete pods [{' '.join(left)}] within 10m0s"
             cause = {"code": "PodDrainFailure", "message": message}
-            raise _Failure(code, "We are unable to serve this request.", cause)
-
-    def _pods_on(self, nodes: Sequence[str]) -> list[Json]:
-        """Return the metadata of the pods that a drain moves."""
-        pods = [pod["metadata"] for node in nodes for pod in self.kubernetes.pods_on(node)]
-        return [
-            pod
-            for pod in pods
-            if not any(o["kind"] in ("DaemonSet", "Node") for o in pod.get("ownerReferences", ()))
-        ]
+            raise Failure("We are unable to serve this request.", code, cause)
 
     def _set_cordon(self, node: str, cordoned: bool) -> bool:
         """Return whether that was a change."""

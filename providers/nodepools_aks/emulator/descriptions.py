@@ -1,22 +1,15 @@
 """How Azure describes things."""
 
 import base64
-import re
 
-import yaml
-
-from nodepools.testing.emulator import Machine
+from nodepools.testing.emulator import Json, Machine
 from nodepools_aks.emulator.cloud import Cloud
 from nodepools_aks.emulator.model import (
-    CLUSTER,
-    CLUSTER_ID,
     LOCATION,
-    NODE_GROUP,
     NODE_IMAGE,
     VERSION,
     AgentPool,
     Assignment,
-    Json,
     Lock,
     Operation,
     Resource,
@@ -41,8 +34,8 @@ _CERTIFICATE_SECONDS = 2 * 365 * 86400
 def cluster(cloud: Cloud) -> Json:
     entra = {"aadProfile": {"managed": True}, "disableLocalAccounts": True}
     return {
-        "id": CLUSTER_ID,
-        "name": CLUSTER,
+        "id": cloud.names.cluster_id,
+        "name": cloud.name,
         "type": _TYPE,
         "location": LOCATION,
         **_etag(cloud, cloud.cluster),
@@ -51,7 +44,7 @@ def cluster(cloud: Cloud) -> Json:
             "resourceUID": cloud.uid,
             "kubernetesVersion": VERSION,
             "currentKubernetesVersion": f"{VERSION}.3",
-            "nodeResourceGroup": NODE_GROUP,
+            "nodeResourceGroup": cloud.names.node_group,
             "servicePrincipalProfile": {"clientId": "msi"},
             **(entra if cloud.entra else {}),
         },
@@ -164,17 +157,8 @@ def local_token(cloud: Cloud) -> str:
 
 
 def user_credentials(cloud: Cloud) -> Json:
-    kubernetes = cloud.kubernetes
-    site = {"server": kubernetes.server, "certificate-authority-data": _encoded(kubernetes.ca_pem)}
-    config = {
-        "apiVersion": "v1",
-        "kind": "Config",
-        "clusters": [{"name": CLUSTER, "cluster": site}],
-        "users": [{"name": "clusterUser", "user": _user(cloud)}],
-        "contexts": [{"name": CLUSTER, "context": {"cluster": CLUSTER, "user": "clusterUser"}}],
-        "current-context": CLUSTER,
-    }
-    return {"kubeconfigs": [{"name": "clusterUser", "value": _encoded(yaml.dump(config).encode())}]}
+    config = base64.b64encode(cloud.kubernetes.kubeconfig_text(cloud.name, _user(cloud)).encode())
+    return {"kubeconfigs": [{"name": "clusterUser", "value": config.decode()}]}
 
 
 def _user(cloud: Cloud) -> Json:
@@ -185,18 +169,9 @@ def _user(cloud: Cloud) -> Json:
         return {"exec": {"apiVersion": version, "command": "kubelogin", "args": arguments}}
     if "token-only" in cloud.quirks:
         return {"token": local_token(cloud)}
-    pem = cloud.kubernetes.client_certificate(LOCAL_USER, _CERTIFICATE_SECONDS)
-    certificate, key = re.split(rb"(?<=END CERTIFICATE-----\n)", pem)
-    return {
-        "client-certificate-data": _encoded(certificate),
-        "client-key-data": _encoded(key),
-        "token": local_token(cloud),
-    }
+    certificate = cloud.kubernetes.certified_user(LOCAL_USER, _CERTIFICATE_SECONDS)
+    return certificate | {"token": local_token(cloud)}
 
 
 def _etag(cloud: Cloud, subject: Resource) -> Json:
     return {} if "no-etags" in cloud.quirks else {"eTag": subject.etag}
-
-
-def _encoded(data: bytes) -> str:
-    return base64.b64encode(data).decode()

@@ -2,31 +2,16 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import ClassVar
 
-from nodepools import Autoscaling, InvalidInputError
-from nodepools.testing._http import Refusal, Request, Response
-from nodepools.testing._timeline import Timeline
-from nodepools.testing.emulator import NewPool, Trouble
+from nodepools import InvalidInputError
+from nodepools.testing.emulator import Json, NewPool, Refusal, Request, Response, Trouble
 from nodepools_aks.emulator import api, descriptions, validation
 from nodepools_aks.emulator.cloud import Cloud
 from nodepools_aks.emulator.errors import aks_error, arm_error, throttled
-from nodepools_aks.emulator.model import (
-    CLUSTER,
-    CLUSTER_ID,
-    GROUP,
-    NODE_GROUP,
-    SUBSCRIPTION,
-    TENANT,
-    AgentPool,
-    Json,
-    Lock,
-    Resource,
-)
+from nodepools_aks.emulator.model import GROUP, SUBSCRIPTION, TENANT, AgentPool, Lock, Resource
 
-_TOKEN_SECONDS = 3600
-_OPTIONS = ("mode", "zones", "spot", "deallocate", "stopped", "lock", "entra", "properties")
 # The first pattern that a request matches names its bucket, with the size and refill per second.
 _BUCKETS = {
     r"put .*/agentpools/[^/]+": (20, 1 / 60),
@@ -58,14 +43,8 @@ class AksEmulator(Cloud):
         "no-suboperations": "The latest operation does not say what a PUT was for.",
         "no-machine-ids": "In the mode Machines, a machine has a node's name and no resource id.",
     }
-
-    def __init__(self, timeline: Timeline, pace: float, quirks: Iterable[str]) -> None:
-        super().__init__(timeline, pace, quirks)
-        self.cluster_id = f"aks://{SUBSCRIPTION}/{GROUP}/{CLUSTER}".lower()
-        self._first_seen: dict[str, float] = {}
-        self._buckets: dict[str, tuple[float, float]] = {}
-        """For each bucket, its level and when that was."""
-        self.renew_cluster()
+    POOL_OPTIONS = ("mode", "zones", "spot", "deallocate", "stopped", "lock", "entra", "properties")
+    DEFAULT_NAME = "Sandbox"  # AKS keeps the case that it was given, and ids lose it.
 
     def owns(self, request: Request) -> bool:
         return request.path.lower().startswith("/subscriptions/")
@@ -75,7 +54,7 @@ class AksEmulator(Cloud):
 
     def handle(self, request: Request) -> Response:
         token = request.headers.get("Authorization", "").removeprefix("Bearer ")
-        if not self._holds(token) or descriptions.ENTRA_SERVER_ID in token:
+        if not self.is_fresh(token) or descriptions.ENTRA_SERVER_ID in token:
             return self.refusal("expired", request)
         if not request.param("api-version"):
             raise arm_error(400, "MissingApiVersionParameter", "The api-version is required.")
@@ -103,12 +82,10 @@ class AksEmulator(Cloud):
             return descriptions.LOCAL_USER if token == descriptions.local_token(self) else None
         right_tenant = self.tenant == TENANT or self.tenant in token
         is_for_us = right_tenant and descriptions.ENTRA_SERVER_ID in token
-        return "entra-user" if is_for_us and self._holds(token) else None
+        return "entra-user" if is_for_us and self.is_fresh(token) else None
 
     def add_pool(self, new: NewPool) -> str:
         options = new.options
-        if unknown := options.keys() - _OPTIONS:
-            raise InvalidInputError(f"Unknown options {sorted(unknown)}: use {list(_OPTIONS)}.")
         if options.get("lock") not in (None, "CanNotDelete", "ReadOnly"):
             raise InvalidInputError(
                 f'lock is "CanNotDelete" or "ReadOnly", not {options["lock"]!r}.'
@@ -124,20 +101,17 @@ class AksEmulator(Cloud):
         if options.get("stopped"):
             pool.power, pool.size = "Stopped", 0
         else:
-            self.grow(pool, at_once=True)
+            self.fill(pool, pool.new_machine, at_once=True)
         return f"{self.cluster_id}/{pool.name}"
 
     def resize_pool(self, pool: AgentPool, size: int) -> None:
         pool.size, bounds = size, pool.autoscaling
-        if bounds:
-            pool.autoscaling = Autoscaling(min(bounds.min, size), max(bounds.max, size))
-        if (
-            not bounds or pool.autoscaling != bounds
-        ):  # An autoscaler goes straight to the scale set.
+        pool.widen_bounds(size)
+        if not bounds or pool.autoscaling != bounds:  # An autoscaler acts on the scale set.
             pool.etag = self.guid()
         for machine in pool.active[size:]:
             self.terminate(pool, machine, keep=pool.deallocates)
-        self.grow(pool)
+        self.fill(pool, pool.new_machine)
 
     def occupy(self, pool: AgentPool | None, seconds: float) -> None:
         subject = pool or self.cluster
@@ -147,7 +121,7 @@ class AksEmulator(Cloud):
             self.begin(subject, state, title, iter([seconds]))
 
     def protect(self) -> None:
-        self.locks.append(Lock(CLUSTER_ID, "CanNotDelete"))
+        self.locks.append(Lock(self.names.cluster_id, "CanNotDelete"))
 
     def break_cluster(self) -> None:
         self.cluster.state = "Failed"
@@ -156,20 +130,15 @@ class AksEmulator(Cloud):
     def renew_cluster(self) -> None:
         self.preempt(self.cluster)
         self.cluster = Resource(etag=self.guid())
-        self.uid = self.guid().replace("-", "")[:24]
+        self.uid = self.new_hex(24)
         self.locks.clear()
-
-    def _holds(self, token: str) -> bool:
-        """Any token will do, for an hour from its first use."""
-        now = self.timeline.time()
-        return bool(token) and now - self._first_seen.setdefault(token, now) < _TOKEN_SECONDS
 
     def _check_scope(self, request: Request) -> None:
         _, _, subscription, kind, group, *_ = f"{request.path.lower()}//".split("/")
         if subscription != SUBSCRIPTION:
             message = f"The subscription '{subscription}' could not be found."
             raise arm_error(404, "SubscriptionNotFound", message)
-        if kind == "resourcegroups" and group not in (GROUP.lower(), NODE_GROUP.lower()):
+        if kind == "resourcegroups" and group not in (GROUP.lower(), self.names.node_group.lower()):
             message = f"Resource group '{group}' could not be found."
             raise arm_error(404, "ResourceGroupNotFound", message)
 
@@ -207,11 +176,11 @@ class AksEmulator(Cloud):
         match = next(filter(None, (re.match(pattern, line) for pattern in _BUCKETS)))
         size, rate = _BUCKETS[match.re.pattern]
         now = self.timeline.time() / self.pace
-        level, then = self._buckets.get(match[0], (size, now))
+        level, then = self.buckets.get(match[0], (size, now))
         level = min(level + (now - then) * rate, size)
         if level < 1:
             raise throttled(math.ceil((1 - level) / rate * self.pace))
-        self._buckets[match[0]] = (level - 1, now)
+        self.buckets[match[0]] = (level - 1, now)
 
 
 def _properties(new: NewPool) -> Json:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from nodepools.testing._http import Refusal, Response
+from nodepools.testing.emulator import Refusal, Response
 
 
 def arm_error(

@@ -2,36 +2,24 @@
 
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Any, TypeAlias
 
 from nodepools import Autoscaling, Taint
-from nodepools.testing.emulator import Machine, Pool
-
-Json: TypeAlias = dict[str, Any]
+from nodepools.testing.emulator import Json, Machine, Pool
 
 SUBSCRIPTION = "00000000-0000-4000-8000-0000000000aa"
 GROUP = "Sandbox-RG"
-CLUSTER = "Sandbox"
 LOCATION = "eastus"
-NODE_GROUP = f"MC_{GROUP}_{CLUSTER}_{LOCATION}"
 VERSION = "1.33"
 OLDEST_VERSION = "1.31"
 TENANT = "00000000-0000-4000-8000-0000000000bb"
 NODE_IMAGE = "AKSUbuntu-2204gen2containerd-202509.11.0"
 
 SUBSCRIPTION_ID = f"/subscriptions/{SUBSCRIPTION}"
-# AKS answers with `resourcegroups`, however it was asked.
-CLUSTER_ID = (
-    f"{SUBSCRIPTION_ID}/resourcegroups/{GROUP}"
-    f"/providers/Microsoft.ContainerService/managedClusters/{CLUSTER}"
-)
-NODE_GROUP_ID = f"{SUBSCRIPTION_ID}/resourceGroups/{NODE_GROUP}"
 SUBNET_ID = (
     f"{SUBSCRIPTION_ID}/resourceGroups/Network-RG"
     "/providers/Microsoft.Network/virtualNetworks/Sandbox-VNet/subnets/Nodes"
 )
 
-_COMPUTE = f"{NODE_GROUP_ID}/providers/Microsoft.Compute"
 _SPOT = "kubernetes.azure.com/scalesetpriority"
 _BASE_36 = "0123456789abcdefghijklmnopqrstuvwxyz"
 _SERVER_FILLED: Json = {
@@ -49,6 +37,18 @@ _SERVER_FILLED: Json = {
     "vnetSubnetID": SUBNET_ID,
 }
 _NOT_ECHOED: Json = {"scaleDownMode": "Delete", "scaleSetPriority": "Regular", "spotMaxPrice": -1}
+
+
+class Names:
+    """What Resource Manager calls a cluster, and the resource group of its machines."""
+
+    def __init__(self, cluster: str) -> None:
+        # AKS answers with `resourcegroups`, however it was asked.
+        service = f"{SUBSCRIPTION_ID}/resourcegroups/{GROUP}/providers/Microsoft.ContainerService"
+        self.cluster_id = f"{service}/managedClusters/{cluster}"
+        self.node_group = f"MC_{GROUP}_{cluster}_{LOCATION}"
+        self.node_group_id = f"{SUBSCRIPTION_ID}/resourceGroups/{self.node_group}"
+        self.compute = f"{self.node_group_id}/providers/Microsoft.Compute"
 
 
 @dataclass(eq=False)
@@ -111,6 +111,7 @@ class Assignment:
 
 @dataclass(eq=False, kw_only=True)
 class AgentPool(Pool, Resource):
+    names: Names
     scale_set: str
     unique_id: str
     """Its scale set's."""
@@ -121,7 +122,7 @@ class AgentPool(Pool, Resource):
 
     @property
     def id(self) -> str:
-        return f"{CLUSTER_ID}/agentPools/{self.name}"
+        return f"{self.names.cluster_id}/agentPools/{self.name}"
 
     @property
     def is_system(self) -> bool:
@@ -133,15 +134,11 @@ class AgentPool(Pool, Resource):
 
     @property
     def scale_set_id(self) -> str:
-        return f"{_COMPUTE}/virtualMachineScaleSets/{self.scale_set}"
+        return f"{self.names.compute}/virtualMachineScaleSets/{self.scale_set}"
 
     @property
     def deallocates(self) -> bool:
         return self.settings.get("scaleDownMode") == "Deallocate"
-
-    @property
-    def active(self) -> list[Machine]:
-        return [each for each in self.machines if each.state in ("starting", "running")]
 
     def configure(self, properties: Json) -> None:
         """Take on what a PUT asks for, and fill in the rest."""
@@ -183,10 +180,11 @@ class AgentPool(Pool, Resource):
         zones = [f"{LOCATION}-{each}" for each in self.settings.get("availabilityZones", ())]
         zone = min(zones or ["0"], key=[each.zone for each in self.active].count)
         # The node spells the resource group in lower case, and AKS's list of machines does not.
-        node = self.scale_set + suffix
+        node, group = self.scale_set + suffix, self.names.node_group
         instance = str(number) if self.has_scale_set else node
-        resource = self.resource_id(instance).replace(NODE_GROUP, NODE_GROUP.lower())
+        resource = self.resource_id(instance).replace(group, group.lower())
         return Machine(instance, node, f"azure://{resource}", zone)
 
     def resource_id(self, instance: str) -> str:
-        return f"{self.scale_set_id if self.has_scale_set else _COMPUTE}/virtualMachines/{instance}"
+        parent = self.scale_set_id if self.has_scale_set else self.names.compute
+        return f"{parent}/virtualMachines/{instance}"

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Set
 
+from nodepools.testing.emulator import Json
 from nodepools_aks.emulator.errors import aks_error, invalid
-from nodepools_aks.emulator.model import OLDEST_VERSION, AgentPool, Json
+from nodepools_aks.emulator.model import OLDEST_VERSION, AgentPool
 
 _READ_ONLY = ("currentOrchestratorVersion", "eTag", "provisioningState", "status")
 _IMMUTABLE = (

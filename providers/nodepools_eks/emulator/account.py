@@ -1,15 +1,13 @@
 """How node groups and their Auto Scaling groups move over time."""
 
-import hashlib
-import itertools
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+import zlib
+from collections.abc import Mapping
 from typing import ClassVar
 
 from nodepools import Taint
-from nodepools.testing._timeline import Timeline
-from nodepools.testing.emulator import Emulator, Machine
-from nodepools_eks.emulator.model import EFFECTS, REGION, Json, NodeGroup, template_data
+from nodepools.testing.emulator import EFFECTS, Emulator, Json, Machine, Steps
+from nodepools_eks.emulator.model import ACCOUNT, REGION, NodeGroup, template_data
 
 _SYNC_SECONDS = 600
 _RETRY_SECONDS = 60
@@ -25,9 +23,8 @@ class Account(Emulator[NodeGroup]):
     # A lifecycle hook holds each machine for a while, though its node is empty.
     SHUTDOWN_SECONDS: ClassVar[float] = 120
 
-    def __init__(self, timeline: Timeline, pace: float, quirks: Iterable[str]) -> None:
-        super().__init__(timeline, pace, quirks)
-        self.serial = itertools.count(1)
+    def set_up(self) -> None:
+        self.cluster_id = f"eks://{ACCOUNT}/{REGION}/{self.name}"
         self.cluster: Json = {}
         """The fields of the cluster's description that can change."""
         self.cluster_updates = 0
@@ -50,7 +47,7 @@ class Account(Emulator[NodeGroup]):
         return managed | self.other_machines
 
     def new_id(self) -> str:
-        return str(uuid.UUID(hashlib.sha256(b"%d" % next(self.serial)).hexdigest()[:32]))
+        return str(uuid.UUID(self.new_hex(32)))
 
     def new_pool(self, body: Json) -> NodeGroup:
         """Add a node group with no machines yet, given the body of a create."""
@@ -74,11 +71,11 @@ class Account(Emulator[NodeGroup]):
         pool = self.pools[body["nodegroupName"]] = NodeGroup(
             name=body["nodegroupName"],
             size=body["scalingConfig"]["desiredSize"],
-            autoscaling=None,
             machine_type=held.get("instanceType") or settings["instanceTypes"][0],
             labels=dict(body.get("labels", {})),
             taints=[read_taint(each) for each in body.get("taints", ())],
             tags=dict(settings.pop("tags", {})),
+            cluster=self.name,
             uuid=self.new_id(),
             created_at=self.timeline.time(),
             settings=settings,
@@ -87,29 +84,10 @@ class Account(Emulator[NodeGroup]):
         pool.catch_up()
         return pool
 
-    # Operations. A node group has one at a time.
-
-    def begin(self, pool: NodeGroup, status: str) -> None:
-        pool.status, pool.operation = status, object()
-
-    def step(self, pool: NodeGroup, seconds: float, action: Callable[[], object]) -> None:
-        operation = pool.operation
-
-        def unless_superseded() -> None:
-            if self.holds(pool) and pool.operation is operation:
-                action()
-
-        self.later(seconds, unless_superseded)
-
-    def once_settled(self, pool: NodeGroup, action: Callable[[], object]) -> None:
-        """Take a step once no machine is starting or leaving."""
-        if any(machine.state in ("starting", "leaving") for machine in pool.machines):
-            self.step(pool, 10, lambda: self.once_settled(pool, action))
-        else:
-            action()
-
-    def holds(self, pool: NodeGroup) -> bool:
-        return self.pools.get(pool.name) is pool
+    def begin(self, pool: NodeGroup, status: str, steps: Steps) -> None:
+        """Start an operation. A node group has one at a time."""
+        pool.status, pool.operation = status, steps
+        self.run(steps, lambda: self.holds(pool) and pool.operation is steps)
 
     # The Auto Scaling group
 
@@ -158,7 +136,7 @@ class Account(Emulator[NodeGroup]):
             if (machine.state, machine.zone) == ("stopped", zone):
                 return machine
         number = next(self.serial)
-        instance = f"i-{number:017x}"
+        instance = f"i-{zlib.crc32(self.name.encode()):08x}{number:09x}"
         node = f"ip-10-0-{number // 256}-{number % 256}.{REGION}.compute.internal"
         return Machine(instance, node, f"aws:///{zone}/{instance}", zone)
 

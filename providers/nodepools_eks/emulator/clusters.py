@@ -3,9 +3,9 @@
 import base64
 from collections.abc import Iterable
 
-from nodepools.testing._http import Request, Response, Routes
+from nodepools.testing.emulator import Json, Request, Response, Routes
 from nodepools_eks.emulator.account import Account
-from nodepools_eks.emulator.model import ACCOUNT, ARN, CLUSTER, REGION, SUBNETS, Json
+from nodepools_eks.emulator.model import ACCOUNT, ARN, REGION, SUBNETS
 from nodepools_eks.emulator.replies import eks_error, in_use, not_found
 
 route = Routes()
@@ -17,7 +17,7 @@ def is_here(request: Request) -> bool:
 
 
 def require_cluster(cloud: Account, request: Request, name: str) -> None:
-    if not (cloud.cluster_exists and name == CLUSTER and is_here(request)):
+    if not (cloud.cluster_exists and name == cloud.name and is_here(request)):
         raise not_found(f"No cluster found for name: {name}.")
 
 
@@ -29,7 +29,8 @@ def page(request: Request, key: str, names: Iterable[str]) -> Response:
 
 @route("GET", "/clusters")
 def list_clusters(cloud: Account, request: Request) -> Response:
-    return page(request, "clusters", [CLUSTER] if cloud.cluster_exists and is_here(request) else [])
+    names = [each.name for each in cloud.listed_clusters()]
+    return page(request, "clusters", names if is_here(request) else [])
 
 
 @route("GET", "/clusters/{cluster}")
@@ -68,7 +69,7 @@ def delete_cluster(cloud: Account, request: Request, cluster: str) -> Response:
 
 @route("GET", "/clusters/{cluster}/capabilities")
 def list_capabilities(cloud: Account, request: Request, cluster: str) -> Response:
-    exists = cloud.cluster_exists and cluster == CLUSTER
+    exists = cloud.cluster_exists and cluster == cloud.name
     return Response.json({"capabilities": cloud.capabilities if exists else []})
 
 
@@ -130,8 +131,8 @@ def _profile(cloud: Account, request: Request, cluster: str, name: str) -> Json:
 
 def _description(cloud: Account) -> Json:
     description: Json = {
-        "name": CLUSTER,
-        "arn": f"{ARN}:cluster/{CLUSTER}",
+        "name": cloud.name,
+        "arn": f"{ARN}:cluster/{cloud.name}",
         "roleArn": f"arn:aws:iam::{ACCOUNT}:role/sandbox-cluster",
         "resourcesVpcConfig": {"subnetIds": list(SUBNETS), "endpointPublicAccess": True},
         "accessConfig": {"authenticationMode": "API"},

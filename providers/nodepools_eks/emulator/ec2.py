@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 
+from nodepools.testing.emulator import Json
 from nodepools_eks.emulator.account import Account
-from nodepools_eks.emulator.model import Json, profile_of, template_data
+from nodepools_eks.emulator.model import profile_of, template_data
 
 
 def describe_instances(cloud: Account, form: Mapping[str, str]) -> Json:

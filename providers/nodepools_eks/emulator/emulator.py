@@ -2,31 +2,18 @@
 
 import base64
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar
 from urllib.parse import parse_qsl
 
 from nodepools import Autoscaling, InvalidInputError
-from nodepools.testing._http import Request, Response
-from nodepools.testing._timeline import Timeline
-from nodepools.testing.emulator import NewPool, Trouble
+from nodepools.testing.emulator import NewPool, Request, Response, Steps, Trouble
 from nodepools_eks.emulator import clusters, nodegroups, queries
 from nodepools_eks.emulator.account import Account
-from nodepools_eks.emulator.model import (
-    ACCOUNT,
-    ARN,
-    CALLER,
-    CLUSTER,
-    NODE_ROLE,
-    REGION,
-    SUBNETS,
-    NodeGroup,
-)
+from nodepools_eks.emulator.model import ARN, CALLER, NODE_ROLE, SUBNETS, NodeGroup
 from nodepools_eks.emulator.replies import ec2_error, eks_error, query_error
 
-_TOKEN_SECONDS = 900
 _STS_URL = re.compile(r"https://sts(?:-fips)?(?:\.[a-z0-9-]+)?\.(?:amazonaws\.com|api\.aws)/\?(.*)")
-_OPTIONS = ("nodegroup", "group", "instances", "cluster", "fargate_profiles", "capabilities")
 _EXPIRED = "The security token included in the request is expired"
 _DENIED = f"User: {CALLER} is not authorized to perform this action"
 # EKS's code, then the code and the status in the other services, then the message.
@@ -50,16 +37,19 @@ class EksEmulator(Account):
         "updates-check-max-unavailable": "An update may not take maxSize below maxUnavailable.",
         "custom-ami-type-refused": "A create may not name the AMI type CUSTOM.",
     }
+    POOL_OPTIONS = (
+        "nodegroup",
+        "group",
+        "instances",
+        "cluster",
+        "fargate_profiles",
+        "capabilities",
+    )
+    TOKEN_SECONDS = 900
     POOL_TEMPLATE: ClassVar[Mapping[str, Any]] = {
         "subnets": tuple(SUBNETS),
         "native": {"nodeRole": NODE_ROLE},
     }
-
-    def __init__(self, timeline: Timeline, pace: float, quirks: Iterable[str]) -> None:
-        super().__init__(timeline, pace, quirks)
-        self.cluster_id = f"eks://{ACCOUNT}/{REGION}/{CLUSTER}"
-        self._first_seen: dict[str, float] = {}
-        self.renew_cluster()
 
     def owns(self, request: Request) -> bool:
         return request.headers.get("Authorization", "").startswith("AWS4-HMAC-SHA256 ")
@@ -92,7 +82,6 @@ class EksEmulator(Account):
         return eks_error(eks_code, message).response
 
     def authenticate(self, token: str) -> str | None:
-        """Any keys will do, for 15 minutes from the token's first use."""
         prefix, _, encoded = token.partition(".")
         try:
             url = _STS_URL.fullmatch(base64.urlsafe_b64decode(encoded + "==").decode())
@@ -104,12 +93,9 @@ class EksEmulator(Account):
             and query.get("Action") == "GetCallerIdentity"
             and "x-k8s-aws-id" in query.get("X-Amz-SignedHeaders", "").split(";")
         )
-        age = self.timeline.time() - self._first_seen.setdefault(token, self.timeline.time())
-        return CALLER if well_formed and age < _TOKEN_SECONDS else None
+        return CALLER if well_formed and self.is_fresh(token) else None
 
     def add_pool(self, new: NewPool) -> str:
-        if unknown := sorted(new.options.keys() - _OPTIONS):
-            raise InvalidInputError(f"Unknown options {unknown}: on EKS use {list(_OPTIONS)}.")
         bounds = new.autoscaling or Autoscaling(new.size, new.size)
         if not bounds.min <= new.size <= bounds.max:
             raise InvalidInputError(f"On EKS, size={new.size} must lie within {bounds}.")
@@ -130,7 +116,7 @@ class EksEmulator(Account):
         pool.group_fields = dict(new.options.get("group", {}))
         self.cluster.update(new.options.get("cluster", {}))
         for name in new.options.get("fargate_profiles", ()):
-            arn = f"{ARN}:fargateprofile/{CLUSTER}/{name}/{self.new_id()}"
+            arn = f"{ARN}:fargateprofile/{self.name}/{name}/{self.new_id()}"
             names = {"fargateProfileName": name, "fargateProfileArn": arn}
             self.profiles[name] = names | {"status": "ACTIVE"}
         for name in new.options.get("capabilities", ()):
@@ -148,12 +134,15 @@ class EksEmulator(Account):
         def finish() -> None:
             self.cluster_updates -= 1
 
+        def updating(pool: NodeGroup) -> Steps:
+            yield seconds
+            pool.come_to_rest()
+
         if pool is None:
             self.cluster_updates += 1
             self.later(seconds, finish)
         elif pool.status in ("ACTIVE", "DEGRADED"):
-            self.begin(pool, "UPDATING")
-            self.step(pool, seconds, pool.come_to_rest)
+            self.begin(pool, "UPDATING", updating(pool))
 
     def protect(self) -> None:
         self.cluster["deletionProtection"] = True

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from nodepools.testing.emulator import Machine
+from nodepools.testing.emulator import Json, Machine
 from nodepools_eks.emulator.account import Account
-from nodepools_eks.emulator.model import ACCOUNT, REGION, Json, NodeGroup
+from nodepools_eks.emulator.model import ACCOUNT, REGION, NodeGroup
 from nodepools_eks.emulator.replies import members, query_error, timestamp
 
 _ARN = f"arn:aws:autoscaling:{REGION}:{ACCOUNT}:autoScalingGroup"
@@ -44,7 +44,7 @@ def terminate(cloud: Account, form: Mapping[str, str]) -> Json:
         "ActivityId": cloud.new_id(),
         "AutoScalingGroupName": pool.group_name,
         "Cause": f"Instance {machine.id} was taken out of service in response to a user request.",
-        "StartTime": timestamp(cloud.timeline.time()),
+        "StartTime": cloud.now().isoformat(),
         "StatusCode": "InProgress",
     }
     return {"Activity": activity}

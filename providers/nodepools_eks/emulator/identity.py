@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 
+from nodepools.testing.emulator import Json
 from nodepools_eks.emulator.account import Account
-from nodepools_eks.emulator.model import ACCOUNT, CALLER, Json, profile_of
+from nodepools_eks.emulator.model import ACCOUNT, CALLER, profile_of
 from nodepools_eks.emulator.replies import members, query_error, timestamp
 
 

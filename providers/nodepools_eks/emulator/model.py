@@ -2,26 +2,17 @@
 
 import hashlib
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
 
 from nodepools import Autoscaling
-from nodepools.testing.emulator import Machine, Pool
-
-Json: TypeAlias = dict[str, Any]
+from nodepools.testing.emulator import Json, Pool, Steps
 
 ACCOUNT = "123456789012"
 REGION = "eu-west-1"
-CLUSTER = "sandbox"
 ARN = f"arn:aws:eks:{REGION}:{ACCOUNT}"
 NODE_ROLE = f"arn:aws:iam::{ACCOUNT}:role/sandbox-nodes"
 CALLER = f"arn:aws:iam::{ACCOUNT}:user/sandbox"
 SUBNETS = {f"subnet-0000000{letter}": REGION + letter for letter in "abc"}
 """Each subnet, and its zone."""
-EFFECTS = {
-    "NO_SCHEDULE": "NoSchedule",
-    "PREFER_NO_SCHEDULE": "PreferNoSchedule",
-    "NO_EXECUTE": "NoExecute",
-}
 
 
 def template_data(name_or_id: str) -> Json:
@@ -41,6 +32,7 @@ def profile_of(role: str) -> str:
 class NodeGroup(Pool):
     """`size` and `bounds` are its Auto Scaling group's."""
 
+    cluster: str
     uuid: str
     created_at: float
     settings: Json
@@ -55,12 +47,12 @@ class NodeGroup(Pool):
     instance_fields: Json = field(default_factory=dict)
     """What someone has set on the group, and on its instances, behind EKS's back."""
     group_tags: dict[str, str] = field(default_factory=dict)
-    operation: object = None
-    """Stands for the operation under way. The steps of any other are dropped."""
+    operation: Steps | None = None
+    """The one under way. The steps of any other are dropped."""
 
     @property
     def arn(self) -> str:
-        return f"{ARN}:nodegroup/{CLUSTER}/{self.name}/{self.uuid}"
+        return f"{ARN}:nodegroup/{self.cluster}/{self.name}/{self.uuid}"
 
     @property
     def group_name(self) -> str:
@@ -69,10 +61,6 @@ class NodeGroup(Pool):
     @property
     def zones(self) -> list[str]:
         return sorted(SUBNETS[subnet] for subnet in self.settings["subnets"])
-
-    @property
-    def active(self) -> list[Machine]:
-        return [each for each in self.machines if each.state in ("starting", "running")]
 
     @property
     def suspended(self) -> list[str]:

@@ -2,11 +2,11 @@
 
 import json
 
-from nodepools.testing._http import Request, Response, Routes
+from nodepools.testing.emulator import EFFECTS, Json, Request, Response, Routes, Steps
 from nodepools_eks.emulator import validation
 from nodepools_eks.emulator.account import Account, read_taint
 from nodepools_eks.emulator.clusters import page, require_cluster
-from nodepools_eks.emulator.model import CLUSTER, EFFECTS, Json, NodeGroup
+from nodepools_eks.emulator.model import NodeGroup
 from nodepools_eks.emulator.replies import eks_error, in_use, not_found
 
 route = Routes()
@@ -24,7 +24,7 @@ _PARAMS = {
     "warmPoolConfig": "WarmPoolEnabled",
 }
 _MISSING_TO_A_READ = "No node group found for name: {name}."
-_MISSING_TO_A_WRITE = "nodeGroup {name} not found for cluster " + CLUSTER
+_MISSING_TO_A_WRITE = "nodeGroup {name} not found for cluster {cluster}"
 
 
 @route("GET", _GROUPS)
@@ -48,23 +48,27 @@ def create_nodegroup(cloud: Account, request: Request, cluster: str) -> Response
         raise eks_error("InvalidRequestException", f"Cluster '{cluster}' is not in ACTIVE status")
     _refuse_during_cluster_update(cloud)
     validation.check_creation(body, cloud.cluster["version"], cloud.quirks)
-    pool, failure = cloud.new_pool(body), cloud.next_failure()
-    pool.has_group = False
-    cloud.begin(pool, "CREATING")
-
-    def make_group() -> None:
-        pool.has_group = True
-        if failure:
-            pool.issues = [{"code": "NodeCreationFailure", "message": failure}]
-        else:
-            cloud.set_size(pool, pool.size)
-        cloud.step(pool, 30, lambda: cloud.once_settled(pool, finish))
-
-    def finish() -> None:
-        pool.status = "CREATE_FAILED" if pool.issues else "ACTIVE"
-
-    cloud.step(pool, 20, make_group)
+    pool = cloud.new_pool(body)
+    cloud.begin(pool, "CREATING", _creating(cloud, pool, cloud.next_failure()))
     return _described(pool)
+
+
+def _creating(cloud: Account, pool: NodeGroup, failure: str | None) -> Steps:
+    pool.has_group = False
+    yield 20
+    pool.has_group = True
+    if failure:
+        pool.issues = [{"code": "NodeCreationFailure", "message": failure}]
+    else:
+        cloud.set_size(pool, pool.size)
+    yield 30
+    yield from _settling(pool)
+    pool.status = "CREATE_FAILED" if pool.issues else "ACTIVE"
+
+
+def _settling(pool: NodeGroup) -> Steps:
+    while any(machine.state in ("starting", "leaving") for machine in pool.machines):
+        yield 10
 
 
 @route("DELETE", _GROUPS + "/{name}")
@@ -73,33 +77,26 @@ def delete_nodegroup(cloud: Account, request: Request, cluster: str, name: str) 
     _refuse_during_cluster_update(cloud)
     if pool.status in _BUSY and "delete-conflicts" in cloud.quirks:
         raise in_use(f"Nodegroup cannot be deleted as it is currently {pool.status}")
-    if pool.status == "DELETING":
-        return _described(pool)
-    failure = cloud.next_failure()
-    cloud.begin(pool, "DELETING")
-
-    def empty() -> None:
-        """All machines go at once, whatever their budgets say."""
-        pool.set_bounds(0, 0)
-        pool.size = 0
-        for machine in list(pool.machines):
-            cloud.terminate(pool, machine)
-        cloud.once_settled(pool, drop_group)
-
-    def drop_group() -> None:
-        pool.catch_up()
-        pool.has_group = False
-        cloud.step(pool, 30, finish)
-
-    def finish() -> None:
-        if failure:
-            issue = {"code": "Ec2SecurityGroupDeletionFailure", "message": failure}
-            pool.status, pool.issues = "DELETE_FAILED", [issue | {"resourceIds": ["sg-00000001"]}]
-        else:
-            cloud.remove_pool(pool)
-
-    cloud.step(pool, 10, empty)
+    if pool.status != "DELETING":
+        cloud.begin(pool, "DELETING", _deleting(cloud, pool, cloud.next_failure()))
     return _described(pool)
+
+
+def _deleting(cloud: Account, pool: NodeGroup, failure: str | None) -> Steps:
+    yield 10
+    pool.set_bounds(0, 0)
+    pool.size = 0
+    for machine in list(pool.machines):  # All at once, whatever their budgets say.
+        cloud.terminate(pool, machine)
+    yield from _settling(pool)
+    pool.catch_up()
+    pool.has_group = False
+    yield 30
+    if failure:
+        issue = {"code": "Ec2SecurityGroupDeletionFailure", "message": failure}
+        pool.status, pool.issues = "DELETE_FAILED", [issue | {"resourceIds": ["sg-00000001"]}]
+    else:
+        cloud.remove_pool(pool)
 
 
 @route("POST", _GROUPS + "/{name}/update-config")
@@ -123,23 +120,17 @@ def update_config(cloud: Account, request: Request, cluster: str, name: str) -> 
     update["createdAt"] = max([cloud.timeline.time(), *earlier])
     update |= {"params": _params(body), "errors": []}
     cloud.updates[name, update["id"]] = update
-    failure = cloud.next_failure()
-    cloud.begin(pool, "UPDATING")
 
-    def apply() -> None:
+    def updating(failure: str | None) -> Steps:
+        yield 5
         if not failure:
             _apply(cloud, pool, body)
-        if "updates-wait-for-machines" in cloud.quirks:
-            cloud.once_settled(pool, finish)
-        else:
-            cloud.step(pool, 10, finish)
-
-    def finish() -> None:
+        yield from _settling(pool) if "updates-wait-for-machines" in cloud.quirks else [10]
         update["status"] = "Failed" if failure else "Successful"
         update["errors"] = [{"errorCode": "Unknown", "errorMessage": failure}] if failure else []
         pool.come_to_rest()
 
-    cloud.step(pool, 5, apply)
+    cloud.begin(pool, "UPDATING", updating(cloud.next_failure()))
     return Response.json({"update": update})
 
 
@@ -180,7 +171,7 @@ def _pool(cloud: Account, request: Request, cluster: str, name: str) -> NodeGrou
     require_cluster(cloud, request, cluster)
     if name not in cloud.pools:
         message = _MISSING_TO_A_READ if request.method == "GET" else _MISSING_TO_A_WRITE
-        raise not_found(message.format(name=name))
+        raise not_found(message.format(name=name, cluster=cluster))
     return cloud.pools[name]
 
 
@@ -193,7 +184,7 @@ def _taggable(cloud: Account, arn: str) -> NodeGroup:
 
 def _refuse_during_cluster_update(cloud: Account) -> None:
     if cloud.cluster_updates and "cluster-locks-pools" in cloud.quirks:
-        raise in_use(f"Cluster {CLUSTER} currently has an update in progress")
+        raise in_use(f"Cluster {cloud.name} currently has an update in progress")
 
 
 def _apply(cloud: Account, pool: NodeGroup, body: Json) -> None:
@@ -210,9 +201,8 @@ def _apply(cloud: Account, pool: NodeGroup, body: Json) -> None:
         for old in pool.taints
         if not any(old.key == each.key and (by_key or old.effect == each.effect) for each in gone)
     ]
-    for machine in pool.machines:
-        if machine.state == "running" and (labels or taints):
-            cloud.register(pool, machine)
+    if labels or taints:
+        cloud.update_nodes(pool)
     if config := body.get("scalingConfig"):
         least, most = config.get("minSize", pool.bounds[0]), config.get("maxSize", pool.bounds[1])
         pool.set_bounds(least, most)
@@ -233,7 +223,7 @@ def _described(pool: NodeGroup) -> Response:
     description = pool.settings | {
         "nodegroupName": pool.name,
         "nodegroupArn": pool.arn,
-        "clusterName": CLUSTER,
+        "clusterName": pool.cluster,
         "createdAt": pool.created_at,
         "status": pool.status,
         "scalingConfig": pool.scaling_config,

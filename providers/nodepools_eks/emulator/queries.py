@@ -3,10 +3,9 @@
 from collections.abc import Callable, Mapping
 from urllib.parse import parse_qsl
 
-from nodepools.testing._http import Request, Response
+from nodepools.testing.emulator import Json, Request, Response
 from nodepools_eks.emulator import ec2, groups, identity
 from nodepools_eks.emulator.account import Account
-from nodepools_eks.emulator.model import Json
 from nodepools_eks.emulator.replies import ec2_result, query_error, query_result
 
 _ACTIONS: Mapping[str, Callable[[Account, Mapping[str, str]], Json]] = {

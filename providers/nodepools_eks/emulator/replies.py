@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from xml.sax.saxutils import escape
 
-from nodepools.testing._http import Refusal, Response
+from nodepools.testing.emulator import Refusal, Response
 
 _STATUSES = {
     "AccessDeniedException": 403,

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Collection, Iterable, Mapping
 
-from nodepools_eks.emulator.model import EFFECTS, SUBNETS, Json, template_data
+from nodepools.testing.emulator import EFFECTS, Json
+from nodepools_eks.emulator.model import SUBNETS, template_data
 from nodepools_eks.emulator.replies import eks_error, invalid
 
 _TAG_CHARACTERS = r"[\w\s+\-=.:/@]"

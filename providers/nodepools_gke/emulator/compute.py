@@ -2,11 +2,10 @@
 
 from collections.abc import Callable
 
-from nodepools.testing._http import Request, Response, Routes
-from nodepools.testing.emulator import Machine
+from nodepools.testing.emulator import Json, Machine, Request, Response, Routes
 from nodepools_gke.emulator.descriptions import group_url, zone_url
 from nodepools_gke.emulator.errors import compute_error
-from nodepools_gke.emulator.model import Group, Json, NodePool
+from nodepools_gke.emulator.model import Group, NodePool
 from nodepools_gke.emulator.project import STOCKOUT, Project
 
 _ZONE = "/compute/v1/projects/{project}/zones/{zone}"
@@ -110,7 +109,7 @@ def _operate(cloud: Project, group: Group, kind: str, change: Callable[[], None]
         "targetLink": group_url(cloud, group),
         "targetId": str(group.id),
         "zone": zone_url(cloud, group.zone),
-        "insertTime": cloud.now(),
+        "insertTime": cloud.now().isoformat(),
         "status": "RUNNING",
     }
     outcome: Json = {"status": "DONE"}

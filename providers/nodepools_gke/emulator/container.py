@@ -4,22 +4,19 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from nodepools.testing._http import Refusal, Request, Response, Routes
+from nodepools.testing.emulator import Failure, Json, Refusal, Request, Response, Routes, Steps
 from nodepools_gke.emulator import model
-from nodepools_gke.emulator.descriptions import (
-    describe_cluster,
-    describe_operation,
-    describe_pool,
-)
+from nodepools_gke.emulator.descriptions import describe_cluster, describe_operation, describe_pool
 from nodepools_gke.emulator.errors import gke_error, invalid
-from nodepools_gke.emulator.model import REGION, Json, NodePool
-from nodepools_gke.emulator.project import CLUSTER, STOCKOUT, Operation, Project
+from nodepools_gke.emulator.model import REGION, NodePool
+from nodepools_gke.emulator.project import STOCKOUT, Operation, Project
 
 _LOCATION = "/v1/projects/{project}/locations/{location}"
 _CLUSTER = _LOCATION + "/clusters/{cluster}"
 _POOL = _CLUSTER + "/nodePools/{pool}"
 
 _STOCKOUT_SECONDS = 2100
+_BUDGET_MINUTES = 60
 _UPDATABLE = ("labels", "taints", "tags", "upgradeSettings", "resourceLabels", "nodeVersion")
 
 route = Routes()
@@ -28,8 +25,10 @@ route = Routes()
 @route("GET", _LOCATION + "/clusters")
 def list_clusters(cloud: Project, request: Request, project: str, location: str) -> Response:
     _authorise(cloud, "container.clusters.list", project)
-    found = cloud.cluster_exists and location in ("-", REGION)
-    return Response.json({"clusters": [describe_cluster(cloud)]} if found else {})
+    found = [
+        describe_cluster(each) for each in cloud.listed_clusters() if location in ("-", REGION)
+    ]
+    return Response.json({"clusters": found} if found else {})
 
 
 @route("POST", "/v1/projects/{project}:testIamPermissions")
@@ -74,14 +73,14 @@ def delete_cluster(cloud: Project, request: Request, **where: str) -> Response:
     cloud.check_free(None, whole_cluster=True)
     operation = cloud.begin("DELETE_CLUSTER", None, "STOPPING")
 
-    def finish() -> None:
+    def deleting() -> Steps:
+        yield 30
+        cloud.kubernetes.stop()
+        yield 270
         cloud.end(operation)
         cloud.remove_cluster()
 
-    if not _fails(cloud, operation, "ERROR"):
-        cloud.step(operation, 30, cloud.kubernetes.stop)
-        cloud.step(operation, 300, finish)
-    return _started(cloud, operation)
+    return _run(cloud, operation, deleting(), "ERROR")
 
 
 @route("GET", _CLUSTER + "/nodePools")
@@ -112,9 +111,7 @@ def create_pool(cloud: Project, request: Request, **where: str) -> Response:
     if pool.has_gpus and mixed and model.GPU_TAINT not in pool.taints:
         pool.taints.append(model.GPU_TAINT)
     operation = cloud.begin("CREATE_NODE_POOL", pool, "PROVISIONING")
-    if not _fails(cloud, operation, "ERROR"):
-        _resize(cloud, operation, pool, body.get("initialNodeCount", 0), "ERROR")
-    return _started(cloud, operation)
+    return _run(cloud, operation, _resizing(cloud, pool, body.get("initialNodeCount", 0)), "ERROR")
 
 
 @route("POST", _POOL + ":setSize")
@@ -127,18 +124,16 @@ def set_size(cloud: Project, request: Request, **where: str) -> Response:
     if "flex-start-refuses-resize" in cloud.quirks and model.is_flex_start(pool.settings):
         raise invalid("Flex start node pools cannot be resized manually.")
     cloud.check_free(pool)
-    operation = cloud.begin("SET_NODE_POOL_SIZE", pool)
 
-    def resize() -> None:
-        if not operation.done:
-            pool.settings["initialNodeCount"] = count
-            _resize(cloud, operation, pool, count, "RUNNING_WITH_ERROR")
-
-    if not _fails(cloud, operation, "RUNNING_WITH_ERROR"):
+    def setting() -> Steps:
         zones = [pool.standing(group) for group in pool.groups]
         victims = [machine for zone in zones for machine in zone[: max(len(zone) - count, 0)]]
-        cloud.step(operation, 5, partial(cloud.when_budgets_allow, victims, resize))
-    return _started(cloud, operation)
+        yield 5
+        yield from cloud.waiting_for_budgets(victims, _BUDGET_MINUTES)
+        pool.settings["initialNodeCount"] = count
+        yield from _resizing(cloud, pool, count)
+
+    return _run(cloud, cloud.begin("SET_NODE_POOL_SIZE", pool), setting(), "RUNNING_WITH_ERROR")
 
 
 @route("POST", _POOL + ":setAutoscaling")
@@ -156,7 +151,7 @@ def set_autoscaling(cloud: Project, request: Request, **where: str) -> Response:
     cloud.check_free(pool, whole_cluster=whole_cluster)
     operation = cloud.begin("UPDATE_CLUSTER", None if whole_cluster else pool)
     operation.target = pool.name
-    return _apply(cloud, operation, 20, partial(pool.set_bounds, bounds))
+    return _run(cloud, operation, _after(20, partial(pool.set_bounds, bounds)))
 
 
 @route("POST", _POOL + ":setManagement")
@@ -164,7 +159,7 @@ def set_management(cloud: Project, request: Request, **where: str) -> Response:
     pool, management = _find_pool(cloud, "update", where), request.json().get("management", {})
     cloud.check_free(pool)
     operation = cloud.begin("SET_NODE_POOL_MANAGEMENT", pool)
-    return _apply(cloud, operation, 5, partial(pool.settings.update, management=management))
+    return _run(cloud, operation, _after(5, partial(pool.settings.update, management=management)))
 
 
 @route("PUT", _POOL)
@@ -176,14 +171,8 @@ def update_pool(cloud: Project, request: Request, **where: str) -> Response:
     cloud.check_free(pool)
     if body.get("etag") not in (None, describe_pool(cloud, pool)["etag"]):
         raise gke_error("ABORTED", "The etag does not match the node pool's current one.")
-
-    def update() -> None:
-        change()
-        for machine in pool.machines:
-            if machine.state == "running":
-                cloud.register(pool, machine)
-
-    return _apply(cloud, cloud.begin("UPGRADE_NODES", pool), 10 + 2 * pool.size, update)
+    steps = _after(10 + 2 * pool.size, change, partial(cloud.update_nodes, pool))
+    return _run(cloud, cloud.begin("UPGRADE_NODES", pool), steps)
 
 
 @route("DELETE", _POOL)
@@ -192,23 +181,18 @@ def delete_pool(cloud: Project, request: Request, **where: str) -> Response:
     cloud.check_free(pool)
     operation = cloud.begin("DELETE_NODE_POOL", pool, "STOPPING")
 
-    def empty() -> None:  # With no regard for budgets.
-        for group in pool.groups:
+    def deleting() -> Steps:
+        yield 15
+        for group in pool.groups:  # With no regard for budgets.
             cloud.set_target(pool, group, 0)
-
-    def delete_groups() -> None:
+        yield 75
         for group in pool.groups:
             group.exists = False
-
-    def finish() -> None:
+        yield 30
         cloud.end(operation)
         cloud.remove_pool(pool)
 
-    if not _fails(cloud, operation, "ERROR"):
-        cloud.step(operation, 15, empty)
-        cloud.step(operation, 90, delete_groups)
-        cloud.step(operation, 120, finish)
-    return _started(cloud, operation)
+    return _run(cloud, operation, deleting(), "ERROR")
 
 
 def _planned_update(cloud: Project, pool: NodePool, kind: str, given: Any) -> Callable[[], None]:
@@ -242,37 +226,31 @@ def _planned_update(cloud: Project, pool: NodePool, kind: str, given: Any) -> Ca
             return partial(recreate_nodes, pool.settings, version=given)
 
 
-def _resize(cloud: Project, operation: Operation, pool: NodePool, count: int, failed: str) -> None:
-    def watch(waited: int) -> None:
-        unborn = any(group.unborn for group in pool.groups)
-        if not unborn and all(machine.state == "running" for machine in pool.machines):
-            cloud.end(operation)
-        elif waited >= _STOCKOUT_SECONDS:
-            cloud.end(operation, f"Google Compute Engine: [GCE_STOCKOUT] {STOCKOUT}", failed)
-        else:
-            cloud.step(operation, 10, partial(watch, waited + 10))
-
+def _resizing(cloud: Project, pool: NodePool, count: int) -> Steps:
     for group in pool.groups:
         cloud.set_target(pool, group, count)
-    cloud.step(operation, 10, partial(watch, 10))
+    for _ in range(_STOCKOUT_SECONDS // 10):
+        yield 10
+        unborn = any(group.unborn for group in pool.groups)
+        if not unborn and all(machine.state == "running" for machine in pool.machines):
+            return
+    raise Failure(f"Google Compute Engine: [GCE_STOCKOUT] {STOCKOUT}")
 
 
-def _apply(
-    cloud: Project, operation: Operation, seconds: float, change: Callable[[], None]
-) -> Response:
-    def finish() -> None:
+def _after(seconds: float, *changes: Callable[[], None]) -> Steps:
+    yield seconds
+    for change in changes:
         change()
-        cloud.end(operation)
 
-    if not _fails(cloud, operation, "RUNNING"):
-        cloud.step(operation, seconds, finish)
+
+def _run(cloud: Project, operation: Operation, steps: Steps, failed: str = "RUNNING") -> Response:
+    """`failed` is the status in which a failure leaves the pool or the cluster."""
+
+    def end(failure: Failure | None) -> None:
+        cloud.end(operation, failure.message, failed) if failure else cloud.end(operation)
+
+    cloud.run(cloud.unless_failing(30, steps), lambda: not operation.done, end)
     return _started(cloud, operation)
-
-
-def _fails(cloud: Project, operation: Operation, status: str) -> bool:
-    if failure := cloud.next_failure():
-        cloud.step(operation, 30, partial(cloud.end, operation, failure, status))
-    return bool(failure)
 
 
 def _started(cloud: Project, operation: Operation) -> Response:
@@ -287,7 +265,7 @@ def _authorise(cloud: Project, permission: str, project: str) -> None:
 
 def _find_cluster(cloud: Project, verb: str, where: dict[str, str]) -> None:
     _authorise(cloud, f"container.clusters.{verb}", where["project"])
-    if not cloud.cluster_exists or (where["location"], where["cluster"]) != (REGION, CLUSTER):
+    if not cloud.cluster_exists or (where["location"], where["cluster"]) != (REGION, cloud.name):
         path = "projects/{project}/locations/{location}/clusters/{cluster}".format_map(where)
         raise _not_found(cloud, path)
 

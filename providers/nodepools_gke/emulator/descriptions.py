@@ -4,18 +4,17 @@ import base64
 from typing import Any
 from urllib.parse import urlsplit
 
+from nodepools.testing.emulator import Json, merged
 from nodepools_gke.emulator.model import (
     REGION,
     VERSION,
     ZONES,
     Group,
-    Json,
     NodePool,
     digest,
-    overlaid,
     taints_json,
 )
-from nodepools_gke.emulator.project import CLUSTER, Operation, Project
+from nodepools_gke.emulator.project import Operation, Project
 
 
 def zone_url(cloud: Project, zone: str) -> str:
@@ -34,24 +33,24 @@ def describe_pool(cloud: Project, pool: NodePool) -> Json:
             "taints": taints_json(pool.taints),
         },
         "locations": [group.zone for group in pool.groups],
-        "selfLink": f"{_location_url(cloud.project)}/clusters/{CLUSTER}/nodePools/{pool.name}",
+        "selfLink": f"{_location_url(cloud.project)}/clusters/{cloud.name}/nodePools/{pool.name}",
         "instanceGroupUrls": [group_url(cloud, group) for group in pool.groups],
         "autoscaling": pool.bounds,
         "status": pool.status,
         "statusMessage": pool.problem,
         "conditions": pool.problem and [{"canonicalCode": "INTERNAL", "message": pool.problem}],
     }
-    body: Json = _sparse(overlaid(pool.settings, live))
+    body: Json = _sparse(merged(pool.settings, live))
     return body | {"etag": digest(body)[:32]}
 
 
 def describe_cluster(cloud: Project) -> Json:
     host = urlsplit(cloud.kubernetes.server).netloc
     body = {
-        "name": CLUSTER,
+        "name": cloud.name,
         "location": REGION,
         "locations": list(ZONES),
-        "selfLink": f"{_location_url(cloud.project)}/clusters/{CLUSTER}",
+        "selfLink": f"{_location_url(cloud.project)}/clusters/{cloud.name}",
         "currentMasterVersion": VERSION,
         "endpoint": host,
         "masterAuth": {"clusterCaCertificate": base64.b64encode(cloud.kubernetes.ca_pem).decode()},
@@ -61,7 +60,7 @@ def describe_cluster(cloud: Project) -> Json:
         },
         "nodePools": [describe_pool(cloud, pool) for pool in cloud.pools.values()],
     }
-    return {key: value for key, value in overlaid(body, cloud.cluster).items() if value}
+    return {key: value for key, value in merged(body, cloud.cluster).items() if value}
 
 
 def describe_operation(cloud: Project, operation: Operation) -> Json:
@@ -72,7 +71,7 @@ def describe_operation(cloud: Project, operation: Operation) -> Json:
         "operationType": operation.kind,
         "status": "DONE" if operation.done else "RUNNING",
         "selfLink": f"{location}/operations/{operation.name}",
-        "targetLink": f"{location}/clusters/{CLUSTER}{target}",
+        "targetLink": f"{location}/clusters/{cloud.name}{target}",
         "startTime": operation.started,
     }
     if operation.done and operation.kind in ("UPDATE_CLUSTER", "UPGRADE_NODES"):

@@ -1,27 +1,16 @@
 """The way in to both APIs, and what a test can do behind their backs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import ClassVar
 
 from nodepools import InvalidInputError
-from nodepools.testing._http import Request, Response
-from nodepools.testing._timeline import Timeline
-from nodepools.testing.emulator import NewPool, Trouble
+from nodepools.testing.emulator import Json, NewPool, Request, Response, Trouble
 from nodepools_gke.emulator import compute, container
 from nodepools_gke.emulator.errors import compute_error, gke_error
-from nodepools_gke.emulator.model import (
-    REGION,
-    ZONES,
-    Json,
-    NodePool,
-    digest,
-    taints_json,
-)
-from nodepools_gke.emulator.project import CLUSTER, Project
+from nodepools_gke.emulator.model import REGION, ZONES, NodePool, taints_json
+from nodepools_gke.emulator.project import Project
 
-_TOKEN_SECONDS = 3600
 _REQUESTS_A_MINUTE = {"container": 3000, "compute": 1500}
-_OPTIONS = ("zones", "per_zone", "location_policy", "autoprovisioned", "config", "autopilot")
 
 
 class GkeEmulator(Project):
@@ -35,14 +24,14 @@ class GkeEmulator(Project):
         "flex-start-stays-autoscaled": "A flex-start pool's autoscaling cannot be turned off.",
         "flex-start-refuses-resize": "GKE does not set the size of a flex-start pool.",
     }
-
-    def __init__(self, timeline: Timeline, pace: float, quirks: Iterable[str]) -> None:
-        super().__init__(timeline, pace, quirks)
-        self.cluster_id = f"gke://{self.project}/{REGION}/{CLUSTER}"
-        self._first_seen: dict[str, float] = {}
-        self._spent: dict[str, tuple[int, int]] = {}
-        """For each API, the latest minute and how many requests it has had."""
-        self.renew_cluster()
+    POOL_OPTIONS = (
+        "zones",
+        "per_zone",
+        "location_policy",
+        "autoprovisioned",
+        "config",
+        "autopilot",
+    )
 
     def owns(self, request: Request) -> bool:
         return request.path.startswith(("/v1/projects/", "/compute/v1/projects/"))
@@ -52,10 +41,7 @@ class GkeEmulator(Project):
         return request.method != "GET" and not request.path.endswith(questions)
 
     def handle(self, request: Request) -> Response:
-        # Any token will do, for an hour from its first use.
-        if token := request.headers.get("Authorization", "").removeprefix("Bearer "):
-            self._first_seen.setdefault(token, self.timeline.time())
-        if not self.authenticate(token):
+        if not self.is_fresh(request.headers.get("Authorization", "").removeprefix("Bearer ")):
             return self.refusal("expired", request)
         if not self._within_quota(_service(request)):
             return self.refusal("throttle", request)
@@ -80,19 +66,15 @@ class GkeEmulator(Project):
                 return gke_error("UNAVAILABLE", "The service is currently unavailable.").response
 
     def authenticate(self, token: str) -> str | None:
-        since = self._first_seen.get(token)
-        holds = since is not None and self.timeline.time() - since < _TOKEN_SECONDS
-        return "sandbox@example.com" if holds else None
+        return "sandbox@example.com" if self.has_seen(token) and self.is_fresh(token) else None
 
     def _within_quota(self, service: str) -> bool:
         now = int(self.timeline.time() / self.pace // 60)
-        minute, spent = self._spent.get(service, (now, 0))
-        self._spent[service] = now, (spent if minute == now else 0) + 1
-        return self._spent[service][1] <= _REQUESTS_A_MINUTE[service]
+        minute, spent = self.spent.get(service, (now, 0))
+        self.spent[service] = now, (spent if minute == now else 0) + 1
+        return self.spent[service][1] <= _REQUESTS_A_MINUTE[service]
 
     def add_pool(self, new: NewPool) -> str:
-        if unknown := sorted(new.options.keys() - _OPTIONS):
-            raise InvalidInputError(f"Unknown options {unknown}: on GKE use {list(_OPTIONS)}.")
         zones = new.options.get("zones", ZONES)
         if not zones or any(zone[:-2] != REGION for zone in zones):
             raise InvalidInputError(f"zones takes zones of {REGION}, such as {list(ZONES)}.")
@@ -140,7 +122,9 @@ class GkeEmulator(Project):
     def occupy(self, pool: NodePool | None, seconds: float, failure: str | None = None) -> None:
         operation = self.begin("UPGRADE_NODES" if pool else "UPGRADE_MASTER", pool)
         operation.nodes = pool.size if pool else 0
-        self.step(operation, seconds, lambda: self.end(operation, failure))
+        self.run(
+            iter([seconds]), lambda: not operation.done, lambda _: self.end(operation, failure)
+        )
 
     def protect(self) -> None:
         raise InvalidInputError("GKE has no deletion protection.")
@@ -150,11 +134,8 @@ class GkeEmulator(Project):
 
     def renew_cluster(self) -> None:
         self.note_done("CREATE_CLUSTER", None)
-        self.cluster = {
-            "id": digest("cluster", next(self.serial)),
-            "createTime": self.now(),
-            "status": "RUNNING",
-        }
+        created = self.now().isoformat()
+        self.cluster = {"id": self.new_hex(64), "createTime": created, "status": "RUNNING"}
 
 
 def _service(request: Request) -> str:

@@ -1,6 +1,6 @@
 """Google's error bodies."""
 
-from nodepools.testing._http import Refusal, Response
+from nodepools.testing.emulator import Refusal, Response
 
 _CODES = {
     "INVALID_ARGUMENT": 400,

@@ -4,14 +4,11 @@ import hashlib
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
 
 from nodepools import Autoscaling, Taint
-from nodepools.testing.emulator import Machine, Pool
+from nodepools.testing.emulator import EFFECTS, Json, Machine, Pool, merged
 from nodepools_gke.emulator.errors import invalid
 from nodepools_gke.emulator.hardware import check_hardware, default_disk
-
-Json: TypeAlias = dict[str, Any]
 
 REGION = "us-central1"
 ZONES = tuple(f"{REGION}-{letter}" for letter in "abc")
@@ -19,11 +16,6 @@ VERSION = "1.33.5-gke.1080000"
 GPU_TAINT = Taint("nvidia.com/gpu", "present")
 NEEDS_AUTOSCALING = "Flex start node pools require autoscaling enabled."
 
-_EFFECTS = {
-    "NO_SCHEDULE": "NoSchedule",
-    "PREFER_NO_SCHEDULE": "PreferNoSchedule",
-    "NO_EXECUTE": "NoExecute",
-}
 _OLDEST_MINOR = 31
 _GVISOR = "sandbox.gke.io/runtime"
 _LABEL_PART = r"[A-Za-z0-9](?:[\w.-]{0,61}[A-Za-z0-9])?"
@@ -54,13 +46,11 @@ class NodePool(Pool):
     problem: str | None = None
 
     def standing(self, group: Group) -> list[Machine]:
-        return [m for m in self.machines if m.zone == group.zone and m.state != "leaving"]
+        return [machine for machine in self.active if machine.zone == group.zone]
 
     def set_bounds(self, bounds: Json) -> None:
-        self.bounds, zones = (
-            {key: value for key, value in bounds.items() if value},
-            len(self.groups),
-        )
+        self.bounds = {key: value for key, value in bounds.items() if value}
+        zones = len(self.groups)
         self.autoscaling = None
         if bounds.get("enabled"):
             self.bounds.setdefault("locationPolicy", "BALANCED")
@@ -87,14 +77,6 @@ class NodePool(Pool):
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()
-
-
-def overlaid(base: Mapping[str, Any], given: Mapping[str, Any]) -> Json:
-    """Return `base` with `given` on top, one level deep."""
-    return dict(base) | {
-        key: base.get(key, {}) | value if isinstance(value, dict) else value
-        for key, value in given.items()
-    }
 
 
 def filled_in(body: Json, project: str) -> Json:
@@ -131,7 +113,7 @@ def filled_in(body: Json, project: str) -> Json:
         "upgradeSettings": body.get("upgradeSettings", {"maxSurge": 1, "strategy": "SURGE"}),
         "podIpv4CidrSize": 24,
     }
-    settings = overlaid(overlaid(defaults, body), worked_out)
+    settings: Json = merged(merged(defaults, body), worked_out)
     settings["networkConfig"].pop("createPodRange", None)
     settings.pop("autoscaling", None)
     return settings
@@ -155,14 +137,14 @@ def is_queued(pool: Json) -> bool:
 
 def read_taints(taints: Iterable[Json]) -> list[Taint]:
     """The SDK sends an enum's number, and other clients its name."""
-    effects = _EFFECTS | dict(enumerate(_EFFECTS.values(), 1))
+    effects = EFFECTS | dict(enumerate(EFFECTS.values(), 1))
     if any(taint.get("effect") not in effects for taint in taints):
         raise invalid("Node taints must have an effect.")
     return [Taint(each["key"], each.get("value", ""), effects[each["effect"]]) for each in taints]
 
 
 def taints_json(taints: Iterable[Taint]) -> list[Json]:
-    effects = {ours: theirs for theirs, ours in _EFFECTS.items()}
+    effects = {ours: theirs for theirs, ours in EFFECTS.items()}
     return [taint.to_dict() | {"effect": effects[taint.effect]} for taint in taints]
 
 

@@ -1,29 +1,24 @@
 """What happens in the project, whichever API asked for it: groups, machines and operations."""
 
-import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
-from nodepools.testing._timeline import Timeline
-from nodepools.testing.emulator import Emulator, Machine
+from nodepools.testing.emulator import Emulator, Json, Machine
 from nodepools_gke.emulator.errors import gke_error
 from nodepools_gke.emulator.model import (
+    REGION,
     ZONES,
     Group,
-    Json,
     NodePool,
     digest,
     filled_in,
     read_taints,
 )
 
-CLUSTER = "sandbox"
 STOCKOUT = "The zone does not have enough resources available to fulfill the request."
 
 _OPERATIONS_AT_ONCE = 5
 _RETRY_SECONDS = 60
-_BUDGET_PATIENCE = 3600
 
 
 @dataclass(eq=False)
@@ -42,9 +37,9 @@ class Operation:
 
 
 class Project(Emulator[NodePool]):
-    def __init__(self, timeline: Timeline, pace: float, quirks: Iterable[str]) -> None:
-        super().__init__(timeline, pace, quirks)
+    def set_up(self) -> None:
         self.project = "sandbox-project"
+        self.cluster_id = f"gke://{self.project}/{REGION}/{self.name}"
         self.project_number = "123456789012"
         self.denied: set[str] = set()
         """The IAM permissions that callers lack."""
@@ -57,10 +52,8 @@ class Project(Emulator[NodePool]):
         """The fields of the cluster's description that vary."""
         self.operations: dict[str, Operation] = {}
         self.compute_operations: dict[str, Json] = {}
-        self.serial = itertools.count(1)
-
-    def now(self) -> str:
-        return datetime.fromtimestamp(self.timeline.time(), UTC).isoformat()
+        self.spent: dict[str, tuple[int, int]] = {}
+        """For each API, the latest minute and how many requests it has had."""
 
     def node_labels(self, pool: NodePool, machine: Machine) -> Mapping[str, str]:
         spot = {"cloud.google.com/gke-spot": "true"} if pool.settings["config"].get("spot") else {}
@@ -74,10 +67,7 @@ class Project(Emulator[NodePool]):
         config = settings["config"]
         pool = NodePool(
             name=name,
-            size=0,
-            autoscaling=None,
             machine_type=config.pop("machineType", "e2-medium"),
-            labels={},
             taints=read_taints(config.pop("taints", [])),
             groups=[self._new_group(name, zone) for zone in body.get("locations") or ZONES],
             settings=settings,
@@ -91,7 +81,7 @@ class Project(Emulator[NodePool]):
     def _new_group(self, pool: str, zone: str) -> Group:
         serial = next(self.serial)
         tag = digest(pool, zone, "reused-group-names" in self.quirks or serial)[:8]
-        return Group(f"gke-{CLUSTER}-{pool[:15]}-{tag}-grp", 7_000_000_000 + serial, zone)
+        return Group(f"gke-{self.name}-{pool[:15]}-{tag}-grp", 7_000_000_000 + serial, zone)
 
     def set_target(
         self, pool: NodePool, group: Group, target: int, *, at_once: bool = False
@@ -102,13 +92,13 @@ class Project(Emulator[NodePool]):
         standing = pool.standing(group)
         del group.unborn[max(target - len(standing), 0) :]
         for machine in standing[: max(len(standing) - target, 0)]:
-            self._discard(pool, machine) if at_once else self.terminate(pool, machine)
+            self.discard(pool, machine) if at_once else self.terminate(pool, machine)
         for _ in range(target - len(standing) - len(group.unborn)):
             group.unborn.append(f"{group.name.removesuffix('grp')}{next(self.serial):04x}")
         self._create_machines(pool, group, at_once)
 
     def _create_machines(self, pool: NodePool, group: Group, at_once: bool = False) -> None:
-        if not group.unborn or self.pools.get(pool.name) is not pool:
+        if not group.unborn or not self.holds(pool):
             return
         if self.out_of_stock and not at_once:
             self.later(_RETRY_SECONDS, lambda: self._create_machines(pool, group))
@@ -117,27 +107,6 @@ class Project(Emulator[NodePool]):
             name = group.unborn.pop(0)
             provider_id = f"gce://{self.project}/{group.zone}/{name}"
             self.launch(pool, Machine(name, name, provider_id, group.zone), at_once=at_once)
-
-    def when_budgets_allow(
-        self, machines: list[Machine], action: Callable[[], object], waited: float = 0
-    ) -> None:
-        """GKE's own drain waits an hour for an exhausted budget, and then goes ahead."""
-        if waited >= _BUDGET_PATIENCE or not any(map(self._is_held, machines)):
-            action()
-        else:
-            waited += _RETRY_SECONDS
-            self.later(_RETRY_SECONDS, lambda: self.when_budgets_allow(machines, action, waited))
-
-    def _is_held(self, machine: Machine) -> bool:
-        for pod in self.kubernetes.pods_on(machine.node):
-            meta = pod["metadata"]
-            path = f"/apis/policy/v1/namespaces/{meta['namespace']}/poddisruptionbudgets"
-            for budget in self.kubernetes.request("GET", path)["items"]:
-                wanted = budget["spec"].get("selector", {}).get("matchLabels", {})
-                selects = wanted and wanted.items() <= meta.get("labels", {}).items()
-                if selects and not budget.get("status", {}).get("disruptionsAllowed"):
-                    return True
-        return False
 
     # GKE's operations
 
@@ -153,7 +122,7 @@ class Project(Emulator[NodePool]):
             if "terse-errors" in self.quirks:
                 raise gke_error(
                     "FAILED_PRECONDITION",
-                    f"Operation {other.name} is currently upgrading cluster {CLUSTER}. "
+                    f"Operation {other.name} is currently upgrading cluster {self.name}. "
                     "Please wait and try again once it is done.",
                 )
             message = f"Cluster is running incompatible operation {other.name}."
@@ -161,7 +130,7 @@ class Project(Emulator[NodePool]):
         if len(self.running()) >= _OPERATIONS_AT_ONCE:
             raise gke_error(
                 "RESOURCE_EXHAUSTED",
-                f'Too many operations: cluster "{CLUSTER}" hits the concurrent operations quota '
+                f'Too many operations: cluster "{self.name}" hits the concurrent operations quota '
                 f"{_OPERATIONS_AT_ONCE}, please try again later.",
             )
 
@@ -172,20 +141,20 @@ class Project(Emulator[NodePool]):
     def note_done(self, kind: str, target: str | None) -> None:
         """Record the operation behind something that was done at once."""
         name = self.operation_name()
-        self.operations[name] = Operation(name, kind, None, target, self.now(), done=True)
+        self.operations[name] = Operation(
+            name, kind, None, target, self.now().isoformat(), done=True
+        )
 
     def begin(self, kind: str, pool: NodePool | None, status: str = "RECONCILING") -> Operation:
         name, target = self.operation_name(), pool.name if pool else None
-        operation = self.operations[name] = Operation(name, kind, pool, target, self.now())
+        operation = self.operations[name] = Operation(
+            name, kind, pool, target, self.now().isoformat()
+        )
         if pool:
             pool.status = status
         else:
             self.cluster["status"] = status
         return operation
-
-    def step(self, operation: Operation, seconds: float, action: Callable[[], object]) -> None:
-        """Go on with an operation later, unless it has been cut short."""
-        self.later(seconds, lambda: operation.done or action())
 
     def end(
         self, operation: Operation, failure: str | None = None, status: str = "RUNNING"

@@ -17,7 +17,7 @@ from nodepools._display.text import duration
 from nodepools._model.values import Value, counted
 
 if TYPE_CHECKING:
-    from nodepools.testing._conformance import Scene
+    from nodepools.testing.conformance import Scene
 
 
 @dataclass
@@ -76,7 +76,7 @@ def conformance(id: str, checks: list[str], yes: bool, as_json: bool, **given: A
     Each check creates tainted pools under new names, and deletes them afterwards. It changes no
     other pool. Use a cluster that is meant for tests.
     """
-    from nodepools.testing._conformance import Scene
+    from nodepools.testing.conformance import Scene
 
     open_cluster = partial(nodepools.open_cluster, id, **take_access(given))
     cluster, names = open_cluster(), _chosen(checks)
@@ -106,7 +106,7 @@ def conformance(id: str, checks: list[str], yes: bool, as_json: bool, **given: A
 
 
 def _chosen(parts: list[str]) -> list[str]:
-    from nodepools.testing._conformance import CHECKS
+    from nodepools.testing.conformance import CHECKS
 
     parts = [part.lower().replace("-", "_").replace(" ", "_") for part in parts]
     for part in parts:
@@ -133,7 +133,7 @@ def _run(name: str, scene: "Scene") -> Verdict:
 
 
 def _failure(name: str, scene: "Scene") -> str | None:
-    from nodepools.testing._conformance import CHECKS, Nonconformance
+    from nodepools.testing.conformance import CHECKS, Nonconformance
 
     try:
         CHECKS[name](scene)

@@ -8,10 +8,12 @@ from nodepools._model.errors import InvalidInputError
 from nodepools._runtime import Deadline, Runtime
 from nodepools.provider import Client, ClusterDriver, Connection, IdFormat, Provider, ResourceId
 
+SANDBOX_RUNTIMES: dict[str, Runtime] = {}
+"""The time of each sandbox in this process, by endpoint. Only the environment selects one."""
+
 
 def default_runtime() -> Runtime:
-    """The pytest fixture replaces this, so that handles share a sandbox's virtual time."""
-    return Runtime()
+    return SANDBOX_RUNTIMES.get(sandbox_endpoint() or "") or Runtime()
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Access:
     endpoint: str | None = None
     kubeconfig: Kubeconfig | None = field(default=None, repr=False)
     context: str | None = None
-    runtime: Runtime = field(default_factory=lambda: default_runtime())
+    runtime: Runtime = field(default_factory=default_runtime)
     in_sandbox: bool = False
     """Whether a sandbox made it, so that the environment need not redirect it."""
 
@@ -49,7 +51,7 @@ class Connector:
     def connect(self, scope: ResourceId, deadline: Deadline) -> Client:
         access = self.access
         # Asked at every call, and above the arguments: a test must not reach production.
-        if not access.in_sandbox and (endpoint := sandbox_endpoint()):
+        if not access.in_sandbox and (endpoint := sandbox_endpoint(str(scope.cluster))):
             credentials = self.driver.dummy_credentials()
         else:
             if self._credentials is None:  # With no lock: a slow chain must hold up no other call.

@@ -13,10 +13,22 @@ SANDBOX_VARIABLE = "NODEPOOLS_SANDBOX"
 Kubeconfig: TypeAlias = str | os.PathLike[str]
 
 
-def sandbox_endpoint() -> str | None:
-    """Return the sandbox that the environment confines every handle to, if there is one."""
-    endpoint = os.environ.get(SANDBOX_VARIABLE)
-    return checked_endpoint(endpoint) if endpoint else None
+def sandbox_endpoint(cluster_id: str = "") -> str | None:
+    """Return the sandbox that the environment confines a handle to, if there is one.
+
+    The variable holds an endpoint, or several as `CLUSTER_ID=ENDPOINT` with spaces between. A
+    cluster that is in none of them goes to the last of its cloud, or else to the last of all.
+    """
+    if not (value := os.environ.get(SANDBOX_VARIABLE)):
+        return None
+
+    def likeness(entry: str) -> tuple[bool, bool]:
+        # What lies between the cloud and the name has several spellings, such as a project's.
+        ours, theirs = cluster_id.split("/"), entry.rpartition("=")[0].split("/")
+        return ours[0] == theirs[0], (ours[0], ours[-1]) == (theirs[0], theirs[-1])
+
+    entry = max(reversed(value.split()), key=likeness, default=value)
+    return checked_endpoint(entry.rpartition("=")[2])
 
 
 def is_loopback(url: str) -> bool:

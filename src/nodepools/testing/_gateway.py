@@ -49,6 +49,7 @@ class Gateway:
         self.injections: list[Injection] = []
         self.observers: list[Callable[[Exchange], object]] = []
         """Told of each request just before the cloud sees it."""
+        self.latency = 0.0
         self._emulator = emulator
         self._timeline = emulator.timeline
         self._earlier: dict[tuple[str, str, bytes], Response] = {}
@@ -68,7 +69,7 @@ class Gateway:
             exchange.response = self._answer(exchange)
         if exchange.fault == "hang":
             self.hang()
-        self._timeline.delay_answer()
+        self._timeline.delay_answer(self.latency)
         if exchange.response is None:
             raise Disconnect
         return exchange.response

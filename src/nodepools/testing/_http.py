@@ -141,9 +141,12 @@ class Server(ThreadingHTTPServer):
     request_queue_size = 128
 
     def __init__(
-        self, handler: Callable[[Request], Response], tls: ssl.SSLContext | None = None
+        self,
+        handler: Callable[[Request], Response],
+        tls: ssl.SSLContext | None = None,
+        port: int = 0,
     ) -> None:
-        super().__init__(("127.0.0.1", 0), _Exchange)
+        super().__init__(("127.0.0.1", port), _Exchange)
         self.handler = handler
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.connections: set[socket.socket] = set()

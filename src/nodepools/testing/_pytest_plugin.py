@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pytest
 
@@ -17,20 +17,21 @@ _NOWHERE = "http://127.0.0.1:1"
 
 @pytest.fixture
 def nodepools_sandbox(monkeypatch: pytest.MonkeyPatch) -> Iterator[Callable[..., "Sandbox"]]:
-    """Open a `Sandbox` with these arguments. Throughout the test, no handle can reach a cloud."""
+    """Open any number of `Sandbox`es. Throughout the test, no handle can reach a cloud."""
     from nodepools.testing import Sandbox
 
     monkeypatch.setenv(SANDBOX_VARIABLE, _NOWHERE)
     monkeypatch.setenv("KUBECONFIG", os.devnull)
-    with ExitStack() as boxes:
+    together: list[Sandbox] = []
 
-        def open_sandbox(cloud: str, **options: Any) -> Sandbox:
-            box = boxes.enter_context(Sandbox(cloud, **options))
-            for name, value in box.env.items():
+    class SharedSandbox(Sandbox):
+        def _companions(self) -> list[Sandbox]:
+            return together
+
+        def _regroup(self) -> None:
+            super()._regroup()
+            for name, value in together[-1].env.items() if together else ():
                 monkeypatch.setenv(name, value)
-            monkeypatch.setattr(
-                "nodepools._engine.connector.default_runtime", lambda: box._timeline.runtime
-            )
-            return box
 
-        yield open_sandbox
+    with ExitStack() as boxes:
+        yield lambda cloud, **options: boxes.enter_context(SharedSandbox(cloud, **options))

@@ -1,32 +1,33 @@
 """An emulated cloud with one Kubernetes cluster in it."""
 
+import functools
 import math
+import os
 import pkgutil
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
+from importlib.metadata import EntryPoints, entry_points
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 from nodepools._api.cluster import Cluster
 from nodepools._api.open import cluster_at, pool_at
 from nodepools._api.pool import NodePool
-from nodepools._engine.connector import Access
+from nodepools._engine.connector import SANDBOX_RUNTIMES, Access
 from nodepools._model.access import SANDBOX_VARIABLE, Kubeconfig
 from nodepools._model.errors import InvalidInputError, NotFoundError
 from nodepools._model.info import Autoscaling, Taint, checked_count
 from nodepools._model.spec import PoolSpec
-from nodepools.provider.registry import resolve
+from nodepools.provider import Provider
 from nodepools.testing._gateway import Exchange, Fault, Gateway, Injection
 from nodepools.testing._http import Server
 from nodepools.testing._kubernetes import start_backend
-from nodepools.testing._timeline import RealTimeline, VirtualTimeline
+from nodepools.testing._kubernetes.apply import apply
+from nodepools.testing._timeline import RealTimeline, Timeline, VirtualTimeline
 from nodepools.testing.emulator import Emulator, NewPool, Pool
 
-if TYPE_CHECKING:
-    from nodepools.testing._kubernetes import ControlPlane
-
-CLOUDS = ("eks", "gke", "aks", "ack")
 FAULTS = tuple(fault for group in get_args(Fault) for fault in get_args(group))
 
 # On the wall clock, a minute in the cloud takes a quarter of a second.
@@ -38,8 +39,15 @@ def _check_choice(what: str, given: object, choices: Iterable[object]) -> None:
         raise InvalidInputError(f"{what} is one of {', '.join(map(repr, choices))}, not {given!r}.")
 
 
+@functools.cache
+def clouds() -> EntryPoints:
+    return entry_points(group="nodepools.providers")
+
+
 def emulator_for(cloud: str) -> type[Emulator[Any]]:
-    name = f"nodepools_{cloud}.emulator:{cloud.title()}Emulator"
+    _check_choice("cloud", cloud, sorted(clouds().names))
+    if not (name := clouds()[cloud].load().emulator):
+        raise InvalidInputError(f"The provider {cloud} has no emulator.")
     emulator: type[Emulator[Any]] = pkgutil.resolve_name(name)
     return emulator
 
@@ -48,7 +56,8 @@ class Sandbox:
     """An emulated cloud on loopback, which the real SDK talks to, and a cluster in it.
 
     Args:
-        cloud: `"eks"`, `"gke"`, `"aks"` or `"ack"`.
+        cloud: `"eks"`, `"gke"`, `"aks"` or `"ack"`, or another installed provider's name.
+        cluster: The cluster's name. On ACK, whose ids hold no name, it may be an id instead.
         kubernetes: `"embedded"` starts at once. `"real"` runs etcd, the API server, the scheduler
             and the controllers, and fetches them on first use.
         clock: On the `"real"` clock, the cloud's minutes take fractions of a second. On the
@@ -61,32 +70,36 @@ class Sandbox:
         self,
         cloud: str,
         *,
+        cluster: str | None = None,
         kubernetes: Literal["embedded", "real"] = "embedded",
         clock: Literal["real", "virtual"] = "real",
         quirks: Iterable[str] = (),
-        _control_plane: "ControlPlane | None" = None,
     ) -> None:
-        _check_choice("cloud", cloud, CLOUDS)
+        emulator = emulator_for(cloud)
         _check_choice("kubernetes", kubernetes, ("embedded", "real"))
         _check_choice("clock", clock, ("real", "virtual"))
-        if (kubernetes, clock) == ("real", "virtual"):
-            raise InvalidInputError("A real control plane runs on the real clock.")
         self.cloud = cloud
+        self._provider: Provider = clouds()[cloud].load()
+        name = emulator.DEFAULT_NAME if cluster is None else cluster
+        if emulator.NAME_IS_IN_ID or not isinstance(name, str):
+            self._provider.ids.cluster[-1].checked(name)
+        self._open_together = self._companions()
         with ExitStack() as stack:
-            self._timeline = RealTimeline() if clock == "real" else VirtualTimeline()
-            stack.callback(self._timeline.close)
+            self._timeline = self._shared_timeline(clock)
+            stack.callback(self._stop_time)
             pace = _REAL_PACE if clock == "real" else 1.0
-            self._emulator: Emulator[Any] = emulator_for(cloud)(self._timeline, pace, quirks)
-            self._kubernetes = self._emulator.kubernetes = start_backend(
-                kubernetes, self._timeline, self._authenticate, control_plane=_control_plane
-            )
+            self._emulator = emulator(self._timeline, pace, quirks, name.strip())
+            self._kubernetes = start_backend(kubernetes, self._timeline, self._authenticate)
             stack.callback(self._kubernetes.close)
             self._gateway = Gateway(self._emulator)
             self._server = Server(self._gateway)
-            self._emulator.url = self._server.url
+            self._emulator.url, self._emulator.kubernetes = self._server.url, self._kubernetes
             stack.callback(self._server.close)
             stack.callback(self._gateway.close)
-            stack.callback(self._timeline.close)  # Machines must stop joining before the rest goes.
+            SANDBOX_RUNTIMES[self.endpoint] = self._timeline.runtime
+            self._open_together.append(self)
+            stack.callback(self._leave)
+            self._regroup()
             self._cleanup = stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -119,7 +132,9 @@ class Sandbox:
     @property
     def env(self) -> dict[str, str]:
         """Variables under which every handle, in any process, comes here with dummy credentials."""
-        return {SANDBOX_VARIABLE: self.endpoint, "KUBECONFIG": str(self.kubeconfig)}
+        routes = [f"{box.cluster_id}={box.endpoint}" for box in self._open_together]
+        endpoints = " ".join(routes) if len(routes) > 1 else self.endpoint
+        return {SANDBOX_VARIABLE: endpoints, "KUBECONFIG": str(self.kubeconfig)}
 
     def open_cluster(self, *, kubeconfig: Kubeconfig | None = None) -> Cluster:
         """Return a fresh handle on the cluster."""
@@ -147,7 +162,9 @@ class Sandbox:
     ) -> NodePool:
         """Add a pool whose machines have joined as nodes. `options` are the cloud's own."""
         spec = PoolSpec(name, size=size, autoscaling=autoscaling, labels=labels, taints=[*taints])
-        name = resolve(self.cluster_id)[0].ids.pool.checked(name)
+        name = self._provider.ids.pool.checked(name)
+        if unknown := sorted(options.keys() - (known := self._emulator.POOL_OPTIONS)):
+            raise InvalidInputError(f"Unknown options {unknown}: use {list(known)}.")
         new = NewPool(
             name,
             spec.size or 0,
@@ -192,6 +209,15 @@ class Sandbox:
         """Add a Service of type LoadBalancer, and the cloud's balancer behind it."""
         self._kubernetes.add_load_balancer(name, namespace)
 
+    def apply(self, path: str | os.PathLike[str]) -> None:
+        """Create the objects of a manifest file or folder, and return once they have settled.
+
+        Bad input raises `InvalidInputError` and creates nothing. A warning names the kinds that
+        this Kubernetes cannot serve, which are left out.
+        """
+        if kinds := apply(self._kubernetes, Path(path).expanduser()):
+            warnings.warn(f"The sandbox left out {', '.join(kinds)} in {path}.", stacklevel=2)
+
     # What others do meanwhile
 
     def after(self, seconds: float, action: Callable[[], object]) -> None:
@@ -224,6 +250,7 @@ class Sandbox:
                 self._emulator.remove_cluster()
             self._emulator.renew_cluster()
             self._emulator.cluster_exists = True
+        self._regroup()
         self._kubernetes.reset()
 
     def occupy(self, seconds: float, pool: str | None = None) -> None:
@@ -275,7 +302,8 @@ class Sandbox:
         """Delay the cloud's answer to each request. Requests that overlap wait side by side."""
         if isinstance(seconds, bool) or not (isinstance(seconds, Real) and 0 <= seconds < math.inf):
             raise InvalidInputError(f"seconds is a number from 0 up, not {seconds!r}.")
-        self._timeline.cloud_latency = seconds
+        self._gateway.latency = seconds
+        self._timeline.slow_answers = any(box._gateway.latency for box in self._open_together)
 
     def heal(self) -> None:
         """Withdraw every fault and failure that has not happened yet."""
@@ -335,10 +363,40 @@ class Sandbox:
         return pool
 
     def _access(self, kubeconfig: Kubeconfig | None) -> Access:
-        credentials = resolve(self.cluster_id)[0].load().driver.dummy_credentials()
+        credentials = self._provider.load().driver.dummy_credentials()
         runtime = self._timeline.runtime
         return Access(credentials, self.endpoint, kubeconfig, runtime=runtime, in_sandbox=True)
 
     def _authenticate(self, token: str) -> str | None:
         with self._timeline.lock:
             return self._emulator.authenticate(token)
+
+    # Several at once. Each has its own servers, and they share a clock and a list of clusters.
+
+    def _companions(self) -> list["Sandbox"]:
+        return []
+
+    def _shared_timeline(self, clock: str) -> Timeline:
+        kind = RealTimeline if clock == "real" else VirtualTimeline
+        timeline = self._open_together[0]._timeline if self._open_together else kind()
+        if not isinstance(timeline, kind):
+            raise InvalidInputError("Sandboxes that are open together must have the same clock.")
+        return timeline
+
+    def _regroup(self) -> None:
+        # Of two with the same id, the later stands for both.
+        emulators = {box.cluster_id: box._emulator for box in self._open_together}.values()
+        for emulator in emulators:
+            emulator.neighbours = [each for each in emulators if type(each) is type(emulator)]
+
+    def _leave(self) -> None:
+        with self._timeline.lock:  # Machines must stop joining before the rest goes.
+            self._emulator.closed = True
+        del SANDBOX_RUNTIMES[self.endpoint]
+        self._open_together.remove(self)
+        self._regroup()
+        self._stop_time()
+
+    def _stop_time(self) -> None:
+        if not self._open_together:
+            self._timeline.close()

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from nodepools._runtime import Runtime
+from nodepools._runtime.clock import SystemClock
 
 T = TypeVar("T")
 
@@ -21,13 +22,16 @@ class Timeline(ABC):
 
     runtime: Runtime
     """What a handle needs to live on this timeline."""
-    cloud_latency = 0.0
-    """How long the cloud's answers take to arrive."""
+    slow_answers = False
+    """Whether `delay_answer` is in use."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self._agenda: list[tuple[float, int, Callable[[], object]]] = []
         self._order = itertools.count()
+
+    @abstractmethod
+    def monotonic(self) -> float: ...
 
     @abstractmethod
     def time(self) -> float:
@@ -38,8 +42,8 @@ class Timeline(ABC):
         """Let `seconds` pass."""
 
     @abstractmethod
-    def delay_answer(self) -> None:
-        """Have the answer that the cloud is about to give take `cloud_latency` to arrive."""
+    def delay_answer(self, seconds: float) -> None:
+        """Have the answer that a server is about to give take `seconds` to arrive."""
 
     @abstractmethod
     def together(self, *callers: Callable[[], T]) -> list[Future[T]]:
@@ -51,7 +55,7 @@ class Timeline(ABC):
     def after(self, seconds: float, action: Callable[[], object]) -> None:
         """Have `action` run in `seconds`, under the lock."""
         with self.lock:
-            heapq.heappush(self._agenda, (self.time() + seconds, next(self._order), action))
+            heapq.heappush(self._agenda, (self.monotonic() + seconds, next(self._order), action))
 
     def wait_for(self, condition: Callable[[], object], what: str, seconds: float = 120) -> None:
         """Let time pass until `condition` holds."""
@@ -62,7 +66,7 @@ class Timeline(ABC):
             self.advance(max(waited / 10, 0.02))
 
 
-class RealTimeline(Timeline):
+class RealTimeline(SystemClock, Timeline):
     """Follows the wall clock, on a thread of its own."""
 
     def __init__(self) -> None:
@@ -74,15 +78,12 @@ class RealTimeline(Timeline):
         self._thread = threading.Thread(target=self._tick, name="sandbox", daemon=True)
         self._thread.start()
 
-    def time(self) -> float:
-        return time.time()
-
     def advance(self, seconds: float) -> None:
         time.sleep(seconds)
         self._report_failure()
 
-    def delay_answer(self) -> None:
-        time.sleep(self.cloud_latency)
+    def delay_answer(self, seconds: float) -> None:
+        time.sleep(seconds)
 
     def after(self, seconds: float, action: Callable[[], object]) -> None:
         with self._changed:
@@ -110,7 +111,7 @@ class RealTimeline(Timeline):
             with self._changed:
                 if self._closed:
                     return
-                pause = self._agenda[0][0] - self.time() if self._agenda else None
+                pause = self._agenda[0][0] - self.monotonic() if self._agenda else None
                 if pause is None or pause > 0:
                     self._changed.wait(pause)
                     continue
@@ -155,15 +156,11 @@ class VirtualTimeline(Timeline):
     def time(self) -> float:
         return self._epoch + self._elapsed
 
-    def after(self, seconds: float, action: Callable[[], object]) -> None:
-        with self.lock:
-            heapq.heappush(self._agenda, (self._elapsed + seconds, next(self._order), action))
-
     def sleep(self, seconds: float, wake: threading.Event) -> None:
         self.advance(max(seconds, self.tick), wake)
 
     def start(self, job: Callable[[], None]) -> None:
-        if self.cloud_latency:  # It becomes a caller of its own, so that slow answers overlap.
+        if self.slow_answers:  # It becomes a caller of its own, so that slow answers overlap.
             turn = self._queue_up(self.latency)
             threading.Thread(target=self._take_turns, args=(job, turn), daemon=True).start()
         else:
@@ -175,8 +172,8 @@ class VirtualTimeline(Timeline):
         self._hand_over()
         turn.wait()
 
-    def delay_answer(self) -> None:
-        self._answer_delay += self.cloud_latency
+    def delay_answer(self, seconds: float) -> None:
+        self._answer_delay += seconds
 
     def skip(self, seconds: float) -> None:
         """Move on by `seconds` without giving another caller a turn, as a server does."""

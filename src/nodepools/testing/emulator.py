@@ -1,17 +1,62 @@
-"""What every emulated cloud has: one cluster, its pools, and machines that join as nodes."""
+"""All that an emulator needs besides `nodepools` itself.
 
+An emulated cloud has one cluster, its pools, and machines that join as nodes. This module is
+provisional: it may change in any release, with a note in the changelog.
+"""
+
+import hashlib
+import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
+from datetime import UTC, datetime
+from typing import Any, ClassVar, Generic, Literal, Self, TypeAlias, TypeVar
 
 from nodepools._model.errors import InvalidInputError
-from nodepools._model.info import Autoscaling, Taint
-from nodepools.testing._http import Request, Response
-from nodepools.testing._kubernetes.backend import Backend, NodeSpec
+from nodepools._model.info import Autoscaling, Taint, checked_count
+from nodepools.testing._http import Refusal, Request, Response, Routes
+from nodepools.testing._kubernetes.backend import ApiError, Backend, NodeSpec
+from nodepools.testing._kubernetes.objects import dig, merged, owners_of
 from nodepools.testing._timeline import Timeline
 
+__all__ = [
+    "EFFECTS",
+    "ApiError",
+    "Emulator",
+    "Failure",
+    "Json",
+    "Machine",
+    "NewPool",
+    "Pool",
+    "Refusal",
+    "Request",
+    "Response",
+    "Routes",
+    "Steps",
+    "Trouble",
+    "checked_count",
+    "merged",
+]
+
+Json: TypeAlias = dict[str, Any]
+Steps: TypeAlias = Iterator[float]
+"""An operation: a generator that yields the seconds which its next step takes."""
 Trouble: TypeAlias = Literal["throttle", "server-error", "denied", "expired"]
+
+EFFECTS = {
+    "NO_SCHEDULE": "NoSchedule",
+    "PREFER_NO_SCHEDULE": "PreferNoSchedule",
+    "NO_EXECUTE": "NoExecute",
+}
+"""The effects of taints as some clouds spell them, and as Kubernetes does."""
+
+
+class Failure(Exception):
+    """Raised by a step, to end its operation."""
+
+    def __init__(self, message: str, code: str = "", *details: Json) -> None:
+        self.message, self.code, self.details = message, code, list(details)
 
 
 @dataclass(eq=False)
@@ -28,17 +73,25 @@ class Pool:
     """The truth about a pool, in the same terms on every cloud. Emulators add their own fields."""
 
     name: str
-    size: int
+    size: int = 0
     """The target, as a total over all zones."""
-    autoscaling: Autoscaling | None
+    autoscaling: Autoscaling | None = None
     """The totals between which an autoscaler may move the size."""
-    machine_type: str
-    labels: dict[str, str]
+    machine_type: str = ""
+    labels: dict[str, str] = field(default_factory=dict)
     """Node labels that users set. An emulator may make `tags` the same dict."""
-    taints: list[Taint]
+    taints: list[Taint] = field(default_factory=list)
     tags: dict[str, str] = field(default_factory=dict)
     """Wherever this cloud can hold a parked record."""
     machines: list[Machine] = field(default_factory=list)
+
+    @property
+    def active(self) -> list[Machine]:
+        return [each for each in self.machines if each.state in ("starting", "running")]
+
+    def widen_bounds(self, size: int) -> None:
+        if bounds := self.autoscaling:
+            self.autoscaling = Autoscaling(min(bounds.min, size), max(bounds.max, size))
 
 
 @dataclass(frozen=True)
@@ -64,6 +117,12 @@ class Emulator(ABC, Generic[P]):
     """Switches for behaviour that the vendor does not document: name, and what it turns on."""
     POOL_TEMPLATE: ClassVar[Mapping[str, Any]] = {}
     """The fields of a `PoolSpec` without which this cloud creates no pool."""
+    POOL_OPTIONS: ClassVar[tuple[str, ...]] = ()
+    """The keys that `NewPool.options` may have."""
+    DEFAULT_NAME: ClassVar[str] = "sandbox"
+    NAME_IS_IN_ID: ClassVar[bool] = True
+    """If not, the emulator must check its cluster's name itself."""
+    TOKEN_SECONDS: ClassVar[float] = 3600
     BOOT_SECONDS: ClassVar[float] = 60
     SHUTDOWN_SECONDS: ClassVar[float] = 45
 
@@ -71,7 +130,9 @@ class Emulator(ABC, Generic[P]):
     url: str
     kubernetes: Backend
 
-    def __init__(self, timeline: Timeline, pace: float, quirks: Iterable[str]) -> None:
+    def __init__(self, timeline: Timeline, pace: float, quirks: Iterable[str], name: str) -> None:
+        self.name = name
+        """The cluster's."""
         self.timeline = timeline
         self.pace = pace
         """How long one of the cloud's seconds takes on the timeline."""
@@ -86,6 +147,27 @@ class Emulator(ABC, Generic[P]):
         """Reasons with which the next operations are to fail, after having been accepted."""
         self.out_of_stock = False
         """Whether new machines never come."""
+        self.neighbours: list[Any] = [self]
+        """The sandboxes whose clusters this cloud lists."""
+        self.closed = False
+        self.serial = itertools.count(1)
+        self._first_seen: dict[str, float] = {}
+        self.set_up()
+        self.renew_cluster()
+
+    @abstractmethod
+    def set_up(self) -> None:
+        """Set `cluster_id`, and make all that the account holds besides its cluster."""
+
+    def now(self) -> datetime:
+        return datetime.fromtimestamp(self.timeline.time(), UTC)
+
+    def new_hex(self, digits: int) -> str:
+        """Return an id that is the same in every run, and differs between clusters."""
+        return hashlib.sha256(f"{self.name}/{next(self.serial)}".encode()).hexdigest()[:digits]
+
+    def listed_clusters(self) -> list[Self]:
+        return [each for each in self.neighbours if each.cluster_exists]
 
     # The cloud's API
 
@@ -107,9 +189,17 @@ class Emulator(ABC, Generic[P]):
         """Return what a request asks for, where its method and path do not tell."""
         return ""
 
-    @abstractmethod
     def authenticate(self, token: str) -> str | None:
         """Return the user behind a Kubernetes token, if this cloud issued it and it holds."""
+        return None
+
+    def is_fresh(self, token: str) -> bool:
+        """Any token will do, for `TOKEN_SECONDS` from its first use."""
+        now = self.timeline.time()
+        return bool(token) and now - self._first_seen.setdefault(token, now) < self.TOKEN_SECONDS
+
+    def has_seen(self, token: str) -> bool:
+        return token in self._first_seen
 
     # What others do to the cloud, at once and behind the API's back
 
@@ -141,10 +231,13 @@ class Emulator(ABC, Generic[P]):
     def node_labels(self, pool: P, machine: Machine) -> Mapping[str, str]:
         """Return the labels that this cloud puts on a node."""
 
+    def holds(self, pool: P) -> bool:
+        return self.pools.get(pool.name) is pool
+
     def remove_pool(self, pool: P) -> None:
         for machine in list(pool.machines):
-            self._discard(pool, machine)
-        if self.pools.get(pool.name) is pool:
+            self.discard(pool, machine)
+        if self.holds(pool):
             del self.pools[pool.name]
 
     def remove_cluster(self) -> None:
@@ -153,14 +246,65 @@ class Emulator(ABC, Generic[P]):
         self.cluster_exists = False
         self.kubernetes.stop()
 
-    # Machines
+    # Operations
 
     def later(self, seconds: float, action: Callable[[], object]) -> None:
-        self.timeline.after(seconds * self.pace, action)
+        self.timeline.after(seconds * self.pace, lambda: self.closed or action())
+
+    def run(
+        self,
+        steps: Steps,
+        goes_on: Callable[[], bool],
+        end: Callable[[Failure | None], object] = lambda failure: None,
+    ) -> None:
+        """Take the first step now and each other in its time, unless it has been cut short."""
+        try:
+            if goes_on():
+                self.later(next(steps), lambda: self.run(steps, goes_on, end))
+        except (StopIteration, Failure) as outcome:
+            if goes_on():
+                end(outcome if isinstance(outcome, Failure) else None)
 
     def next_failure(self) -> str | None:
         """Return why the operation that is now being accepted will fail, if it will."""
         return self.failures.pop(0) if self.failures else None
+
+    def unless_failing(self, seconds: float, steps: Steps) -> Steps:
+        """Take the steps, or none and fail after `seconds` if a test has asked for that."""
+        if reason := self.next_failure():
+            yield seconds
+            raise Failure(reason)
+        yield from steps
+
+    def waiting_for_budgets(self, machines: Sequence[Machine], minutes: int) -> Steps:
+        """A cloud's own drain waits so long for an exhausted budget, and then goes ahead."""
+        for _ in range(minutes):
+            if not self._held_by_budget(machines):
+                return
+            yield 60
+
+    def _held_by_budget(self, machines: Sequence[Machine]) -> bool:
+        pods = [pod["metadata"] for m in machines for pod in self.kubernetes.pods_on(m.node)]
+        budgets: list[Json] = []
+        if pods:
+            with suppress(OSError):  # An API server that is down holds nothing back.
+                budgets = self.kubernetes.objects("PodDisruptionBudget")
+        return any(
+            pod["namespace"] == budget["metadata"]["namespace"]
+            and selector.items() <= pod.get("labels", {}).items()
+            for budget in budgets
+            if not dig(budget, "status.disruptionsAllowed")
+            if (selector := dig(budget, "spec.selector.matchLabels"))
+            for pod in pods
+        )
+
+    # Machines
+
+    def fill(self, pool: P, new_machine: Callable[[], Machine], *, at_once: bool = False) -> None:
+        """Bring a pool up to its size. Stopped machines start before new ones are made."""
+        for _ in range(pool.size - len(pool.active)):
+            stopped = next((each for each in pool.machines if each.state == "stopped"), None)
+            self.launch(pool, stopped or new_machine(), at_once=at_once)
 
     def launch(self, pool: P, machine: Machine, *, at_once: bool = False) -> None:
         """Start a new or a stopped machine. It joins the cluster once it has booted."""
@@ -168,7 +312,7 @@ class Emulator(ABC, Generic[P]):
         def join() -> None:
             if machine in pool.machines and machine.state == "starting":
                 machine.state = "running"
-                self.register(pool, machine)
+                self._register(pool, machine)
                 self.kubernetes.set_node_ready(machine.node, True)
 
         if self.out_of_stock and not at_once:
@@ -181,11 +325,14 @@ class Emulator(ABC, Generic[P]):
         else:
             self.later(self.BOOT_SECONDS, join)
 
-    def register(self, pool: P, machine: Machine) -> None:
-        """Bring a running machine's Node in line with its pool's labels and taints."""
+    def update_nodes(self, pool: P) -> None:
+        """Bring the Nodes of a pool's running machines in line with its labels and taints."""
+        for machine in pool.machines:
+            if machine.state == "running":
+                self._register(pool, machine)
+
+    def _register(self, pool: P, machine: Machine) -> None:
         labels = {
-            "kubernetes.io/hostname": machine.node,
-            "kubernetes.io/os": "linux",
             "node.kubernetes.io/instance-type": pool.machine_type,
             "topology.kubernetes.io/zone": machine.zone,
             **self.node_labels(pool, machine),
@@ -209,20 +356,23 @@ class Emulator(ABC, Generic[P]):
 
         def finish() -> None:
             if machine in pool.machines:
-                stop() if keep and joined else self._discard(pool, machine)
+                stop() if keep and joined else self.discard(pool, machine)
 
         self.later(self.SHUTDOWN_SECONDS, finish)
 
-    def _discard(self, pool: P, machine: Machine) -> None:
+    def discard(self, pool: P, machine: Machine) -> None:
+        """Take a machine and its Node away at once."""
         self._count_casualties(machine)
         pool.machines.remove(machine)
         self.kubernetes.remove_node(machine.node)
 
+    def movable_pods(self, machines: Iterable[Machine]) -> list[Json]:
+        """Return the pods on these machines that a drain would move."""
+        pods = (pod for machine in machines for pod in self.kubernetes.pods_on(machine.node))
+        stays = ("DaemonSet", "Node")
+        return [pod for pod in pods if not any(each["kind"] in stays for each in owners_of(pod))]
+
     def _count_casualties(self, machine: Machine) -> None:
-        if machine.state != "running":
-            return
-        for pod in self.kubernetes.pods_on(machine.node):
-            meta = pod["metadata"]
-            stays = any(o["kind"] in ("DaemonSet", "Node") for o in meta.get("ownerReferences", ()))
-            if pod.get("status", {}).get("phase") == "Running" and not stays:
-                self.casualties.append(f"{meta['namespace']}/{meta['name']}")
+        for pod in self.movable_pods([machine] if machine.state == "running" else []):
+            if dig(pod, "status.phase") == "Running":
+                self.casualties.append("{namespace}/{name}".format_map(pod["metadata"]))

@@ -86,5 +86,5 @@ def test_a_budget_spent_in_vain_returns_after_two_minutes(virtual_cluster, conne
 
 
 def test_the_real_back_end_refuses_virtual_time():
-    with pytest.raises(InvalidInputError, match="virtual time"):
+    with pytest.raises(InvalidInputError, match="real clock"):
         start_backend("real", VirtualTimeline())

@@ -5,20 +5,12 @@ from typing import Literal
 from nodepools._model.errors import InvalidInputError
 from nodepools.testing._kubernetes.backend import Authenticator, Backend, NodeSpec
 from nodepools.testing._kubernetes.embedded.backend import EmbeddedBackend
-from nodepools.testing._kubernetes.objects import ApiError, Object
+from nodepools.testing._kubernetes.objects import ApiError
 from nodepools.testing._kubernetes.real.backend import RealBackend
 from nodepools.testing._kubernetes.real.control_plane import ControlPlane
 from nodepools.testing._timeline import RealTimeline, Timeline
 
-__all__ = [
-    "ApiError",
-    "Authenticator",
-    "Backend",
-    "ControlPlane",
-    "NodeSpec",
-    "Object",
-    "start_backend",
-]
+__all__ = ["ApiError", "Backend", "ControlPlane", "NodeSpec", "start_backend"]
 
 
 def start_backend(
@@ -39,5 +31,5 @@ def start_backend(
     if kind != "real":
         raise InvalidInputError(f"Kubernetes is 'embedded' or 'real', not {kind!r}.")
     if not isinstance(timeline, RealTimeline):
-        raise InvalidInputError("A real control plane cannot run on virtual time.")
+        raise InvalidInputError("A real control plane runs on the real clock.")
     return RealBackend(timeline, authenticate, control_plane)

@@ -1,24 +1,37 @@
 """What the sandbox needs from a Kubernetes cluster, embedded or real."""
 
 import itertools
+import re
 import tempfile
-from abc import ABC, abstractmethod
+from abc import abstractmethod
+from base64 import b64encode
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Self, TypeAlias
+from typing import TypeAlias
 from urllib.parse import urlencode
 
+import yaml
+
 from nodepools.testing._kubernetes import manifests
-from nodepools.testing._kubernetes.credentials import authority, write_kubeconfig
-from nodepools.testing._kubernetes.kinds import KINDS, collection_of, manifest, path_of
+from nodepools.testing._kubernetes.credentials import authority, kubeconfig, write_kubeconfig
+from nodepools.testing._kubernetes.kinds import KINDS, Kind, collection_of, manifest, path_of
 from nodepools.testing._kubernetes.manifests import UNREACHABLE, NodeSpec, WorkloadKind
 from nodepools.testing._kubernetes.objects import (
     ApiError,
     Object,
     condition_of,
-    dig,
     is_serving,
+    name_of,
+    namespace_of,
+    version_of,
+)
+from nodepools.testing._kubernetes.readiness import (
+    WORKLOADS,
+    is_observed,
+    is_settled,
+    pods_wanted,
+    workload_of,
 )
 from nodepools.testing._kubernetes.standins import Delays, StandIns, check_pace
 from nodepools.testing._timeline import Timeline, VirtualTimeline
@@ -32,7 +45,7 @@ EVERYTHING: Sequence[Object] = ({"verbs": ["*"], "apiGroups": ["*"], "resources"
 """A cluster admin's RBAC rules."""
 
 
-class Backend(ABC):
+class Backend(Delays, AbstractContextManager["Backend"]):
     """A cluster whose API is served over TLS on loopback, with controllers and kubelets."""
 
     timeline: Timeline
@@ -45,15 +58,12 @@ class Backend(ABC):
     def __init__(self, timeline: Timeline) -> None:
         self.timeline = timeline
         self.ca_pem = authority().pem
-        virtual = isinstance(timeline, VirtualTimeline)
-        self._delays = Delays(2, 1, 2) if virtual else Delays(0.1, 0.1, 0.2)
+        if isinstance(timeline, VirtualTimeline):
+            self.pod_start_seconds, self.pod_stop_seconds, self.cloud_seconds = 2, 1, 2
         self._registered: dict[str, NodeSpec] = {}
         self._folder = tempfile.TemporaryDirectory(prefix="nodepools-")
         self._serial = itertools.count()
         self._closed = False
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -88,19 +98,33 @@ class Backend(ABC):
     @abstractmethod
     def _issue_token(self, user: str, rules: Sequence[Object] | None) -> str: ...
 
-    @abstractmethod
+    def lacks(self, kind: Kind) -> bool:
+        """Whether a kind that is not served is this back end's omission, and nobody's mistake."""
+        return False
+
     def _when_serving(self, change: Callable[[], None]) -> None:
         """Make a change now or, if the API server cannot take it, once it can."""
+        with self.timeline.lock:
+            change()
 
-    @abstractmethod
     def _catch_up(self) -> None:
-        """Return once the stand-ins have seen what has happened to pods so far."""
+        """Return once the stand-ins have seen what has happened to pods so far, if they lag."""
 
     # Users
 
     def client_certificate(self, user: str, lifetime: float) -> bytes:
         """Return a cluster admin's certificate followed by its key, as PEM."""
         return authority().admin_certificate(user, self.timeline.time() + lifetime)
+
+    def certified_user(self, user: str, lifetime: float) -> Object:
+        """Return the same as a kubeconfig holds it."""
+        parts = re.split(rb"(?<=END CERTIFICATE-----\n)", self.client_certificate(user, lifetime))
+        certificate, key = (b64encode(part).decode() for part in parts)
+        return {"client-certificate-data": certificate, "client-key-data": key}
+
+    def kubeconfig_text(self, context: str, user: Object) -> str:
+        """Return a kubeconfig as a cloud hands it out."""
+        return yaml.safe_dump(kubeconfig(self.server, context, user))
 
     def kubeconfig_for(self, user: str, rules: Sequence[Object] | None = None) -> Path:
         """Return a kubeconfig for a cluster admin, or for a user with only these RBAC rules."""
@@ -113,7 +137,7 @@ class Backend(ABC):
     # Nodes
 
     def nodes(self) -> list[Object]:
-        return self._list("Node")
+        return self.objects("Node")
 
     def put_node(self, node: NodeSpec) -> None:
         """Register a Ready node, or update the labels and taints that an earlier call gave it."""
@@ -175,30 +199,12 @@ class Backend(ABC):
         while True:
             live = self.request("GET", path)
             patch = edit(live)
-            patch.setdefault("metadata", {})["resourceVersion"] = live["metadata"][
-                "resourceVersion"
-            ]
+            patch.setdefault("metadata", {})["resourceVersion"] = str(version_of(live))
             with unless(409):
                 self.request("PATCH", path + part, patch)
                 return
 
     # Workloads
-
-    @property
-    def pod_start_seconds(self) -> float:
-        return self._delays.pod_start
-
-    @pod_start_seconds.setter
-    def pod_start_seconds(self, seconds: float) -> None:
-        self._delays.pod_start = seconds
-
-    @property
-    def pod_stop_seconds(self) -> float:
-        return self._delays.pod_stop
-
-    @pod_stop_seconds.setter
-    def pod_stop_seconds(self, seconds: float) -> None:
-        self._delays.pod_stop = seconds
 
     def add_workload(
         self,
@@ -230,18 +236,27 @@ class Backend(ABC):
         self._ensure_namespace(namespace)
         for obj in objects:
             self._create(obj)
-        if budget:
-            self._create(budget)
         if kind == "DaemonSet":
-            replicas = self._daemons_wanted(objects[0])
-        with self.timeline.lock:
-            self._stand_ins.availability.expect(namespace, name, replicas)
-        if wait:
-            self._wait_until_ready(name, namespace, replicas, [*objects, *filter(None, [budget])])
+            self._wait_for(objects, is_observed)
+            replicas = pods_wanted(self.request("GET", path_of(objects[0])))
+        self._follow(namespace, name, replicas)
+        self._wait_for(objects if wait else [], is_settled)
+        if budget:  # Made last, so that its first status counts every pod.
+            self._create(budget)
+            self._wait_for([budget] if wait else [], is_settled)
+
+    def settle(self, objects: Sequence[Object]) -> None:
+        """Return once these have all that they ask for, and follow the workloads among them."""
+        self._wait_for(objects, is_settled)
+        for obj in objects:
+            if obj["kind"] in WORKLOADS:
+                live = self.request("GET", path_of(obj))
+                self._follow(namespace_of(obj), name_of(obj), pods_wanted(live))
 
     def ready_pods(self, name: str, namespace: str = "default") -> int:
         """Count a workload's pods that are Ready and not terminating."""
-        return sum(map(is_serving, self._list("Pod", namespace, labelSelector=f"app={name}")))
+        pods = self.objects("Pod", namespace)
+        return sum(is_serving(pod) for pod in pods if workload_of(pod) == name)
 
     def serving(self, name: str, namespace: str = "default") -> int:
         """Like `ready_pods`, as the stand-ins have seen it, so that asking costs no request."""
@@ -254,43 +269,33 @@ class Backend(ABC):
         with self.timeline.lock:
             return self._stand_ins.availability.fewest(namespace, name)
 
-    def _daemons_wanted(self, daemons: Object) -> int:
-        def status() -> Object:
-            return dict(self.request("GET", path_of(daemons))["status"])
+    def _follow(self, namespace: str, name: str, replicas: int) -> None:
+        with self.timeline.lock:
+            self._stand_ins.availability.expect(namespace, name, replicas)
 
-        self.timeline.wait_for(lambda: status().get("observedGeneration"), "a DaemonSet's status")
-        return int(status()["desiredNumberScheduled"])
-
-    def _wait_until_ready(
-        self, name: str, namespace: str, replicas: int, objects: list[Object]
-    ) -> None:
-        def has_been_ready() -> bool:
-            with self.timeline.lock:
-                return self._stand_ins.availability.has_been_ready(namespace, name)
-
-        def settled() -> bool:
-            live = (self.request("GET", path_of(obj)) for obj in objects)
-            return has_been_ready() and all(_status_shows(obj, replicas) for obj in live)
-
-        self.timeline.wait_for(settled, f"{replicas} ready pods of {namespace}/{name}")
+    def _wait_for(self, objects: Sequence[Object], holds: Callable[[Object], bool]) -> None:
+        for obj in objects:
+            what = f"{obj['kind']} {namespace_of(obj)}/{name_of(obj)}"
+            try:
+                self.timeline.wait_for(lambda: holds(self.request("GET", path_of(obj))), what)  # noqa: B023
+            except TimeoutError as error:
+                pods = (p for p in self.objects("Pod") if workload_of(p) == name_of(obj))
+                why = {condition_of(pod, "PodScheduled").get("message", "") for pod in pods}
+                raise TimeoutError(" ".join([str(error), *sorted(why - {""})])) from None
 
     # Load balancers
 
     def add_load_balancer(self, name: str, namespace: str = "default") -> None:
         """Expose the pods labelled `app=name`, and return once the cloud's balancer exists."""
         self._ensure_namespace(namespace)
-        service = self._create(manifests.load_balancer(name, namespace))
-        self.timeline.wait_for(
-            lambda: dig(self.request("GET", path_of(service)), "status.loadBalancer.ingress"),
-            f"the load balancer {namespace}/{name}",
-        )
+        self.settle([self._create(manifests.load_balancer(name, namespace))])
 
     def load_balancers(self) -> set[str]:
         """Return the cloud's balancers, each as the `namespace/name` that it was made for."""
         with self.timeline.lock:
             return set(self._stand_ins.balancers.owners.values())
 
-    def _list(self, kind: str, namespace: str = "", **query: str) -> list[Object]:
+    def objects(self, kind: str, namespace: str = "", **query: str) -> list[Object]:
         listing = self.request("GET", f"{KINDS[kind].path(namespace)}?{urlencode(query)}")
         return [{"kind": kind, **item} for item in listing["items"]]
 
@@ -300,22 +305,6 @@ class Backend(ABC):
     def _ensure_namespace(self, name: str) -> None:
         with unless(409):
             self._create(manifest("Namespace", name))
-
-
-def _status_shows(obj: Object, ready: int) -> bool:
-    """Tell whether an object's controller has noticed that so many pods are ready."""
-    counters = {
-        "Deployment": "readyReplicas",
-        "StatefulSet": "readyReplicas",
-        "DaemonSet": "numberReady",
-        "PodDisruptionBudget": "currentHealthy",
-    }
-    if obj["kind"] not in counters:
-        return True
-    if condition_of(obj, "DisruptionAllowed").get("reason") == "SyncFailed":
-        return True  # Its pods' owner has no scale, so this is all it will ever say.
-    current = dig(obj, "status.observedGeneration") == obj["metadata"]["generation"]
-    return bool(current and obj["status"].get(counters[obj["kind"]], 0) >= ready)
 
 
 @contextmanager

@@ -1,9 +1,10 @@
 """Certificates and kubeconfigs."""
 
-import base64
 import functools
 import json
 import ssl
+from base64 import b64encode
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -49,17 +50,21 @@ def authority() -> Authority:
     return Authority()
 
 
-def write_kubeconfig(path: Path, server: str, token: str) -> Path:
+def kubeconfig(server: str, name: str, user: Mapping[str, object]) -> dict[str, object]:
     cluster = {"server": server}
     if server.startswith("https:"):
-        cluster["certificate-authority-data"] = base64.b64encode(authority().pem).decode()
-    config = {
+        cluster["certificate-authority-data"] = b64encode(authority().pem).decode()
+    return {
         "apiVersion": "v1",
         "kind": "Config",
-        "clusters": [{"name": "sandbox", "cluster": cluster}],
-        "users": [{"name": "sandbox", "user": {"token": token}}],
-        "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": "sandbox"}}],
-        "current-context": "sandbox",
+        "clusters": [{"name": name, "cluster": cluster}],
+        "users": [{"name": f"{name}-user", "user": user}],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": f"{name}-user"}}],
+        "current-context": name,
     }
+
+
+def write_kubeconfig(path: Path, server: str, token: str) -> Path:
+    config = kubeconfig(server, "sandbox", {"token": token})
     path.write_text(json.dumps(config, indent=2), encoding="utf-8")
     return path

@@ -8,7 +8,6 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from nodepools._model.errors import InvalidInputError
@@ -23,7 +22,6 @@ from nodepools.testing._kubernetes.objects import (
     is_ready,
     is_serving,
     is_terminating,
-    labels_of,
     name_of,
     namespace_of,
     node_of,
@@ -31,6 +29,7 @@ from nodepools.testing._kubernetes.objects import (
     uid_of,
     version_of,
 )
+from nodepools.testing._kubernetes.readiness import workload_of
 from nodepools.testing._timeline import Timeline
 
 Send: TypeAlias = Callable[[str, str, Object], object]
@@ -41,13 +40,11 @@ _DOMAIN = "sandbox.nodepools.dev"
 _NUMBER = re.compile(r"\d*\.?\d+")
 
 
-@dataclass
 class Delays:
-    """In seconds."""
-
-    pod_start: float
-    pod_stop: float
-    cloud: float
+    pod_start_seconds = 0.1
+    pod_stop_seconds = 0.1
+    cloud_seconds = 0.2
+    """What the cloud takes over a balancer or a disk."""
 
 
 class StandIns:
@@ -153,10 +150,10 @@ class Kubelets:
         elif node in self._removed:
             later(0, self._world.delete_at_once, pod)
         elif is_terminating(pod):
-            if (seconds := _seconds(pod, "stop", delays.pod_stop)) < math.inf:
+            if (seconds := _seconds(pod, "stop", delays.pod_stop_seconds)) < math.inf:
                 later(min(seconds, grace), self._stop, pod)
         elif dig(pod, "status.phase") == "Pending":
-            later(_seconds(pod, "start", delays.pod_start), self._start, pod)
+            later(_seconds(pod, "start", delays.pod_start_seconds), self._start, pod)
         elif is_ready(pod):
             later(_seconds(pod, "run", math.inf), self._finish, pod)
 
@@ -213,7 +210,7 @@ class Balancers:
         if wanted and not is_terminating(obj):
             self._world.later(0, self._create if held else self._hold, obj)
         elif held:
-            self._world.later(self._world.delays.cloud, self._release, obj)
+            self._world.later(self._world.delays.cloud_seconds, self._release, obj)
 
     def _hold(self, obj: Object) -> None:
         if not is_terminating(obj) and self._finalizer(obj) not in finalizers_of(obj):
@@ -252,12 +249,12 @@ class Disks:
         spec, world = obj["spec"], self._world
         if obj["kind"] == "PersistentVolumeClaim":
             if not spec.get("volumeName") and spec.get("storageClassName") != "":
-                world.later(world.delays.cloud, self._provision, obj)
+                world.later(world.delays.cloud_seconds, self._provision, obj)
         elif (
             dig(obj, "status.phase") in ("Released", "Failed")
             and spec.get("persistentVolumeReclaimPolicy") == "Delete"
         ):
-            world.later(world.delays.cloud, world.delete_at_once, obj)
+            world.later(world.delays.cloud_seconds, world.delete_at_once, obj)
 
     def _provision(self, claim: Object) -> None:
         if dig(claim, "spec.volumeName") or is_terminating(claim):
@@ -290,18 +287,15 @@ class Availability:
         self._update((namespace, name))
 
     def count(self, pod: Object, *, serving: bool) -> None:
-        key = namespace_of(pod), labels_of(pod).get("app", "")
+        key = namespace_of(pod), workload_of(pod)
         (self._serving[key].add if serving else self._serving[key].discard)(uid_of(pod))
         self._update(key)
 
     def serving(self, namespace: str, name: str) -> int:
         return len(self._serving[namespace, name])
 
-    def has_been_ready(self, namespace: str, name: str) -> bool:
-        return (namespace, name) in self._fewest
-
     def fewest(self, namespace: str, name: str) -> int:
-        if not self.has_been_ready(namespace, name):
+        if (namespace, name) not in self._fewest:
             raise LookupError(f"No workload {namespace}/{name} has been fully ready.")
         return self._fewest[namespace, name]
 

@@ -3,6 +3,8 @@
 import re
 
 from nodepools.testing._kubernetes.embedded.refusals import invalid
+from nodepools.testing._kubernetes.embedded.resources import needs_of
+from nodepools.testing._kubernetes.embedded.selectors import selects
 from nodepools.testing._kubernetes.kinds import KINDS
 from nodepools.testing._kubernetes.objects import (
     Object,
@@ -97,9 +99,21 @@ def _check(obj: Object) -> None:
             raise invalid(kind, name, f"metadata.labels: Invalid value: {value!r}")
     if not all(isinstance(value, str) for value in annotations_of(obj).values()):
         raise invalid(kind, name, "metadata.annotations: values must be strings")
-    if dig(obj, "spec.replicas", 0) < 0:
+    if not isinstance(replicas := dig(obj, "spec.replicas", 0), int) or replicas < 0:
         raise invalid(kind, name, "spec.replicas: must be greater than or equal to 0")
-    if "template" in _SPECS.get(kind.name, {}) and not dig(obj, "spec.template.spec.containers"):
-        raise invalid(kind, name, "spec.template.spec.containers: Required value")
-    if kind.name == "Pod" and not dig(obj, "spec.containers"):
-        raise invalid(kind, name, "spec.containers: Required value")
+    if "template" in _SPECS.get(kind.name, {}):
+        selector = dig(obj, "spec.selector", {} if kind.name == "Job" else None)
+        if not selects(selector, dig(obj, "spec.template.metadata.labels", {})):
+            raise invalid(kind, name, "spec.selector: does not match the template's labels")
+        _check_containers(obj, dig(obj, "spec.template"), "spec.template.spec.containers")
+    if kind.name == "Pod":
+        _check_containers(obj, obj, "spec.containers")
+
+
+def _check_containers(obj: Object, pod: Object, field: str) -> None:
+    if not dig(pod, "spec.containers"):
+        raise invalid(KINDS[obj["kind"]], name_of(obj), f"{field}: Required value")
+    try:
+        needs_of(pod)
+    except (ArithmeticError, LookupError):
+        raise invalid(KINDS[obj["kind"]], name_of(obj), f"{field}: unreadable quantity") from None

@@ -5,7 +5,7 @@ import secrets
 import socket
 import ssl
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from email.message import Message
 from urllib.parse import parse_qs, urlsplit
@@ -20,22 +20,12 @@ from nodepools.testing._kubernetes.embedded.reading import Reader
 from nodepools.testing._kubernetes.embedded.refusals import refusal
 from nodepools.testing._kubernetes.embedded.routing import target_of
 from nodepools.testing._kubernetes.embedded.store import Store
-from nodepools.testing._kubernetes.kinds import manifest
+from nodepools.testing._kubernetes.kinds import KINDS, Kind, manifest
 from nodepools.testing._kubernetes.objects import ApiError, Object, dig
 from nodepools.testing._kubernetes.standins import StandIns
 from nodepools.testing._timeline import Timeline
 
 _SANDBOX = User("sandbox")
-
-
-class _ServerOnPort(Server):
-    def __init__(self, handler: Callable[[Request], Response], port: int) -> None:
-        self._port = port
-        super().__init__(handler, authority().server_context)
-
-    def server_bind(self) -> None:
-        self.server_address = ("127.0.0.1", self._port)
-        super().server_bind()
 
 
 class EmbeddedBackend(Backend):
@@ -47,13 +37,13 @@ class EmbeddedBackend(Backend):
         self._store = Store(timeline.time)
         self._reader = Reader(self._store, timeline)
         self._api = Api(self._store, self._reader)
-        self._stand_ins = StandIns(timeline, self._send, self._delays)
+        self._stand_ins = StandIns(timeline, self._send, self)
         self._store.listeners += [
             self._reader.observe,
             Controllers(self._store, timeline).observe,
             lambda change: self._stand_ins.observe(change.after, gone=change.gone),
         ]
-        self._http = _ServerOnPort(self._serve, 0)
+        self._http = Server(self._serve, authority().server_context)
         self._reservation: socket.socket | None = None
         self.server = self._http.url
         self.kubeconfig = self.kubeconfig_for("admin")
@@ -92,12 +82,12 @@ class EmbeddedBackend(Backend):
         if self._reservation and not self._closed:
             self._reservation.close()
             self._reservation = None
-            self._http = _ServerOnPort(self._serve, self._http.server_port)
+            self._http = Server(self._serve, authority().server_context, self._http.server_port)
 
     def reset(self) -> None:
         with self.timeline.lock:
             self._empty()
-            self._stand_ins = StandIns(self.timeline, self._send, self._delays)
+            self._stand_ins = StandIns(self.timeline, self._send, self)
             for name in ("default", "kube-node-lease", "kube-public", "kube-system"):
                 self._store.create(manifest("Namespace", name))
         self.start()
@@ -111,6 +101,11 @@ class EmbeddedBackend(Backend):
             self._empty()
         self._folder.cleanup()
 
+    def lacks(self, kind: Kind) -> bool:
+        # A workload or a budget that is misspelt or too old must not vanish with a mere warning.
+        mistaken = kind.group in ("apps", "batch", "extensions", "policy")
+        return not (mistaken or (kind.name in KINDS and not kind.group))
+
     def _empty(self) -> None:
         self._stand_ins.close()
         self._reader.end_watches()
@@ -121,13 +116,6 @@ class EmbeddedBackend(Backend):
         token = secrets.token_hex(16)
         self._users[token] = User(user, EVERYTHING if rules is None else tuple(rules))
         return token
-
-    def _when_serving(self, change: Callable[[], None]) -> None:
-        with self.timeline.lock:
-            change()
-
-    def _catch_up(self) -> None:
-        """The stand-ins hear of each change as it is made."""
 
     def _send(self, method: str, path: str, body: Object) -> None:
         with suppress(ApiError):

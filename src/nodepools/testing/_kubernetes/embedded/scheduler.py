@@ -1,10 +1,8 @@
 """Binds each pending pod to a node that can take it, spreading a workload's pods."""
 
-import functools
-import re
 from collections import Counter
-from decimal import Decimal
 
+from nodepools.testing._kubernetes.embedded.resources import needs_of, thousandths
 from nodepools.testing._kubernetes.embedded.selectors import selects_node
 from nodepools.testing._kubernetes.embedded.store import Store
 from nodepools.testing._kubernetes.objects import (
@@ -23,11 +21,6 @@ from nodepools.testing._kubernetes.objects import (
 CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 
 _REQUIRED = "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution"
-_UNITS = (
-    {"": Decimal(1), "m": Decimal("0.001")}
-    | {unit: Decimal(1000**power) for power, unit in enumerate("kMGTPE", 1)}
-    | {f"{unit}i": Decimal(1024**power) for power, unit in enumerate("KMGTPE", 1)}
-)
 
 
 def schedule(store: Store) -> None:
@@ -64,20 +57,6 @@ def _tolerates(spec: Object, taint: Object) -> bool:
     )
 
 
-@functools.lru_cache(maxsize=256)
-def _thousandths(quantity: str | float) -> int:
-    number, unit = re.split(r"(?=[A-Za-z]*$)", str(quantity), maxsplit=1)
-    return int(Decimal(number) * _UNITS[unit] * 1000)
-
-
-def _needs(pod: Object) -> Counter[str]:
-    needs = Counter({"pods": _thousandths(1)})
-    for container in pod["spec"]["containers"]:
-        asked = dig(container, "resources.limits", {}) | dig(container, "resources.requests", {})
-        needs.update({resource: _thousandths(value) for resource, value in asked.items()})
-    return needs
-
-
 def _family(pod: Object) -> str:
     return str(dig(controller_of(pod), "uid", ""))
 
@@ -87,13 +66,13 @@ class _Host:
         self.node = node
         self.families: Counter[str] = Counter()
         room = dig(node, "status.allocatable", {})
-        self._free = Counter({resource: _thousandths(value) for resource, value in room.items()})
+        self._free = Counter({resource: thousandths(value) for resource, value in room.items()})
         for pod in pods:
             if not is_finished(pod):
                 self.take(pod)
 
     def take(self, pod: Object) -> None:
-        self._free.subtract(_needs(pod))
+        self._free.subtract(needs_of(pod))
         self.families[_family(pod)] += not is_terminating(pod)
 
     def objection(self, spec: Object, needs: Counter[str], volumes: list[Object]) -> str:
@@ -118,7 +97,7 @@ def _place(store: Store, pod: Object, hosts: list[_Host]) -> None:
     if len(bound) < len(volumes):
         _give_up(store, pod, len(hosts), "pod has unbound immediate PersistentVolumeClaims")
         return
-    needs, family = _needs(pod), _family(pod)
+    needs, family = needs_of(pod), _family(pod)
     objections = {host: host.objection(pod["spec"], needs, bound) for host in hosts}
     if not (willing := [host for host in hosts if not objections[host]]):
         tally = sorted(f"{count} {why}" for why, count in Counter(objections.values()).items())

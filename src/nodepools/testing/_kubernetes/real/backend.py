@@ -97,7 +97,7 @@ class RealBackend(Backend):
 
     def pods_on(self, node: str) -> list[Object]:
         if not self._stopped:
-            return self._list("Pod", fieldSelector=f"spec.nodeName={node}")
+            return self.objects("Pod", fieldSelector=f"spec.nodeName={node}")
         with self.timeline.lock:
             return self._stand_ins.kubelets.pods_on(node)
 
@@ -137,7 +137,7 @@ class RealBackend(Backend):
             self._stopped = False
             self._postponed.clear()
             self._registered.clear()
-            self._connection = _Connection(self._plane, self.timeline, self._delays)
+            self._connection = _Connection(self._plane, self.timeline, self)
             self._stand_ins = self._connection.stand_ins
 
     def _when_serving(self, change: Callable[[], None]) -> None:

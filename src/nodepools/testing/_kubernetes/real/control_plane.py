@@ -4,8 +4,7 @@ import json
 import secrets
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from typing import Self
+from contextlib import AbstractContextManager, ExitStack
 
 import urllib3
 
@@ -59,7 +58,7 @@ _OWNERS_FIRST = ("deployments", "replicasets", "statefulsets", "daemonsets", "jo
 _START_SECONDS = 180
 
 
-class ControlPlane:
+class ControlPlane(AbstractContextManager["ControlPlane"]):
     """Runs from the moment it is made until `close`. It serves one back end at a time."""
 
     def __init__(self) -> None:
@@ -85,9 +84,6 @@ class ControlPlane:
             self.start()
             self._built_in = self._etcd.keys()
             self._resources = stack.pop_all()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

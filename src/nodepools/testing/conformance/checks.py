@@ -17,7 +17,7 @@ from nodepools import (
     State,
     Taint,
 )
-from nodepools.testing._conformance.scene import KEEP_OUT, Nonconformance, Scene
+from nodepools.testing.conformance.scene import KEEP_OUT, Nonconformance, Scene
 
 Check: TypeAlias = Callable[[Scene], None]
 

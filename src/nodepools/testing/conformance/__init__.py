@@ -1,6 +1,6 @@
 """What every adapter must do, checked through the public interface in a sandbox or a real cloud."""
 
-from nodepools.testing._conformance.checks import CHECKS
-from nodepools.testing._conformance.scene import Nonconformance, Scene
+from nodepools.testing.conformance.checks import CHECKS
+from nodepools.testing.conformance.scene import Nonconformance, Scene
 
 __all__ = ["CHECKS", "Nonconformance", "Scene"]

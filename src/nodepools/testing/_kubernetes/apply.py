@@ -1,0 +1,95 @@
+"""Creates the objects of manifests on either back end: all of them, or none."""
+
+from contextlib import ExitStack
+from pathlib import Path
+from urllib.parse import quote
+
+from nodepools._model.errors import InvalidInputError
+from nodepools.testing._kubernetes.backend import Backend, unless
+from nodepools.testing._kubernetes.kinds import KINDS, Kind, manifest
+from nodepools.testing._kubernetes.manifest_files import read_manifests
+from nodepools.testing._kubernetes.objects import ApiError, Object, name_of, namespace_of
+
+# Other objects cannot even be checked until these exist.
+_FIRST = ("Namespace", "CustomResourceDefinition", "PriorityClass", "RuntimeClass")
+# No container runs here, so these would have the API server wait for an answer from nobody.
+_NEVER = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration", "APIService")
+
+
+def apply(cluster: Backend, path: Path) -> list[str]:
+    """Return the kinds that were left out."""
+    given = read_manifests(path)
+    namespaces = {namespace_of(obj): file for file, obj in given if namespace_of(obj)}
+    given += [(file, manifest("Namespace", name)) for name, file in namespaces.items()]
+    checked, left_out = [], set()
+    with ExitStack() as undo:
+        for file, obj in sorted(given, key=lambda each: each[1]["kind"] not in _FIRST):
+            try:
+                if not (kind := _kind_of(cluster, obj)):
+                    left_out.add(obj["kind"])
+                    continue
+                namespace = (namespace_of(obj) or "default") if kind.namespaced else ""
+                obj["metadata"]["namespace"] = namespace
+                if kind.name not in _FIRST:
+                    _put(cluster, kind, obj, "?dryRun=All")
+                    checked.append((kind, obj))
+                elif _put(cluster, kind, obj):
+                    undo.callback(_remove, cluster, kind.path(name=name_of(obj)))
+                    _wait_until_served(cluster, kind, obj)
+            # The embedded API server has no schemas, and trips over a field of the wrong type.
+            except (ApiError, AttributeError, LookupError, TypeError) as error:
+                raise InvalidInputError(f"{file}: {obj['kind']} {name_of(obj)}: {error}") from None
+        undo.pop_all()
+    for budgets in (False, True):  # They come last, so that their first status counts every pod.
+        batch = [each for each in checked if (each[0].name == "PodDisruptionBudget") == budgets]
+        for kind, obj in batch:
+            _put(cluster, kind, obj)
+        cluster.settle([obj for kind, obj in batch if kind.is_built_in and kind.name in KINDS])
+    return sorted(left_out)
+
+
+def _kind_of(cluster: Backend, obj: Object) -> Kind | None:
+    """Return None for what is to be left out."""
+    name, version = obj["kind"], obj["apiVersion"]
+    if name in _NEVER:
+        return None
+    asked = Kind(name, "", version)
+    with unless(404):
+        for each in cluster.request("GET", quote(asked.root)).get("resources", ()):
+            if each["kind"] == name and "/" not in each["name"]:
+                return Kind(name, each["name"], version, each["namespaced"])
+    if cluster.lacks(asked):
+        return None
+    raise LookupError(f"{version} has no such kind. Is it misspelt, too old, or without its CRD?")
+
+
+def _put(cluster: Backend, kind: Kind, obj: Object, query: str = "") -> bool:
+    """Create an object and return True, or else update the one that exists."""
+    with unless(409):
+        cluster.request("POST", kind.path(namespace_of(obj)) + query, obj)
+        return True
+    cluster.request("PATCH", kind.path(namespace_of(obj), name_of(obj)) + query, obj)
+    return False
+
+
+def _wait_until_served(cluster: Backend, kind: Kind, obj: Object) -> None:
+    def is_served() -> bool:
+        spec = obj["spec"]
+        versions = (each["name"] for each in spec["versions"] if each["served"])
+        with unless(404):
+            pages = [cluster.request("GET", f"/apis/{spec['group']}/{each}") for each in versions]
+            return all(spec["names"]["kind"] in [r["kind"] for r in p["resources"]] for p in pages)
+        return False
+
+    if kind.name == "CustomResourceDefinition":
+        cluster.timeline.wait_for(is_served, f"the CRD {name_of(obj)}")
+
+
+def _remove(cluster: Backend, path: str) -> None:
+    def is_gone() -> bool:
+        with unless(404):
+            return not cluster.request("GET", path)
+        return True
+
+    cluster.request("DELETE", path)
+    cluster.timeline.wait_for(is_gone, f"{path} to go")

@@ -1,0 +1,52 @@
+"""Which workload a pod belongs to, and whether an object has all that it asks for."""
+
+from nodepools.testing._kubernetes.objects import (
+    Object,
+    condition_of,
+    controller_of,
+    dig,
+    is_finished,
+    is_ready,
+    labels_of,
+    name_of,
+)
+
+WORKLOADS = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job")
+
+
+def workload_of(pod: Object) -> str:
+    """A pod that none of the usual controllers owns goes by its label `app`."""
+    owner, labels = controller_of(pod), labels_of(pod)
+    if owner and owner["kind"] in WORKLOADS:
+        return str(owner["name"]).removesuffix(f"-{labels.get('pod-template-hash')}")
+    return labels.get("app", name_of(pod))
+
+
+def pods_wanted(workload: Object) -> int:
+    spec = workload["spec"]
+    if workload["kind"] == "Job":
+        return int(min(spec["parallelism"], spec.get("completions", spec["parallelism"])))
+    return int(dig(workload, "status.desiredNumberScheduled", spec.get("replicas", 0)))
+
+
+def is_observed(obj: Object) -> bool:
+    return bool(dig(obj, "status.observedGeneration") == obj["metadata"]["generation"])
+
+
+def is_settled(obj: Object) -> bool:
+    status = obj.get("status", {})
+    match obj["kind"]:
+        case "Pod":
+            return is_ready(obj) or is_finished(obj)
+        case "Job":
+            ran = status.get("ready", 0) + status.get("succeeded", 0)
+            return bool(obj["spec"].get("suspend") or ran >= pods_wanted(obj))
+        case (
+            "PodDisruptionBudget"
+        ):  # If its pods' owner has no scale, a failure is all it will say.
+            failed = condition_of(obj, "DisruptionAllowed").get("reason") == "SyncFailed"
+            return failed or is_observed(obj)
+        case "Service":
+            return obj["spec"]["type"] != "LoadBalancer" or bool(status["loadBalancer"])
+    ready = status.get("readyReplicas", status.get("numberReady", 0))
+    return obj["kind"] not in WORKLOADS or (is_observed(obj) and ready >= pods_wanted(obj))

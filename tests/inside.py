@@ -1,0 +1,72 @@
+"""The only place where tests reach into a `Sandbox`. Prefer its public methods where they do."""
+
+from functools import partial
+from unittest import mock
+
+from nodepools.testing import Sandbox, _sandbox
+from nodepools.testing._gateway import Injection
+from nodepools.testing._sandbox import clouds, emulator_for
+
+__all__ = ["emulator_for"]
+
+CLOUDS = tuple(sorted(clouds().names))
+
+
+class Inside:
+    def __init__(self, box: Sandbox):
+        self.emulator = box._emulator
+        self.gateway = box._gateway
+        self.timeline = box._timeline
+        self.kubernetes = box._kubernetes
+        self.server = box._server
+        """The cloud's HTTP server."""
+        self.access = box._access
+        """Given a kubeconfig or None, what the sandbox's own handles are opened with."""
+
+    @property
+    def api_server(self):
+        """The HTTP server of embedded Kubernetes."""
+        return self.kubernetes._http
+
+    @property
+    def tokens_seen(self):
+        return self.emulator._first_seen
+
+
+inside = Inside
+
+
+def exchanges(box):
+    """Return the live log of requests to the cloud, each with its answer, time and fault."""
+    return box._gateway.log
+
+
+def emulated_pool(box, name):
+    """Return the cloud's own record of a pool, to read or to edit as from the console."""
+    return box._pool(name)
+
+
+def set_tick(box, seconds):
+    """Set the shortest sleep on virtual time. A long one saves polls, and with them real time."""
+    box._timeline.tick = seconds
+
+
+def together(box, *calls):
+    """Run calls side by side, as separate processes would, and return their futures."""
+    return box._timeline.together(*calls)
+
+
+def inject_when(box, fault, times, applies):
+    """Spoil the requests for whose exchange `applies` holds."""
+    box._gateway.injections.append(Injection(fault, times, applies))
+
+
+def before_each_request(box, observer):
+    box._gateway.observers.append(observer)
+
+
+def on_control_plane(control_plane, open_sandbox, *args, **options):
+    """Open a sandbox on a control plane that is already running, which saves starting one."""
+    lend = partial(_sandbox.start_backend, control_plane=control_plane)
+    with mock.patch.object(_sandbox, "start_backend", lend):
+        return open_sandbox(*args, kubernetes="real", **options)
