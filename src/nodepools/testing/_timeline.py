@@ -8,9 +8,11 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from nodepools._runtime import Runtime
+from nodepools._runtime.clock import SystemClock
 
 T = TypeVar("T")
 
@@ -20,11 +22,16 @@ class Timeline(ABC):
 
     runtime: Runtime
     """What a handle needs to live on this timeline."""
+    slow_answers = False
+    """Whether `delay_answer` is in use."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
         self._agenda: list[tuple[float, int, Callable[[], object]]] = []
         self._order = itertools.count()
+
+    @abstractmethod
+    def monotonic(self) -> float: ...
 
     @abstractmethod
     def time(self) -> float:
@@ -33,6 +40,10 @@ class Timeline(ABC):
     @abstractmethod
     def advance(self, seconds: float) -> None:
         """Let `seconds` pass."""
+
+    @abstractmethod
+    def delay_answer(self, seconds: float) -> None:
+        """Have the answer that a server is about to give take `seconds` to arrive."""
 
     @abstractmethod
     def together(self, *callers: Callable[[], T]) -> list[Future[T]]:
@@ -44,7 +55,7 @@ class Timeline(ABC):
     def after(self, seconds: float, action: Callable[[], object]) -> None:
         """Have `action` run in `seconds`, under the lock."""
         with self.lock:
-            heapq.heappush(self._agenda, (self.time() + seconds, next(self._order), action))
+            heapq.heappush(self._agenda, (self.monotonic() + seconds, next(self._order), action))
 
     def wait_for(self, condition: Callable[[], object], what: str, seconds: float = 120) -> None:
         """Let time pass until `condition` holds."""
@@ -55,7 +66,7 @@ class Timeline(ABC):
             self.advance(max(waited / 10, 0.02))
 
 
-class RealTimeline(Timeline):
+class RealTimeline(SystemClock, Timeline):
     """Follows the wall clock, on a thread of its own."""
 
     def __init__(self) -> None:
@@ -67,12 +78,12 @@ class RealTimeline(Timeline):
         self._thread = threading.Thread(target=self._tick, name="sandbox", daemon=True)
         self._thread.start()
 
-    def time(self) -> float:
-        return time.time()
-
     def advance(self, seconds: float) -> None:
         time.sleep(seconds)
         self._report_failure()
+
+    def delay_answer(self, seconds: float) -> None:
+        time.sleep(seconds)
 
     def after(self, seconds: float, action: Callable[[], object]) -> None:
         with self._changed:
@@ -100,7 +111,7 @@ class RealTimeline(Timeline):
             with self._changed:
                 if self._closed:
                     return
-                pause = self._agenda[0][0] - self.time() if self._agenda else None
+                pause = self._agenda[0][0] - self.monotonic() if self._agenda else None
                 if pause is None or pause > 0:
                     self._changed.wait(pause)
                     continue
@@ -108,6 +119,13 @@ class RealTimeline(Timeline):
                     heapq.heappop(self._agenda)[2]()
                 except Exception as error:
                     self._failure = self._failure or error
+
+
+@dataclass(eq=False)
+class _Sleeper:
+    due: float
+    wake: threading.Event | None
+    turn: threading.Event = field(default_factory=threading.Event)
 
 
 class VirtualTimeline(Timeline):
@@ -125,11 +143,12 @@ class VirtualTimeline(Timeline):
 
     def __init__(self, seed: int = 0) -> None:
         super().__init__()
-        self.runtime = Runtime(self, self, random.Random(seed).random)
+        self.runtime = Runtime(self, self, random.Random(seed).random, self._send)
         # Certificates and signed tokens carry real dates, so virtual time starts from now.
         self._epoch = float(int(time.time()))
         self._elapsed = 0.0
-        self._sleepers: list[tuple[float, int, threading.Event]] = []
+        self._sleepers: list[_Sleeper] = []
+        self._answer_delay = 0.0
 
     def monotonic(self) -> float:
         return self._elapsed
@@ -137,21 +156,24 @@ class VirtualTimeline(Timeline):
     def time(self) -> float:
         return self._epoch + self._elapsed
 
-    def after(self, seconds: float, action: Callable[[], object]) -> None:
-        with self.lock:
-            heapq.heappush(self._agenda, (self._elapsed + seconds, next(self._order), action))
-
     def sleep(self, seconds: float, wake: threading.Event) -> None:
-        self.advance(max(seconds, self.tick))
+        self.advance(max(seconds, self.tick), wake)
 
     def start(self, job: Callable[[], None]) -> None:
-        self.advance(self.latency)
-        job()
+        if self.slow_answers:  # It becomes a caller of its own, so that slow answers overlap.
+            turn = self._queue_up(self.latency)
+            threading.Thread(target=self._take_turns, args=(job, turn), daemon=True).start()
+        else:
+            self.advance(self.latency)
+            job()
 
-    def advance(self, seconds: float) -> None:
-        turn = self._queue_up(seconds)
+    def advance(self, seconds: float, wake: threading.Event | None = None) -> None:
+        turn = self._queue_up(seconds, wake)
         self._hand_over()
         turn.wait()
+
+    def delay_answer(self, seconds: float) -> None:
+        self._answer_delay += seconds
 
     def skip(self, seconds: float) -> None:
         """Move on by `seconds` without giving another caller a turn, as a server does."""
@@ -159,32 +181,46 @@ class VirtualTimeline(Timeline):
             self._run_until(self._elapsed + seconds)
 
     def together(self, *callers: Callable[[], T]) -> list[Future[T]]:
-        def take_turns(caller: Callable[[], T], turn: threading.Event) -> T:
-            turn.wait()
-            try:
-                return caller()
-            finally:
-                self._hand_over()
-
         with ThreadPoolExecutor(len(callers)) as threads:
-            futures = [threads.submit(take_turns, each, self._queue_up(0)) for each in callers]
+            futures = [
+                threads.submit(self._take_turns, each, self._queue_up(0)) for each in callers
+            ]
             self._hand_over()
         return futures
 
     def close(self) -> None:
         self._agenda.clear()
+        while self._sleepers:  # Requests that their calls left behind.
+            self._hand_over()
 
-    def _queue_up(self, seconds: float) -> threading.Event:
-        turn = threading.Event()
-        heapq.heappush(self._sleepers, (self._elapsed + seconds, next(self._order), turn))
-        return turn
+    def _send(self, request: Callable[[], T]) -> T:
+        self._answer_delay = 0.0
+        try:
+            return request()
+        finally:
+            if self._answer_delay:
+                self.advance(self._answer_delay)
+
+    def _take_turns(self, caller: Callable[[], T], turn: threading.Event) -> T:
+        turn.wait()
+        try:
+            return caller()
+        finally:
+            self._hand_over()
+
+    def _queue_up(self, seconds: float, wake: threading.Event | None = None) -> threading.Event:
+        self._sleepers.append(sleeper := _Sleeper(self._elapsed + seconds, wake))
+        return sleeper.turn
 
     def _hand_over(self) -> None:
+        def due(sleeper: _Sleeper) -> float:
+            return self._elapsed if sleeper.wake and sleeper.wake.is_set() else sleeper.due
+
         with self.lock:
             if self._sleepers:
-                due, _, turn = heapq.heappop(self._sleepers)
-                self._run_until(due)
-                turn.set()
+                self._sleepers.remove(first := min(self._sleepers, key=due))
+                self._run_until(due(first))
+                first.turn.set()
 
     def _run_until(self, moment: float) -> None:
         while self._agenda and self._agenda[0][0] <= moment:
