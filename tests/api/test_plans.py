@@ -1,11 +1,13 @@
 """A plan never writes, and takes just what its verb takes."""
 
+import inspect
+from typing import get_args, get_overloads, get_type_hints
 from unittest import mock
 
 import pytest
 
 import nodepools
-from nodepools import Autoscaling, BlockedError, InvalidInputError, NodePool, Plan
+from nodepools import Autoscaling, BlockedError, Cluster, InvalidInputError, NodePool, Nodes, Plan
 
 
 def test_a_verb_that_is_wrapped_on_the_handle_is_not_run(gke):
@@ -63,3 +65,20 @@ def test_a_waiver_that_matches_nothing_says_so(gke):
 def test_a_plan_by_selector_refuses_what_the_verb_refuses(gke, options):
     with pytest.raises(InvalidInputError, match="must be"):
         nodepools.open_nodes("pool=blue", kubeconfig=gke.kubeconfig).plan("drain", **options)
+
+
+@pytest.mark.parametrize("handle", [NodePool, Cluster, Nodes])
+def test_a_type_checker_is_told_just_the_arguments_of_each_verb(handle):
+    told = {}
+    for overload in get_overloads(handle.plan):
+        hints = get_type_hints(overload)
+        (keywords,) = get_args(hints.pop("options"))
+        for verb in get_args(hints.pop("verb")):
+            told[verb] = hints | get_type_hints(keywords)
+    verbs = {name: get_type_hints(f) for name, f in vars(handle).items() if inspect.isfunction(f)}
+    changing = {name: hints for name, hints in verbs.items() if "wait" in hints}
+
+    def public(hints):
+        return {name: hint for name, hint in hints.items() if name != "return" and name[0] != "_"}
+
+    assert {v: public(h) for v, h in told.items()} == {v: public(h) for v, h in changing.items()}

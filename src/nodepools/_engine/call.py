@@ -76,7 +76,7 @@ class CallOptions:
             raise InvalidInputError(f"cancel takes a threading.Event, not {self.cancel!r}.")
         if self.on_event is not None and not callable(self.on_event):
             raise InvalidInputError(f"on_event must be callable, not {self.on_event!r}.")
-        if inspect.iscoroutinefunction(self.on_event) or inspect.isasyncgenfunction(self.on_event):
+        if any(map(inspect.iscoroutinefunction, (self.on_event, type(self.on_event).__call__))):
             raise InvalidInputError(_ASYNC_LISTENER)
 
     def context(

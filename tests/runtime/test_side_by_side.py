@@ -1,0 +1,75 @@
+"""A request holds up only the task that made it."""
+
+import threading
+
+import pytest
+
+from nodepools import Autoscaling, CancelledCallError, DrainPolicy
+from nodepools.events import DrainProgress, PodEvicted
+from tests.inside import exchanges, inject_when, set_tick
+
+
+def test_evictions_go_on_while_a_read_of_the_cloud_hangs(nodepools_sandbox):
+    box = nodepools_sandbox("eks")
+    blue = box.add_pool("blue", size=1)
+    box.add_workload("web", replicas=3, max_unavailable=1)
+    box.add_pool("green")
+    box.add_pool("idle", size=0)
+    cancel, evicted = threading.Event(), []
+
+    def idle_is_being_deleted(exchange):
+        return not exchange.write and "idle" in exchange.request.path and box.writes()
+
+    def hung_reads():
+        return [each for each in exchanges(box) if each.fault == "hang"]
+
+    def listen(event):
+        if isinstance(event, PodEvicted):
+            evicted.append(sum("idle" in each for each in box.requests()))
+        if isinstance(event, DrainProgress) and len(evicted) == 3:
+            cancel.set()
+
+    inject_when(box, "hang", 1, idle_is_being_deleted)
+    policy = DrainPolicy(gate=lambda _: bool(hung_reads()))
+    with pytest.raises(CancelledCallError):
+        blue.cluster.delete_pools(["blue", "idle"], policy=policy, on_event=listen, cancel=cancel)
+
+    asked_before_the_hang = exchanges(box)[: exchanges(box).index(hung_reads()[0]) + 1]
+    assert evicted == [sum("idle" in each.summary for each in asked_before_the_hang)] * 3
+
+
+def test_handles_that_are_opened_from_one_another_share_a_quota(sandbox):
+    box = sandbox("aks")  # 60 requests at once, and then one a second.
+    box.add_pool("blue")
+
+    def seconds_for(pools):
+        for pool in pools:
+            pool.describe()
+        return exchanges(box)[-1].at
+
+    cluster, start = box.open_cluster(), seconds_for([box.open_pool("blue")])
+    apart = seconds_for(box.open_pool("blue") for _ in range(60)) - start
+    shared = seconds_for(cluster.pool("blue") for _ in range(60)) - start - apart
+    assert apart < 30 < 60 <= shared
+
+
+def test_every_event_names_its_pool_or_cluster(box, blue):
+    box.add_pool("idle", size=1)
+    nodes, events = box.machines("blue"), []
+    result = blue.cluster.delete_pools(["blue", "idle"], on_event=events.append)
+    assert {each.source for each in events} == {
+        box.cluster_id,
+        *(r.subject for r in result.results.values()),
+    }
+    assert {each.source for each in events if getattr(each, "node", "") in nodes} == {
+        result.results["blue"].subject
+    }
+
+
+def test_deleting_a_pool_of_two_takes_few_requests(box):
+    set_tick(box, 0.01)
+    blue = box.add_pool("blue", size=2, autoscaling=Autoscaling(1, 5))
+    box.add_workload("web", replicas=3, max_unavailable=1)
+    box.add_pool("green")
+    blue.delete()
+    assert len(box.requests()) <= 80

@@ -1,0 +1,55 @@
+"""Check as a user's type checker would: it accepts the manual's examples, and catches slips."""
+
+import re
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+
+from mypy import api
+
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"^ *```py(?:thon)?\n(.*?)^ *```|<!-- setup\s(.*?)-->", re.DOTALL | re.MULTILINE)
+SCENE = """
+import nodepools
+from nodepools.testing import Sandbox
+box: Sandbox
+pool: nodepools.NodePool
+cluster: nodepools.Cluster
+POOL_ID: str
+CLUSTER_ID: str
+"""
+# An ignore that is not needed is an error, so each of these lines must be caught.
+SLIPS = """
+pool.plan("delet")  # type: ignore[call-overload]
+pool.plan("delete", missing_okay=False)  # type: ignore[call-overload]
+pool.plan("drain", record=False)  # type: ignore[call-overload]
+pool.plan("scale")  # type: ignore[call-overload]
+cluster.plan("delete_pools", ["blue"], wait="no")  # type: ignore[call-overload]
+nodepools.open_nodes("a=b").plan("delete")  # type: ignore[call-overload]
+pool.delete(timout=600)  # type: ignore[call-arg]
+
+async def main() -> nodepools.Result:
+    await nodepools.run_async(pool.delete, timout=600)  # type: ignore[call-arg]
+    assert pool.plan("delete").findings[0].code == "budget-never"
+    return await nodepools.run_async(pool.scale, 2, timeout=600)
+"""
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "slips.py").write_text(SCENE + SLIPS)
+        for page in (ROOT / "README.md", *(ROOT / "docs").rglob("*.md")):
+            blocks = [textwrap.dedent("".join(each)) for each in BLOCK.findall(page.read_text())]
+            name = re.sub(r"\W", "_", page.relative_to(ROOT).as_posix())
+            Path(folder, f"{name}.py").write_text("\n".join((SCENE, *blocks)))
+        flags = "warn-unused-ignores strict-equality check-untyped-defs allow-redefinition"
+        # Some examples import Pulumi's providers, which are not installed.
+        flags += " config-file= ignore-missing-imports follow-imports=silent"
+        report, errors, status = api.run([*(f"--{each}" for each in flags.split()), folder])
+    print(report, errors, sep="", end="")
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())
