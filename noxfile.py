@@ -26,9 +26,10 @@ def lint(session):
 
 @nox.session
 def types(session):
-    """Strict mypy on the source."""
+    """Strict mypy on the source, and a user's mypy on the manual's examples."""
     install(session, "all,testing,pulumi,cdk", "types")
     session.run("mypy")
+    session.run("python", "tests/typecheck.py")
 
 
 @nox.session
@@ -95,10 +96,10 @@ def build(session):
 
 @nox.session(default=False)
 def benchmarks(session):
-    """Run every benchmark, or those named: drain, plan, pools."""
+    """Run every benchmark, or those named: drain, plan, pools, one_pool, listing."""
     install(session, "all,testing")
-    for name in session.posargs or ("drain", "plan", "pools"):
-        session.run("python", f"tests/benchmarks/{name}.py")
+    for name in session.posargs or ("drain", "plan", "pools", "one_pool", "listing"):
+        session.run("python", "-m", f"tests.benchmarks.{name}")
 
 
 @nox.session(default=False)

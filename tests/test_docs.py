@@ -4,7 +4,6 @@ On each page, ```python blocks run in order and ```py blocks are only compiled. 
 `<!-- scene: CLOUD -->` opens a new sandbox, and `<!-- setup ... -->` holds code that readers skip.
 """
 
-import ast
 import re
 import textwrap
 from pathlib import Path
@@ -21,7 +20,6 @@ PART = re.compile(
     r"|<!-- setup\s(?P<setup>.*?)-->",
     re.DOTALL | re.MULTILINE,
 )
-MAKES_A_FINDING = r"(?i)(finding|impossible|note|blocker|warn\w*)$"
 
 
 def scene(box):
@@ -57,16 +55,12 @@ def test_the_api_reference_has_every_public_name():
 
 def test_every_finding_code_is_explained():
     explained = set(re.findall(r"`([a-z-]+)`", (ROOT / "docs/findings.md").read_text()))
-    sources = [*(ROOT / "src").rglob("*.py"), *(ROOT / "providers").rglob("*.py")]
-    codes = {code for path in sources if "testing" not in path.parts for code in codes_in(path)}
-    assert len(codes) > 50
-    assert codes - explained == set()
+    assert set(nodepools.FindingCode) - explained == set()
 
 
-def codes_in(path):
-    """Yield each literal that is passed first to something that makes a finding."""
-    for node in ast.walk(ast.parse(path.read_text())):
-        match node:
-            case ast.Call(func=maker, args=[ast.Constant(value=str(code)), _, *_]):
-                if " " not in code and re.search(MAKES_A_FINDING, ast.unparse(maker)):
-                    yield code
+def test_the_files_that_contributors_are_sent_to_exist():
+    text = (ROOT / "docs/architecture.md").read_text() + (ROOT / "CONTRIBUTING.md").read_text()
+    paths = set(re.findall(r"`([\w/]+/[\w.]*)`", text))
+    homes = (ROOT, ROOT / "src/nodepools")
+    assert len(paths) > 20
+    assert {path for path in paths if not any((home / path).exists() for home in homes)} == set()

@@ -39,18 +39,15 @@ def test_evictions_go_on_while_a_read_of_the_cloud_hangs(nodepools_sandbox):
 
 
 def test_handles_that_are_opened_from_one_another_share_a_quota(sandbox):
-    box = sandbox("aks")  # 60 requests at once, and then one a second.
-    box.add_pool("blue")
+    def throttled(*, shared):
+        box = sandbox("aks")
+        set_tick(box, 1)
+        cluster = box.add_pool("blue").cluster
+        for _ in range(60):
+            (cluster.pool if shared else box.open_pool)("blue").describe()
+        return sum(each.response.status == 429 for each in exchanges(box))
 
-    def seconds_for(pools):
-        for pool in pools:
-            pool.describe()
-        return exchanges(box)[-1].at
-
-    cluster, start = box.open_cluster(), seconds_for([box.open_pool("blue")])
-    apart = seconds_for(box.open_pool("blue") for _ in range(60)) - start
-    shared = seconds_for(cluster.pool("blue") for _ in range(60)) - start - apart
-    assert apart < 30 < 60 <= shared
+    assert throttled(shared=True) == 0 < throttled(shared=False)
 
 
 def test_every_event_names_its_pool_or_cluster(box, blue):

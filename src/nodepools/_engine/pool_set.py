@@ -1,22 +1,22 @@
 """A verb over a set of pools: planned as one, and run side by side around one drain."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from enum import Enum
 from typing import ClassVar, Final, Literal, TypeAlias
 
 from nodepools._drain import DrainPolicy, DrainRequest, uncordon
-from nodepools._engine.call import is_blocked_by, summarise
+from nodepools._engine.call import is_blocked_by
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.lookalikes import confirmed_absence
-from nodepools._engine.operation import RESTORE, Operation, accept
+from nodepools._engine.operation import Operation, accept
 from nodepools._engine.pause import resume_autoscaling
+from nodepools._engine.pool_report import Member, PoolPlan, PoolReport
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.record import is_in
 from nodepools._engine.refs import PoolRef
-from nodepools._engine.scope import Reporter
 from nodepools._engine.shared_drain import PoolDrain, SharedDrain
 from nodepools._kube import Node, Purpose, list_nodes
 from nodepools._model.errors import (
@@ -24,25 +24,14 @@ from nodepools._model.errors import (
     BlockedError,
     NodePoolError,
     NotFoundError,
-    PartialFailureError,
     UnreachableError,
 )
 from nodepools._model.findings import Finding, FindingCode
-from nodepools._model.info import ParkedRecord, Phase
-from nodepools._model.results import Plan, Result
-from nodepools._model.values import counted, listed
+from nodepools._model.info import Phase
+from nodepools._model.results import Plan
 from nodepools._model.wording import Advice, Option, Step
-from nodepools.events import (
-    Changed,
-    Event,
-    NodeCordoned,
-    NodeUncordoned,
-    Noticed,
-    PodEvicted,
-    PodGone,
-)
 from nodepools.provider import Impossible, Intent, Machine, PoolState, Sizing
-from nodepools.provider.marks import RECORD, is_legible
+from nodepools.provider.marks import RECORD
 
 
 class Every(Enum):
@@ -59,17 +48,6 @@ Pools: TypeAlias = PoolRef | Mapping[str, PoolRef] | Literal[Every.ALL]
 """For a single `PoolRef`, that pool's result and error are the call's own."""
 
 _REASONS_TO_SKIP = {FindingCode.BEING_DELETED, FindingCode.RETIRED}
-
-
-@dataclass(frozen=True)
-class PoolPlan:
-    intent: Intent | None = None
-    """What the cloud is to be asked for. None if it will not be asked for any change."""
-    before_drain: Sequence[str] = ()
-    after_drain: Sequence[str] = ()
-    findings: Sequence[Finding] = ()
-    others: Sequence[PoolState] = ()
-    """The pools that it counts on to stay."""
 
 
 @dataclass(frozen=True)
@@ -122,34 +100,7 @@ class PoolOperation(Operation[ClusterScope]):
         await drain.until_recovered()
 
 
-@dataclass
-class _Member:
-    name: str
-    pool: PoolScope
-    drain: PoolDrain
-    plan: PoolPlan = PoolPlan()
-    is_over: bool = False
-    error: NodePoolError | None = None
-
-    def concerns(self, event: Event) -> bool:
-        match event:
-            case Changed(subject=subject):
-                return subject == self.pool.id
-            case Noticed(finding=finding):
-                return self.pool.id in finding.objects
-            case PodGone(move=move):
-                return move.node in self.drain.node_names
-            case NodeCordoned(node=node) | NodeUncordoned(node=node) | PodEvicted(node=node):
-                return node in self.drain.node_names
-        return False
-
-    def paused_record(self) -> ParkedRecord | None:
-        """Return the record of a call that has stopped the pool's growth, and not finished."""
-        record = self.pool.standing_record if is_legible(self.pool.state.marks) else None
-        return record if record and record.phase is Phase.PARKING else None
-
-
-class PoolSet(Reporter):
+class PoolSet:
     """One failure does not abandon the other pools."""
 
     _drain: SharedDrain
@@ -158,11 +109,11 @@ class PoolSet(Reporter):
         self._cluster = cluster
         self._operation = operation
         self._is_all = operation.pools is ALL
-        self._is_single = isinstance(operation.pools, PoolRef)
-        self._members: list[_Member] = []
+        self._report = PoolReport(is_single=isinstance(operation.pools, PoolRef))
+        self._members = self._report.members
 
     @property
-    def _pending(self) -> list[_Member]:
+    def _pending(self) -> list[Member]:
         return [member for member in self._members if not member.is_over]
 
     # Running
@@ -170,7 +121,7 @@ class PoolSet(Reporter):
     async def run(self) -> None:
         cluster, ctx, operation = self._cluster, self._cluster.ctx, self._operation
         if operation.reports:
-            cluster.reporters.append(self)
+            cluster.reporters.append(self._report)
         try:
             accept(ctx, await self.plan(), operation.title)
         except BlockedError as error:
@@ -182,12 +133,12 @@ class PoolSet(Reporter):
         await ctx.together(map(self._run_pool, members), meanwhile=[self._drain.run()])
         if self._drain.drainer and self._drain.drainer.backed_out:
             await self._back_out(members)
-        if failures := {each.name: each.error for each in self._members if each.error}:
-            raise self._failure(failures)
+        if failure := self._report.failure():
+            raise failure
         if members and operation.drain and not cluster.absence:
             await operation.verify([member.pool for member in members], self._drain)
 
-    async def _run_pool(self, member: _Member) -> None:
+    async def _run_pool(self, member: Member) -> None:
         pool = member.pool
         try:
             await self._operation.run_pool(pool, member.drain, member.plan)
@@ -217,7 +168,7 @@ class PoolSet(Reporter):
                 self._cluster.ctx.undo = ""
                 await resume_autoscaling(member.pool, record)
 
-    async def _back_out(self, members: Sequence[_Member]) -> None:
+    async def _back_out(self, members: Sequence[Member]) -> None:
         """The drain found its room taken by another call, so leave the pools as they were too."""
         ctx, as_found = self._cluster.ctx, 0
         for pool in (member.pool for member in members if member.error):
@@ -264,7 +215,8 @@ class PoolSet(Reporter):
             operation.policy or DrainPolicy(),
             stops_growth=operation.stop_growth,
         )
-        self._drain, self._members = SharedDrain(cluster, request, enabled=operation.drain), []
+        self._drain = SharedDrain(cluster, request, enabled=operation.drain)
+        self._members.clear()
         if not operation.pools:
             return Plan()
         listing = await self._list_pools()
@@ -272,7 +224,7 @@ class PoolSet(Reporter):
         for name, ref in self._named(listing or ()).items():
             pool = PoolScope(cluster, ref)
             self._members.append(
-                _Member(name, pool, PoolDrain(self._drain, pool, operation.departing))
+                Member(name, pool, PoolDrain(self._drain, pool, operation.departing))
             )
         reads = await cluster.ctx.settle(
             each.pool.refresh(listed=staying.get(each.pool.ref.key)) for each in self._members
@@ -307,7 +259,7 @@ class PoolSet(Reporter):
 
     async def _plan_pool(
         self,
-        member: _Member,
+        member: Member,
         unread: NodePoolError | None,
         listing: Sequence[PoolState] | None,
         staying: dict[str, PoolState],
@@ -334,7 +286,7 @@ class PoolSet(Reporter):
             staying[pool.state.key] = replace(pool.state, sizing=Sizing(0))
 
     async def _plan_absent(
-        self, member: _Member, error: NodePoolError, listing: Sequence[PoolState] | None
+        self, member: Member, error: NodePoolError, listing: Sequence[PoolState] | None
     ) -> None:
         kubernetes = self._operation.drain and not self._is_all
         try:
@@ -346,7 +298,7 @@ class PoolSet(Reporter):
             raise NotFoundError(absence.message) if isinstance(error, NotFoundError) else error
         member.plan, member.is_over = PoolPlan(findings=[absence]), True
 
-    def _set_aside(self, member: _Member) -> None:
+    def _set_aside(self, member: Member) -> None:
         """A blocked pool that was named blocks the call. One of ALL only drops out."""
         plan, member.is_over = member.plan, True
         blockers = [finding for finding in plan.findings if finding.blocking]
@@ -376,72 +328,6 @@ class PoolSet(Reporter):
         except UnreachableError as error:
             error.findings += (_no_kubernetes(self._cluster),)
             raise
-
-    # Reporting
-
-    def source_of(self, event: Event) -> str | None:
-        return next((each.pool.id for each in self._members if each.concerns(event)), None)
-
-    def amend_result(self, result: Result) -> Result:
-        if self._is_single:
-            return replace(result, record=next((each.pool.record for each in self._members), None))
-        return replace(result, results=self._results())
-
-    def amend_error(self, error: NodePoolError) -> None:
-        error.findings += tuple(() if error.changed else self._paused_earlier())
-        if not self._is_single:
-            error.results = self._results()
-        elif self._members:  # With record=False, this copy is all that remembers how the pool was.
-            pool = self._members[0].pool
-            result = Result(error.changed, False, changes=error.changes, subject=pool.id)
-            error.results = {pool.ref.name: self.amend_result(result)}
-
-    def _paused_earlier(self) -> Iterator[Finding]:
-        """An error that says "Nothing was changed" must not hide what an earlier call did."""
-        for member in self._members:
-            pool = member.pool
-            if hasattr(pool, "state") and not (pool.absence or pool.deleting):
-                record = member.paused_record()
-                if pool.state.held or (record and record.autoscaling):
-                    message = f"An earlier call has stopped the growth of {pool.id}."
-                    yield pool.finding(FindingCode.HAS_RECORD, message, RESTORE + " undoes that.")
-
-    def _results(self) -> dict[str, Result]:
-        results = {}
-        for member in self._members:
-            pool, error = member.pool, member.error
-            own = summarise(
-                filter(member.concerns, pool.ctx.events), done=member.is_over and not error
-            )
-            findings = tuple(dict.fromkeys((*member.plan.findings, *own.findings)))
-            results[member.name] = replace(
-                own, findings=findings, record=pool.record, error=error, subject=pool.id
-            )
-            if error:
-                error.changes = own.changes
-        return results
-
-    def _failure(self, failures: Mapping[str, NodePoolError]) -> NodePoolError:
-        first = next(iter(failures.values()))
-        if self._is_single:
-            return first
-        findings = [
-            finding
-            for each in self._members
-            if (failure := each.error)
-            for finding in (
-                each.pool.finding(FindingCode.POOL_FAILED, failure.message),
-                *failure.findings,
-            )
-        ]
-        share = f"{len(failures)} of {counted(len(self._members), 'pool')}"
-        error = PartialFailureError(
-            f"Failed for {share}: {listed(failures)}.",
-            findings=dict.fromkeys(findings),
-            retryable=all(failure.retryable for failure in failures.values()),
-        )
-        error.__cause__ = first
-        return error
 
 
 def _no_kubernetes(cluster: ClusterScope) -> Finding:

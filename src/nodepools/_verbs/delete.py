@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from nodepools._engine.absence import failed_delete, until_gone
 from nodepools._engine.operation import RESTORE
 from nodepools._engine.pause import pause_autoscaling, pause_steps
+from nodepools._engine.pool_report import PoolPlan
 from nodepools._engine.pool_scope import PoolScope
-from nodepools._engine.pool_set import PoolOperation, PoolPlan
+from nodepools._engine.pool_set import PoolOperation
 from nodepools._engine.preflight import preflight, side_effects
 from nodepools._engine.record import record_to_keep
 from nodepools._engine.removal import reconcile_drained, remove_all_machines

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from nodepools._engine.operation import RESTORE
 from nodepools._engine.pause import pause_autoscaling, pause_steps
+from nodepools._engine.pool_report import PoolPlan
 from nodepools._engine.pool_scope import PoolScope
-from nodepools._engine.pool_set import PoolOperation, PoolPlan
+from nodepools._engine.pool_set import PoolOperation
 from nodepools._engine.preflight import preflight, side_effects
 from nodepools._engine.record import can_grow
 from nodepools._engine.shared_drain import PoolDrain

@@ -6,8 +6,9 @@ from typing import Any
 
 from nodepools._engine import parked_workloads
 from nodepools._engine.pause import acquire_record
+from nodepools._engine.pool_report import PoolPlan
 from nodepools._engine.pool_scope import PoolScope
-from nodepools._engine.pool_set import ALL, PoolOperation, PoolPlan
+from nodepools._engine.pool_set import ALL, PoolOperation
 from nodepools._engine.preflight import preflight
 from nodepools._engine.readiness import why_stopped
 from nodepools._engine.record import can_grow, is_retired, sizing_of, with_bounds_of

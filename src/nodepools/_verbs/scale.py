@@ -13,8 +13,9 @@ from nodepools._engine.pause import (
     refuse_to_step_unrecorded,
     warn_if_unrecorded,
 )
+from nodepools._engine.pool_report import PoolPlan
 from nodepools._engine.pool_scope import PoolScope
-from nodepools._engine.pool_set import PoolOperation, PoolPlan
+from nodepools._engine.pool_set import PoolOperation
 from nodepools._engine.preflight import preflight
 from nodepools._engine.record import can_grow, record_to_keep
 from nodepools._engine.refs import PoolRef

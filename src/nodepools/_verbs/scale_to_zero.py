@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from nodepools._engine import parked_workloads
 from nodepools._engine.operation import RESTORE
 from nodepools._engine.pause import pause_autoscaling, pause_steps, refuse_to_step_unrecorded
+from nodepools._engine.pool_report import PoolPlan
 from nodepools._engine.pool_scope import PoolScope
-from nodepools._engine.pool_set import ALL, PoolOperation, PoolPlan
+from nodepools._engine.pool_set import ALL, PoolOperation
 from nodepools._engine.preflight import preflight
 from nodepools._engine.record import can_grow
 from nodepools._engine.removal import remove_all_machines

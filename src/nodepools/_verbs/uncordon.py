@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from nodepools._drain import uncordon
 from nodepools._engine.nodes import checked_nodes, nodes_of
+from nodepools._engine.pool_report import PoolPlan
 from nodepools._engine.pool_scope import PoolScope
-from nodepools._engine.pool_set import PoolOperation, PoolPlan
+from nodepools._engine.pool_set import PoolOperation
 from nodepools._engine.shared_drain import PoolDrain
 from nodepools._engine.stopped import end_surges, stopped_nodes
 from nodepools.provider import PoolState
