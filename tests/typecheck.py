@@ -42,10 +42,12 @@ def main():
         for page in (ROOT / "README.md", *(ROOT / "docs").rglob("*.md")):
             blocks = [textwrap.dedent("".join(each)) for each in BLOCK.findall(page.read_text())]
             name = re.sub(r"\W", "_", page.relative_to(ROOT).as_posix())
-            Path(folder, f"{name}.py").write_text("\n".join((SCENE, *blocks)))
+            scene = SCENE if "<!-- scene" in page.read_text() else "import nodepools"
+            Path(folder, f"{name}.py").write_text("\n".join((scene, *blocks)))
         flags = "warn-unused-ignores strict-equality check-untyped-defs allow-redefinition"
-        # Some examples import Pulumi's providers, which are not installed.
+        # Examples use the reader's own stack, and Pulumi's providers, which are not installed.
         flags += " config-file= ignore-missing-imports follow-imports=silent"
+        flags += " disable-error-code=name-defined"
         report, errors, status = api.run([*(f"--{each}" for each in flags.split()), folder])
     print(report, errors, sep="", end="")
     return status

@@ -139,7 +139,8 @@ def test_a_listeners_exception_reaches_the_caller_from_among_many_pools(gke):
         if isinstance(event, Changed):
             raise nodepools.NotFoundError("mine")
 
-    cluster = [gke.add_pool(name, size=0) for name in "abc"][0].cluster
+    for name in "abc":
+        cluster = gke.add_pool(name, size=0).cluster
     with pytest.raises(nodepools.NotFoundError, match="mine"):
         cluster.delete_pools(["a", "b", "c"], on_event=fail)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from nodepools._model.errors import InvalidInputError
 from nodepools._model.info import Autoscaling, Taint, checked_count
@@ -30,6 +30,24 @@ class PoolSpec(Value):
     subnets: Sequence[str] | None = None
     native: Mapping[str, Any] = field(default_factory=dict)
     """The cloud's own fields, shaped as in its REST API. Only those given are compared."""
+
+    if TYPE_CHECKING:  # A taint may be given as a string, and is read back as a `Taint`.
+
+        def __init__(
+            self,
+            name: str,
+            *,
+            machine_type: str | None = None,
+            size: int | None = None,
+            autoscaling: Autoscaling | Literal[False] | None = None,
+            labels: Mapping[str, str] | None = None,
+            taints: Sequence[Taint | str] | None = None,
+            spot: bool | None = None,
+            disk_gb: int | None = None,
+            zones: Sequence[str] | None = None,
+            subnets: Sequence[str] | None = None,
+            native: Mapping[str, Any] = ...,
+        ) -> None: ...
 
     def __post_init__(self) -> None:
         for name, tidy in _TIDIERS.items():
