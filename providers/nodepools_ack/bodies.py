@@ -2,12 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from copy import deepcopy
-from typing import Any, TypeAlias
+from typing import Any
 
-from nodepools import Autoscaling, Taint
-from nodepools.provider import at
-
-Json: TypeAlias = dict[str, Any]
+from nodepools import Autoscaling
+from nodepools.provider import Json, at
 
 FILLER_TAG = "nodepools"
 """Stands in for a pool's last tag, should ACK take an empty list to mean "no change"."""
@@ -27,10 +25,6 @@ def from_pairs(pairs: Iterable[Json] | None) -> dict[str, str]:
 
 def to_pairs(mapping: Mapping[str, str]) -> list[Json]:
     return [{"key": key, "value": value} for key, value in sorted(mapping.items())]
-
-
-def to_taints(taints: Iterable[Taint]) -> list[Json]:
-    return [taint.to_dict() for taint in taints]
 
 
 def to_bounds(bounds: Autoscaling) -> Json:

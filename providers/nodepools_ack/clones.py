@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from nodepools import InvalidInputError, PoolSpec
-from nodepools.provider import at, plain, without
-from nodepools_ack.bodies import Json
+from nodepools.provider import Json, at, plain, without
 
 ACCELERATED = re.compile(r"ecs\.(ebm|scc|v|s)?(gn|gi|ga|f)\d")
 

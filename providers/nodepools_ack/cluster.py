@@ -1,12 +1,10 @@
-"""The primitives of an ACK cluster."""
+"""An ACK cluster."""
 
 import json
-from base64 import b64decode
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
-import yaml
 from alibabacloud_credentials.client import Client as Credentials
 from alibabacloud_credentials.models import Config as CredentialsConfig
 
@@ -24,17 +22,17 @@ from nodepools.provider import (
     Change,
     ClusterDriver,
     ClusterState,
-    Connection,
+    Json,
     KubeAccess,
-    Poll,
     PoolState,
     ResourceId,
     at,
     merged,
+    read_kubeconfig,
     without,
 )
 from nodepools_ack import bodies, findings, specs, states, tasks
-from nodepools_ack.api import LIFECYCLE_ROLE, AckApi
+from nodepools_ack.client import LIFECYCLE_ROLE, AckClient
 from nodepools_ack.errors import without_credentials
 from nodepools_ack.ids import as_pool_id
 from nodepools_ack.marks import check_room, refuse_later_formats, will_autoscale
@@ -45,16 +43,15 @@ _KUBECONFIG_MINUTES = 15
 _KUBECONFIG_USED_FOR = 10 * 60
 
 
-class AckClusterDriver(ClusterDriver[AckApi]):
+class AckClusterDriver(ClusterDriver[AckClient]):
+    client_class = AckClient
+    canonical = staticmethod(specs.canonical)
     capabilities = Capabilities(
         title="ACK",
         operations_at_once=1,
         request_quota=(40, 10.0),
         polls_by_listing=True,
-        autoscaler_switch=True,
-        resizes_while_autoscaling=False,
         empty_before_delete=True,
-        pools_before_cluster=False,
         in_place=frozenset({"labels", "taints", "native.management", "native.scaling_group.tags"}),
         secrets=frozenset(bodies.SECRETS),
     )
@@ -76,16 +73,10 @@ class AckClusterDriver(ClusterDriver[AckApi]):
         return Credentials(key)
 
     @classmethod
-    def connect(cls, scope: ResourceId, connection: Connection) -> AckApi:
-        return AckApi(
-            scope.parts[0], connection.credentials, connection.endpoint, connection.deadline
-        )
-
-    @classmethod
-    def list_clusters(cls, client: AckApi, scope: ResourceId) -> list[tuple[str, ...]]:
+    def list_clusters(cls, client: AckClient, scope: ResourceId) -> list[tuple[str, ...]]:
         living = [each for each in client.clusters() if each.get("state") != "deleted"]
         found = [(client.region, each["cluster_id"]) for each in living]
-        return [parts for parts in found if parts[: len(scope.parts)] == scope.parts]
+        return list(filter(scope.contains, found))
 
     def get(self) -> ClusterState | None:
         cluster = self.client.find("DescribeClusterDetail", cluster=self._key)
@@ -97,8 +88,9 @@ class AckClusterDriver(ClusterDriver[AckApi]):
         return states.cluster_state(cluster)
 
     def list_pools(self) -> list[PoolState]:
-        pools = states.list_pools(self.client, self._key)
-        return [states.pool_state(self.client, self._key, pool) for pool in pools]
+        # The listing tells all, but of a pool that has failed or that stops its machines.
+        read = partial(states.pool_state, self.client, self._key)
+        return self.client.connection.map(read, self.client.pools(self._key))
 
     def kube_access(self) -> KubeAccess:
         cluster = self.client.call("DescribeClusterDetail", cluster=self._key)
@@ -108,32 +100,18 @@ class AckClusterDriver(ClusterDriver[AckApi]):
             raise UnreachableError("ACK gave no address for the API server.") from error
         query = {"TemporaryDurationMinutes": _KUBECONFIG_MINUTES, "PrivateIpAddress": not is_public}
         reply = self.client.call("DescribeClusterUserKubeconfig", query=query, cluster=self._key)
-        try:
-            return _access_from(reply["config"])
-        except (yaml.YAMLError, AttributeError, LookupError, TypeError, ValueError):
-            # Not chained: a parser's error quotes its input, which holds a private key.
-            raise UnreachableError("ACK's kubeconfig holds no client certificate.") from None
+        access, _ = read_kubeconfig(reply["config"], self.id, _KUBECONFIG_USED_FOR)
+        if not access.client_pem:
+            raise UnreachableError("ACK's kubeconfig holds no client certificate.")
+        return access
 
     def preflight(self, state: ClusterState) -> list[Finding]:
-        found = []
-        if state.raw.get("deletion_protection"):
-            message = "The cluster has deletion protection."
-            fix = "Turn it off in the ACK console, or with ModifyCluster."
-            found.append(
-                Finding(
-                    FindingCode.DELETION_PROTECTION,
-                    message,
-                    (str(self.resource_id),),
-                    fix,
-                    blocking=True,
-                )
-            )
-        for pool in states.list_pools(self.client, self._key):
-            pool_id = replace(self.resource_id, pool=pool["nodepool_info"]["nodepool_id"])
-            found += findings.never_released(
-                str(pool_id), states.instances(self.client, self._key, pool)
-            )
-        return found
+        def still_billed(pool: Json) -> list[Finding]:
+            pool_id = f"{self.id}/{pool['nodepool_info']['nodepool_id']}"
+            return findings.never_released(pool_id, states.instances(self.client, self._key, pool))
+
+        found = [findings.protected(self.id)] if state.raw.get("deletion_protection") else []
+        return sum(self.client.connection.map(still_billed, self.client.pools(self._key)), found)
 
     def create_pool(
         self,
@@ -148,7 +126,7 @@ class AckClusterDriver(ClusterDriver[AckApi]):
         body, lost = specs.new_pool(spec, marks, like.spec if like else None, state.raw)
         check_room(body, autoscales=bool(spec.autoscaling) or will_autoscale(marks))
         group = body["scaling_group"]
-        pool_id = str(replace(self.resource_id, pool=spec.name))
+        pool_id = f"{self.id}/{spec.name}"
         fix = "Give another in PoolSpec.native."
         found = [
             Finding(FindingCode.NOT_INHERITED, f"The new pool lacks {each}.", (pool_id,), fix)
@@ -161,22 +139,15 @@ class AckClusterDriver(ClusterDriver[AckApi]):
             message = "ACK does not reveal the old pool's login password, so the new pool has none."
             fix = "Give scaling_group.key_pair or login_password in PoolSpec.native."
             found.append(Finding(FindingCode.LOGIN_NOT_CLONED, message, (pool_id,), fix))
-        return Change("create the pool", partial(self._create, spec, body), tuple(found))
-
-    def _create(self, spec: PoolSpec, body: bodies.Json) -> Poll:
-        subject = f"pool {spec.name}"
-        send = partial(
-            tasks.start, self.client, "CreateClusterNodePool", subject, cluster=self._key
-        )
-        try:
-            return send(body=body)
-        except AccessDeniedError as error:
-            bounds = spec.autoscaling
-            if not (LIFECYCLE_ROLE in error.message and bounds and bounds.min == spec.size):
-                raise
+        start = partial(tasks.start, self.client, "CreateClusterNodePool", f"pool {spec.name}")
+        change = Change("create the pool", partial(start, cluster=self._key, body=body), (*found,))
+        if not (bounds := spec.autoscaling) or bounds.min != spec.size:
+            return change
         # Only a size needs that role. With bounds instead, the pool settles at their minimum.
         sizeless = without(body, "scaling_group.desired_size")
-        return send(body=merged(sizeless, {"auto_scaling": bodies.to_bounds(bounds)}))
+        bounded = merged(sizeless, {"auto_scaling": bodies.to_bounds(bounds)})
+        other = replace(change, send=partial(start, cluster=self._key, body=bounded))
+        return change.or_else(other, when=LIFECYCLE_ROLE, error=AccessDeniedError)
 
     def delete(self, state: ClusterState) -> Change:
         def failed_before() -> str | None:
@@ -184,29 +155,10 @@ class AckClusterDriver(ClusterDriver[AckApi]):
             stuck = state.raw.get("state") == "delete_failed"
             return reason or (" ".join(state.problems) if stuck else None)
 
-        send = partial(
-            tasks.start, self.client, "DeleteCluster", str(self.resource_id), cluster=self._key
-        )
+        send = partial(tasks.start, self.client, "DeleteCluster", self.id, cluster=self._key)
         return Change("delete the cluster", send, failed_before=failed_before)
-
-    @classmethod
-    def canonical(cls, spec: PoolSpec) -> PoolSpec:
-        return specs.canonical(spec)
 
 
 class AckCluster(Cluster):
     driver = AckClusterDriver
     pool_class = AckPool
-
-
-def _access_from(kubeconfig: str) -> KubeAccess:
-    config = yaml.safe_load(kubeconfig)
-    cluster, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
-    authority = cluster.get("certificate-authority-data")
-    pems = (b64decode(user[f"client-{part}-data"]) for part in ("certificate", "key"))
-    return KubeAccess(
-        server=cluster["server"],
-        ca_pem=b64decode(authority) if authority else None,
-        lifetime=_KUBECONFIG_USED_FOR,
-        client_pem=b"\n".join(pems),
-    )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from nodepools import AccessDeniedError, InvalidInputError, OperationFailedError, UnreachableError
-from nodepools.provider import Mismatch, RetryableError
+from nodepools.provider import Mismatch, Missing, RetryableError
 
 _NO_CLUSTER = "ErrorClusterNotFound"
 _NO_POOL = ("ErrorNodePoolNotFound", "ErrorClusterNodePoolNotFound")
@@ -27,10 +27,6 @@ _RAM_ACTIONS = {"DescribeClustersV1": "GetClusters"}
 _LASTING_STATE = re.compile(r"state is (\w*failed|inactive|unavailable|disconnected)\b")
 
 
-class Missing(Mismatch):
-    """ACK's own "no such pool" or "no such cluster". It says so of one in another region too."""
-
-
 def translated(action: str, error: Exception, secrets: Sequence[str]) -> Exception:
     """Return what to raise for an error from the SDK's `call_api`, whose request held `secrets`."""
     reply = getattr(error, "data", None)
@@ -46,7 +42,7 @@ def translated(action: str, error: Exception, secrets: Sequence[str]) -> Excepti
     for secret in secrets:
         text = text.replace(secret, "(hidden)")
     if code == _NO_CLUSTER or code in _NO_POOL:
-        return Missing(text)
+        return Missing(text)  # It says so of a cluster in another region too.
     pause_ms = getattr(error, "retry_after", None)
     if "Throttling" in code or pause_ms:
         return RetryableError(text, after=pause_ms / 1000 if pause_ms else None)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from nodepools import BlockedError, InvalidInputError
-from nodepools.provider import DETAIL, MARK_PREFIX, RECORD, at, from_later_release
+from nodepools import InvalidInputError
+from nodepools.provider import DETAIL, MARK_PREFIX, RECORD, at, refuse_later_version
 
 PREPAID = "v1.prepaid"
 """A record's detail: whoever emptied the pool knew that its return buys subscriptions."""
@@ -26,10 +26,7 @@ def will_autoscale(marks: Mapping[str, str]) -> bool:
 
 
 def refuse_later_formats(marks: Mapping[str, str], detail: str = "") -> None:
-    for value in (detail, marks.get(DETAIL, ""), marks.get(UPGRADES, "")):
-        if (version := re.match(r"v(\d{1,6})\b", value)) and int(version[1]) > 1:
-            finding = from_later_release(repr(value))
-            raise BlockedError("What is stored for the pool cannot be read.", findings=[finding])
+    refuse_later_version(detail, marks.get(DETAIL, ""), marks.get(UPGRADES, ""))
 
 
 def upgrades_in(marks: Mapping[str, str]) -> dict[str, bool]:

@@ -1,4 +1,4 @@
-"""The primitives of an ACK node pool."""
+"""An ACK node pool."""
 
 import json
 from collections.abc import Collection, Mapping, Sequence
@@ -10,6 +10,7 @@ from nodepools.provider import (
     Change,
     ClusterState,
     Intent,
+    Json,
     Machine,
     MachineState,
     Poll,
@@ -17,55 +18,49 @@ from nodepools.provider import (
     PoolState,
     RetryableError,
     Sizing,
-    at,
     counted,
+    inheriting,
     merged,
     plain,
     refuse_blockers,
     with_marks,
 )
 from nodepools_ack import bodies, findings, specs, states, tasks
-from nodepools_ack.api import AckApi
-from nodepools_ack.bodies import Json
+from nodepools_ack.client import AckClient
 from nodepools_ack.ids import as_pool_id
 from nodepools_ack.marks import refuse_later_formats, upgrades_mark
 from nodepools_ack.states import Instance
 
 # The ids travel in the query string.
 _REMOVED_AT_ONCE = 100
+_UPDATE = (tasks.UPDATE,)
 _GROWTH = (tasks.SCALE_OUT, tasks.CREATE)
 
 
-class AckPoolDriver(PoolDriver[AckApi]):
+class AckPoolDriver(PoolDriver[AckClient]):
     @property
-    def _cluster_key(self) -> str:
+    def _cluster(self) -> str:
         return self.resource_id.parts[1]
 
     def get(self) -> PoolState | None:
         pool = self._find()
-        return states.pool_state(self.client, self._cluster_key, pool) if pool else None
+        return states.pool_state(self.client, self._cluster, pool) if pool else None
 
     def _find(self) -> Json | None:
         """Go by id once there is one, since a pool can be renamed, and by name if that is gone."""
         segment = str(self.resource_id.pool)
         if key := as_pool_id(segment) or self.uid:
-            pool = self._describe(key)
+            pool = self.client.pool(self._cluster, key)
             if pool or as_pool_id(segment):
                 return pool
-        for pool in states.list_pools(self.client, self._cluster_key):
+        for pool in self.client.pools(self._cluster):
             if pool["nodepool_info"].get("name") == segment:
                 # The listing lacks some settings, such as the hardening of instance metadata.
-                return self._describe(pool["nodepool_info"]["nodepool_id"])
+                return self.client.pool(self._cluster, pool["nodepool_info"]["nodepool_id"])
         return None
 
-    def _describe(self, key: str) -> Json | None:
-        pool = self.client.find(
-            "DescribeClusterNodePoolDetail", cluster=self._cluster_key, pool=key
-        )
-        return pool if pool and at(pool, "status.state") != "deleted" else None
-
     def list_machines(self, state: PoolState) -> list[Instance]:
-        return states.instances(self.client, self._cluster_key, state.raw)
+        return states.instances(self.client, self._cluster, state.raw)
 
     def preflight(
         self,
@@ -75,30 +70,26 @@ class AckPoolDriver(PoolDriver[AckApi]):
         staying: Sequence[PoolState],
     ) -> list[Finding]:
         refuse_later_formats(state.marks)
-        pool_id = str(self.resource_id)
         empties = intent in (Intent.SCALE_TO_ZERO, Intent.DELETE)
         machines = self.list_machines(state) if empties else []
-        found = findings.forbidden(pool_id, intent, cluster, state, machines)
-        if (
-            empties
-            and not found
-            and _needs_role(intent, state)
-            and self.client.lacks_lifecycle_role
-        ):
-            found.append(findings.missing_role(pool_id))
-        found += findings.never_released(pool_id, machines)
+        found = []
+        if prohibition := findings.prohibition(self.id, intent, cluster, state, machines):
+            found.append(prohibition)
+        elif empties and _needs_role(intent, state) and self.client.lacks_lifecycle_role():
+            found.append(findings.missing_role(self.id))
+        found += findings.never_released(self.id, machines)
         if intent is Intent.UPDATE:
-            found += findings.unconsented_return(pool_id, state)
+            found += findings.unconsented_return(self.id, state)
         elif intent is Intent.SHRINK and state.state is State.DEGRADED:
-            found += findings.out_of_reach(pool_id, state, self.list_machines(state))
+            found += findings.out_of_reach(self.id, state, self.list_machines(state))
         elif intent is Intent.SCALE_TO_ZERO:
-            found += findings.bought_again(pool_id, state, machines)
-            found += findings.only_stopped(pool_id, machines) if states.recycles(state.raw) else []
+            found += findings.bought_again(self.id, state, machines)
+            found += findings.only_stopped(self.id, machines) if states.recycles(state.raw) else []
         if empties:
-            found += findings.idle_cluster(pool_id, cluster, staying)
+            found += findings.idle_cluster(self.id, cluster, staying)
         return found
 
-    # A pool whose delete failed takes nothing but another delete. `_objections` lets only that
+    # A pool whose delete failed takes nothing but another delete. `preflight` lets only that
     # through, and only for an empty pool, so there is nothing to record or to turn off first.
 
     def set_marks(self, state: PoolState, marks: Mapping[str, str]) -> Change | None:
@@ -133,7 +124,7 @@ class AckPoolDriver(PoolDriver[AckApi]):
         lacking = states.count(state.raw, "total") < state.sizing.size
         if not lacking or state.state not in (State.READY, State.DEGRADED):
             return False
-        return bool(tasks.last_failure(self.client, self._cluster_key, state.key, _GROWTH))
+        return bool(tasks.last_failure(self.client, self._cluster, state.key, _GROWTH))
 
     def _empty(self, state: PoolState) -> Change | None:
         """Scale in, then remove by id what that leaves: prepaid and hand-added machines."""
@@ -149,20 +140,19 @@ class AckPoolDriver(PoolDriver[AckApi]):
         body = {"scaling_group": {"desired_size": size}}
         types = _GROWTH if size >= max(state.sizing.size, 1) else (tasks.SCALE_IN,)
         change = self._modify(state, f"set the size to {size}", body, types)
-        pool_id, found = str(self.resource_id), []
+        found = []
         if states.desired_size(state.raw) is None:
             message = "The pool had no desired size. From now on it has one, and ACK maintains it."
-            found.append(Finding(FindingCode.DESIRED_SIZE, message, (pool_id,)))
+            found.append(Finding(FindingCode.DESIRED_SIZE, message, (self.id,)))
         if size > state.sizing.size and states.is_prepaid(state.raw):
-            found.append(findings.subscribes(pool_id, size - state.sizing.size))
+            found.append(findings.subscribes(self.id, size - state.sizing.size))
         return replace(change, findings=tuple(found))
 
     def remove_machines(self, state: PoolState, machines: Sequence[Machine]) -> Change:
         ids = {machine.id for machine in machines}
         chosen = [each for each in states.staying(self.list_machines(state)) if each.id in ids]
-        pool_id = str(self.resource_id)
-        refuse_blockers(f"shrink {pool_id}", findings.out_of_reach(pool_id, state, chosen))
-        kept = findings.never_released(pool_id, self._next_batch(chosen))
+        refuse_blockers(f"shrink {self.id}", findings.out_of_reach(self.id, state, chosen))
+        kept = findings.never_released(self.id, self._next_batch(chosen))
         return replace(self._take_out(state, chosen), findings=tuple(kept))
 
     @staticmethod
@@ -182,18 +172,13 @@ class AckPoolDriver(PoolDriver[AckApi]):
             "concurrency": True,
         }
         description = f"remove {counted(len(batch), 'machine')}"
-        return self._change(
-            state, description, "RemoveNodePoolNodes", [tasks.REMOVE_NODES], query=query
-        )
+        action = "RemoveNodePoolNodes"
+        return self._change(state, description, action, [tasks.REMOVE_NODES], query=query)
 
     def update(self, state: PoolState, changes: PoolSpec) -> Change:
         if changes.labels is not None or changes.taints is not None:
-            labels = state.spec.labels if changes.labels is None else changes.labels
-            taints = state.spec.taints if changes.taints is None else changes.taints
-            config = {
-                "labels": bodies.to_pairs(labels or {}),
-                "taints": bodies.to_taints(taints or ()),
-            }
+            goal = inheriting(changes, state.spec)
+            config = {"labels": bodies.to_pairs(goal.labels or {}), "taints": plain(goal.taints)}
             body = {"kubernetes_config": config, "update_nodes": True}
             return self._modify(state, "update the labels and taints", body)
         tags = bodies.writable_tags(state.raw)
@@ -234,31 +219,18 @@ class AckPoolDriver(PoolDriver[AckApi]):
         return change if tags else replace(change, send=clear)
 
     def _modify(
-        self,
-        state: PoolState,
-        description: str,
-        body: Json,
-        types: Collection[str] = (tasks.UPDATE,),
+        self, state: PoolState, description: str, body: Json, types: Collection[str] = _UPDATE
     ) -> Change:
         return self._change(state, description, "ModifyClusterNodePool", types, body=body)
 
     def _change(
-        self,
-        state: PoolState,
-        description: str,
-        action: str,
-        types: Collection[str],
-        **request: Json,
+        self, state: PoolState, description: str, action: str, types: Collection[str], **parts: Json
     ) -> Change:
         """`types` are those of the tasks that such a request starts."""
-        ids = {"cluster": self._cluster_key, "pool": state.key}
-        return Change(
-            description,
-            partial(tasks.start, self.client, action, f"pool {state.spec.name}", **ids, **request),
-            failed_before=partial(
-                tasks.last_failure, self.client, self._cluster_key, state.key, types
-            ),
-        )
+        ids = {"cluster": self._cluster, "pool": state.key}
+        send = partial(tasks.start, self.client, action, f"pool {state.spec.name}", **ids, **parts)
+        failed = partial(tasks.last_failure, self.client, self._cluster, state.key, types)
+        return Change(description, send, failed_before=failed)
 
 
 class AckPool(NodePool):

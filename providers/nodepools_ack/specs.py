@@ -6,10 +6,22 @@ from typing import Any
 
 from alibabacloud_cs20151215.models import CreateClusterNodePoolRequest
 
-from nodepools import InvalidInputError, PoolSpec, Taint
-from nodepools.provider import MARK_PREFIX, at, listed, merged, plain, with_marks, without
+from nodepools import InvalidInputError, PoolSpec
+from nodepools.provider import (
+    MARK_PREFIX,
+    Json,
+    at,
+    inheriting,
+    listed,
+    merged,
+    plain,
+    read_taints,
+    refuse_spec_fields,
+    with_marks,
+    without,
+)
 from nodepools_ack import clones
-from nodepools_ack.bodies import Json, from_pairs, to_pairs, to_taints, writable_tags
+from nodepools_ack.bodies import from_pairs, to_pairs, writable_tags
 from nodepools_ack.marks import upgrades_in, upgrades_mark
 
 _DEFAULT_MACHINE_TYPE = "ecs.g7.xlarge"
@@ -36,7 +48,6 @@ _SPELLED_BY_THE_SPEC = {
     "kubernetes_config.labels": "labels",
     "kubernetes_config.taints": "taints",
 }
-_EFFECTS = {each.lower(): each for each in ("NoSchedule", "PreferNoSchedule", "NoExecute")}
 
 
 def spec_of(pool: Json) -> PoolSpec:
@@ -53,19 +64,12 @@ def spec_of(pool: Json) -> PoolSpec:
         pool["nodepool_info"].get("name") or pool["nodepool_info"]["nodepool_id"],
         machine_type=next(filter(str.strip, group.get("instance_types") or ()), None),
         labels=from_pairs(at(pool, "kubernetes_config.labels")),
-        taints=[
-            _taint(each) for each in at(pool, "kubernetes_config.taints") or () if each.get("key")
-        ],
+        taints=read_taints(at(pool, "kubernetes_config.taints")),
         spot=(group.get("spot_strategy") or "NoSpot") != "NoSpot",
         disk_gb=group.get("system_disk_size") or None,
         subnets=list(filter(str.strip, group.get("vswitch_ids") or ())),
         native=native,
     )
-
-
-def _taint(taint: Json) -> Taint:
-    effect = _EFFECTS.get(str(taint.get("effect")).lower(), "NoSchedule")
-    return Taint(taint["key"], taint.get("value") or "", effect)
 
 
 def canonical(spec: PoolSpec) -> PoolSpec:
@@ -97,11 +101,11 @@ def new_pool(
         base = without(base, "scaling_group.instance_patterns")
     body = merged(base, native)
     body.setdefault("nodepool_info", {})["name"] = spec.name
-    old = like or PoolSpec(spec.name)
-    if labels := old.labels if spec.labels is None else spec.labels:
-        body.setdefault("kubernetes_config", {})["labels"] = to_pairs(labels)
-    if taints := old.taints if spec.taints is None else spec.taints:
-        body.setdefault("kubernetes_config", {})["taints"] = to_taints(taints)
+    spec = inheriting(spec, like)
+    if spec.labels:
+        body.setdefault("kubernetes_config", {})["labels"] = to_pairs(spec.labels)
+    if spec.taints:
+        body.setdefault("kubernetes_config", {})["taints"] = plain(spec.taints)
     group = body.setdefault("scaling_group", {})
     _choose_machines(group, spec)
     if not group.get("vswitch_ids"):
@@ -120,9 +124,7 @@ def _native(spec: PoolSpec) -> Json:
             "An ACK pool's zones are those of its vSwitches. Give PoolSpec.subnets, not zones."
         )
     native: Json = plain(spec.native)
-    for path, field in _SPELLED_BY_THE_SPEC.items():
-        if at(native, path) is not None:
-            raise InvalidInputError(f"Give {path} as PoolSpec.{field}, not in PoolSpec.native.")
+    refuse_spec_fields(native, _SPELLED_BY_THE_SPEC)
     if (tags := at(native, "scaling_group.tags")) is not None:
         if not (isinstance(tags, list) and all(map(_is_tag, tags))):
             raise InvalidInputError('ACK\'s tags are a list of {"key": ..., "value": ...}.')

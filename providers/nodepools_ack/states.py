@@ -8,6 +8,7 @@ from typing import Any
 from nodepools import Autoscaling, State
 from nodepools.provider import (
     ClusterState,
+    Json,
     Machine,
     MachineState,
     NodeTemplate,
@@ -18,8 +19,8 @@ from nodepools.provider import (
     without,
 )
 from nodepools_ack import marks, tasks
-from nodepools_ack.api import AckApi
-from nodepools_ack.bodies import Json, secrets_in, without_secrets, writable_tags
+from nodepools_ack.bodies import secrets_in, without_secrets, writable_tags
+from nodepools_ack.client import AckClient
 from nodepools_ack.clones import ACCELERATED
 from nodepools_ack.specs import spec_of
 
@@ -69,18 +70,13 @@ def cluster_state(cluster: Json) -> ClusterState:
     )
 
 
-def list_pools(api: AckApi, cluster: str) -> list[Json]:
-    reply = api.find("DescribeClusterNodePools", cluster=cluster) or {}
-    return [pool for pool in reply.get("nodepools") or () if at(pool, "status.state") != "deleted"]
-
-
-def pool_state(api: AckApi, cluster: str, pool: Json) -> PoolState:
+def pool_state(client: AckClient, cluster: str, pool: Json) -> PoolState:
     info = pool["nodepool_info"]
-    api.check_region(cluster, info.get("region_id"))
+    client.check_region(cluster, info.get("region_id"))
     state = _POOL_STATES.get(at(pool, "status.state"), State.UPDATING)
-    sizing = _sizing(api, cluster, pool)
+    sizing = _sizing(client, cluster, pool)
     problems = (
-        *(_failure(api, cluster, pool) if state is State.FAILED else ()),
+        *(_failure(client, cluster, pool) if state is State.FAILED else ()),
         *_node_problems(pool, sizing.size),
     )
     return PoolState(
@@ -108,9 +104,9 @@ def _template(pool: Json) -> NodeTemplate:
     )
 
 
-def _failure(api: AckApi, cluster: str, pool: Json) -> list[str]:
+def _failure(client: AckClient, cluster: str, pool: Json) -> list[str]:
     key, types = pool["nodepool_info"]["nodepool_id"], (tasks.CREATE, tasks.DELETE)
-    reasons = conditions(pool) or filter(None, [tasks.last_failure(api, cluster, key, types)])
+    reasons = conditions(pool) or filter(None, [tasks.last_failure(client, cluster, key, types)])
     return [f"ACK reports the pool as {pool['status']['state']}.", *reasons]
 
 
@@ -128,11 +124,11 @@ def _node_problems(pool: Json, size: int) -> list[str]:
     return problems
 
 
-def _sizing(api: AckApi, cluster: str, pool: Json) -> Sizing:
+def _sizing(client: AckClient, cluster: str, pool: Json) -> Sizing:
     bounds = None
     if at(pool, "auto_scaling.enable"):
-        least, most = (pool["auto_scaling"].get(f"{end}_instances") or 0 for end in ("min", "max"))
-        bounds = Autoscaling(least, max(least, most))
+        low, high = (pool["auto_scaling"].get(f"{end}_instances") or 0 for end in ("min", "max"))
+        bounds = Autoscaling(low, max(low, high))
     # An autoscaler does not keep the desired size up to date, and an old pool has none.
     desired = None if bounds else desired_size(pool)
     total, leaving = count(pool, "total"), count(pool, "removing")
@@ -141,7 +137,7 @@ def _sizing(api: AckApi, cluster: str, pool: Json) -> Sizing:
     if desired is not None and not doubtful:
         return Sizing(desired)
     if doubtful or recycles(pool):  # ACK's counts may include stopped machines.
-        return Sizing(len(staying(instances(api, cluster, pool))), bounds)
+        return Sizing(len(staying(instances(client, cluster, pool))), bounds)
     return Sizing(max(total - leaving, 0), bounds)
 
 
@@ -169,13 +165,13 @@ def delete_failed(pool: Mapping[str, Any]) -> bool:
     return bool(at(pool, "status.state") == "delete_failed")
 
 
-def instances(api: AckApi, cluster: str, pool: Mapping[str, Any]) -> list[Instance]:
-    if (nodes := api.nodes(cluster, pool["nodepool_info"]["nodepool_id"])) is None:
+def instances(client: AckClient, cluster: str, pool: Mapping[str, Any]) -> list[Instance]:
+    if (nodes := client.nodes(cluster, pool["nodepool_info"]["nodepool_id"])) is None:
         return []
     listed = [
         Instance(
             node["instance_id"],
-            f"{api.region}.{node['instance_id']}",
+            f"{client.region}.{node['instance_id']}",
             _machine_state(node, recycles(pool)),
             kept_as=_kept_as(node),
         )

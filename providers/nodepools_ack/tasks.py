@@ -5,10 +5,8 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from nodepools import OperationFailedError
-from nodepools.provider import Poll, at
-from nodepools_ack.api import LARGEST_PAGE, AckApi
-from nodepools_ack.bodies import Json
+from nodepools.provider import Json, Poll, at, follow
+from nodepools_ack.client import LARGEST_PAGE, AckClient
 
 CREATE = "nodepool_create"
 UPDATE = "nodepool_update"
@@ -18,35 +16,38 @@ REMOVE_NODES = "nodepool_node_remove"
 DELETE = "nodepool_delete"
 DELETE_CLUSTER = "cluster_delete"
 
-_AT_REST = ("active", "failed", "delete_failed", "deleted")
+_AT_REST = ("active", "failed", "delete_failed")
 _FAILED = ("fail", "failed")
 _SCALING_ERROR = re.compile(r"Scal(e|ing)|NoStock")
 
 
-def start(api: AckApi, action: str, subject: str, **request: Any) -> Poll:
+def start(client: AckClient, action: str, subject: str, **request: Any) -> Poll:
     """Send a write, and return the way to follow its task. `subject` is for messages."""
-    reply = api.call(action, **request)
+    reply = client.call(action, **request)
     task, pool = reply.get("task_id"), request.get("pool") or reply.get("nodepool_id")
 
-    def poll() -> bool:
-        api.waits = True
-        if not (info := _described(api, task)):
-            return not pool or _is_at_rest(api, request["cluster"], pool)
+    def outcome() -> str | None:
+        client.waits = True
+        if not (info := _described(client, task)):  # The pool's own state is the next best thing.
+            found = client.pool(request["cluster"], pool) if pool else None
+            return "" if not found or at(found, "status.state") in _AT_REST else None
         if info["state"] in _FAILED:
-            raise OperationFailedError(f"ACK's task {task} on {subject} failed. {_reason(info)}")
-        return bool(info["state"] != "running")
+            return _reason(info)
+        return None if info["state"] == "running" else ""
 
-    return poll
+    return follow(f"ACK's task {task} on {subject}", outcome)
 
 
-def last_failure(api: AckApi, cluster: str, target: str, types: Collection[str]) -> str | None:
+def last_failure(
+    client: AckClient, cluster: str, target: str, types: Collection[str]
+) -> str | None:
     """Return why a task of such a type failed, unless one on its target has succeeded since."""
 
     def is_on_target(task: Json) -> bool:
         """The list does not say what a task works on, so each takes a request to find out."""
-        return bool(at(_described(api, task.get("task_id")) or {}, "target.id") == target)
+        return bool(at(_described(client, task.get("task_id")) or {}, "target.id") == target)
 
-    tasks = _latest(api, cluster)
+    tasks = _latest(client, cluster)
     for newer, task in enumerate(tasks):
         if task.get("state") in _FAILED and _is_of(task, types) and is_on_target(task):
             since = (each for each in tasks[:newer] if each.get("state") not in _FAILED)
@@ -61,12 +62,12 @@ def _is_of(task: Json, types: Collection[str]) -> bool:
     return task.get("task_type") in types
 
 
-def _latest(api: AckApi, cluster: str) -> list[Json]:
+def _latest(client: AckClient, cluster: str) -> list[Json]:
     """Return a page of the cluster's latest tasks, newest first, or none if they are hidden."""
 
     def page(number: int) -> tuple[list[Json], int]:
         query = {"page_number": number, "page_size": LARGEST_PAGE}
-        reply = api.call_if_allowed("DescribeClusterTasks", query=query, cluster=cluster) or {}
+        reply = client.call_if_allowed("DescribeClusterTasks", query=query, cluster=cluster) or {}
         return reply.get("tasks") or [], at(reply, "page_info.total_count") or 0
 
     def order(tasks: list[Json]) -> int:
@@ -83,13 +84,8 @@ def _latest(api: AckApi, cluster: str) -> list[Json]:
     return (tasks[::-1] if order(tasks) > 0 else tasks)[:LARGEST_PAGE]
 
 
-def _described(api: AckApi, task: str | None) -> Json | None:
-    return api.call_if_allowed("DescribeTaskInfo", task=task) if task else None
-
-
-def _is_at_rest(api: AckApi, cluster: str, pool: str) -> bool:
-    found = api.find("DescribeClusterNodePoolDetail", cluster=cluster, pool=pool)
-    return not found or at(found, "status.state") in _AT_REST
+def _described(client: AckClient, task: str | None) -> Json | None:
+    return client.call_if_allowed("DescribeTaskInfo", task=task) if task else None
 
 
 def _reason(task: Json) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from nodepools_aks.api import Json
+from nodepools.provider import Json
 
 _SPLITS_ITS_GPU = re.compile(r"[ah]100|h200|nd96asr_v4")
 _HAS_NO_TEMPORARY_DISK = re.compile(r"standard_[a-z]+[-0-9]+[a-ce-z]*_v[4-9]")

@@ -25,17 +25,13 @@ from nodepools import (
     OperationFailedError,
     UnreachableError,
 )
-from nodepools.provider import Mismatch, RetryableError
+from nodepools.provider import Mismatch, Missing, RetryableError, malformed, retry_after
 
 _SIGN_IN = "Run `az login`, set the AZURE_* variables, or pass credentials=."
 _ABSENT = {"ResourceNotFound", "ParentResourceNotFound", "ResourceGroupNotFound"}
 # Anything may answer with the code NotFound, so that one must also say what is missing.
 _RESOURCE = re.compile(r"agent ?pool|managed ?cluster|scale ?set", re.IGNORECASE)
 _BUSY = re.compile(r"in[ -]progress|deletion was issued|being deleted", re.IGNORECASE)
-
-
-class Missing(Mismatch):
-    """Azure's own word that a resource does not exist. To a write, it means "read again"."""
 
 
 def explanation(error: Mapping[str, Any]) -> str:
@@ -46,17 +42,13 @@ def explanation(error: Mapping[str, Any]) -> str:
     return " ".join([own, *(explanation(each) for each in nested if isinstance(each, Mapping))])
 
 
-def locked(subject: str, message: str) -> Finding:
+def locked(subject: object, message: str) -> Finding:
     fix = "Have the lock's owner lift it, with `az lock delete`."
-    return Finding(FindingCode.DELETION_PROTECTION, message, (subject,), fix, blocking=True)
-
-
-def not_azures(subject: str) -> UnreachableError:
-    return UnreachableError(f"The reply about {subject} is not Azure's.")
+    return Finding(FindingCode.DELETION_PROTECTION, message, (str(subject),), fix, blocking=True)
 
 
 @contextmanager
-def translated(subject: str) -> Iterator[None]:
+def translated(subject: object) -> Iterator[None]:
     """Translate whatever a request about `subject` raises."""
     try:
         yield
@@ -68,17 +60,16 @@ def translated(subject: str) -> Iterator[None]:
             raise _refusal(error.response, subject) from error
         raise UnreachableError(f"No usable answer about {subject}: {error}") from error
     except DeserializationError as error:
-        raise not_azures(subject) from error
+        raise malformed(subject, "it is not Azure's") from error
 
 
-def _refusal(response: Any, subject: str) -> RetryableError | NodePoolError:
+def _refusal(response: Any, subject: object) -> RetryableError | NodePoolError:
     status, error = response.status_code, _error_in(response)
     reason = explanation(error) if error else f"HTTP {status}"
     if status == 412:
         return Mismatch(reason)
     if status == 429:
-        pause = response.headers.get("Retry-After", "")
-        return RetryableError(reason, after=float(pause) if pause.isdecimal() else None)
+        return RetryableError(reason, after=retry_after(response.headers))
     if not error:
         return UnreachableError(f"The answer about {subject}, {reason}, is not Azure's.")
     if status >= 500 or status == 408:
@@ -86,7 +77,9 @@ def _refusal(response: Any, subject: str) -> RetryableError | NodePoolError:
     return _verdict(status, error, subject)
 
 
-def _verdict(status: int, error: Mapping[str, Any], subject: str) -> RetryableError | NodePoolError:
+def _verdict(
+    status: int, error: Mapping[str, Any], subject: object
+) -> RetryableError | NodePoolError:
     code, reason = error["code"], explanation(error)
     says_what = code == "NotFound" and _RESOURCE.search(f"{error.get('subcode')} {reason}")
     if status == 404 and (code in _ABSENT or says_what):

@@ -43,7 +43,7 @@ IDS = IdFormat(
 )
 
 
-def resource_id(address: ResourceId) -> str:
+def arm_id(subject: ResourceId) -> str:
     """Return the ARM id of a pool, a cluster, a resource group or a subscription."""
     kinds = (
         "subscriptions",
@@ -51,16 +51,16 @@ def resource_id(address: ResourceId) -> str:
         "providers/Microsoft.ContainerService/managedClusters",
         "agentPools",
     )
-    parts = filter(None, (*address.parts, address.pool))
+    parts = filter(None, (*subject.parts, subject.pool))
     return "".join(f"/{kind}/{part}" for kind, part in zip(kinds, parts, strict=False))
 
 
-def node_group_id(address: ResourceId, cluster: Mapping[str, Any]) -> str | None:
+def node_group_id(subject: ResourceId, cluster: Mapping[str, Any]) -> str | None:
     """Return the ARM id of the resource group that holds a cluster's machines and disks."""
     name = cluster["properties"].get("nodeResourceGroup")
-    return f"/subscriptions/{address.parts[0]}/resourceGroups/{name}" if name else None
+    return f"/subscriptions/{subject.parts[0]}/resourceGroups/{name}" if name else None
 
 
-def names(address: ResourceId) -> tuple[str, ...]:
+def names(subject: ResourceId) -> tuple[str, ...]:
     """Return the SDK's positional arguments: the group, the cluster and the pool."""
-    return tuple(filter(None, (*address.parts[1:], address.pool)))
+    return tuple(filter(None, (*subject.parts[1:], subject.pool)))

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from nodepools import Finding, FindingCode
-from nodepools.provider import Intent, ResourceId, listed
+from nodepools.provider import Intent, Json, ResourceId, listed
 from nodepools_aks import shapes
-from nodepools_aks.api import AksApi, Json
-from nodepools_aks.errors import Missing, locked
-from nodepools_aks.ids import resource_id
+from nodepools_aks.client import AksClient
+from nodepools_aks.errors import locked
+from nodepools_aks.ids import arm_id
 
 _LOCKS = "/providers/Microsoft.Authorization/locks"
 
@@ -34,15 +34,15 @@ class _Lock:
 
     def finding(self, subject: ResourceId) -> Finding:
         message = f"The {self.level} lock {self.name!r} on {self.scope} protects {subject}."
-        return locked(str(subject), message)
+        return locked(subject, message)
 
 
-def on_pool(api: AksApi, pool: ResourceId, intent: Intent) -> list[Finding]:
-    listings, node_group = _list(api, pool.cluster), api.node_group(pool.cluster)
+def on_pool(client: AksClient, pool: ResourceId, intent: Intent) -> list[Finding]:
+    listings, node_group = _list(client, pool.cluster), client.node_group(pool.cluster)
     findings = []
     for lock in _locks(listings):
         on_machines = node_group and lock.covers(node_group)
-        if lock.covers(resource_id(pool)) or on_machines:
+        if lock.covers(arm_id(pool)) or on_machines:
             if lock.level == "ReadOnly" or intent is Intent.DELETE:
                 findings.append(lock.finding(pool))
             elif on_machines and intent is not Intent.UPDATE:
@@ -51,19 +51,19 @@ def on_pool(api: AksApi, pool: ResourceId, intent: Intent) -> list[Finding]:
                 findings.append(replace(warning, message=message, blocking=False))
     if intent is Intent.DELETE:
         # A role often ends at the cluster's group, and a refusal costs a pool only its drain.
-        findings += _doubt(pool, listings, blocking=listings[resource_id(pool.cluster)] is None)
+        findings += _doubt(pool, listings, blocking=listings[arm_id(pool.cluster)] is None)
     return findings
 
 
-def on_cluster(api: AksApi, address: ResourceId) -> list[Finding]:
-    listings = _list(api, address)
-    doomed = [each for each in (resource_id(address), api.node_group(address)) if each]
+def on_cluster(client: AksClient, cluster: ResourceId) -> list[Finding]:
+    listings = _list(client, cluster)
+    deleted = [each for each in (arm_id(cluster), client.node_group(cluster)) if each]
     findings = [
-        lock.finding(address)
+        lock.finding(cluster)
         for lock in _locks(listings)
-        if any(lock.covers(each) or lock.lies_in(each) for each in doomed)
+        if any(lock.covers(each) or lock.lies_in(each) for each in deleted)
     ]
-    return findings + _doubt(address, listings, blocking=True)
+    return findings + _doubt(cluster, listings, blocking=True)
 
 
 def _doubt(subject: ResourceId, listings: _Listings, *, blocking: bool) -> list[Finding]:
@@ -74,19 +74,16 @@ def _doubt(subject: ResourceId, listings: _Listings, *, blocking: bool) -> list[
     return [Finding(FindingCode.LOCKS_UNKNOWN, message, (str(subject),), fix, blocking)]
 
 
-def _list(api: AksApi, cluster: ResourceId) -> _Listings:
+def _list(client: AksClient, cluster: ResourceId) -> _Listings:
     """Ask at every scope: a listing need not show the locks that are inherited."""
-    above = [resource_id(replace(cluster, parts=cluster.parts[:length])) for length in (1, 2)]
-    scopes = filter(None, (*above, resource_id(cluster), api.node_group(cluster)))
-    return {scope: _list_at(api, scope, below=scope not in above) for scope in scopes}
+    above = [arm_id(replace(cluster, parts=cluster.parts[:length])) for length in (1, 2)]
+    scopes = filter(None, (*above, arm_id(cluster), client.node_group(cluster)))
+    return {scope: _list_at(client, scope, below=scope not in above) for scope in scopes}
 
 
-def _list_at(api: AksApi, scope: str, *, below: bool) -> list[Json] | None:
+def _list_at(client: AksClient, scope: str, *, below: bool) -> list[Json] | None:
     query = {"api-version": "2020-05-01"} | ({} if below else {"$filter": "atScope()"})
-    try:
-        return api.list_once(scope + _LOCKS, query, shapes.LOCK)
-    except Missing:
-        return []
+    return client.list_once(scope + _LOCKS, query, shapes.LOCK)
 
 
 def _locks(listings: _Listings) -> list[_Lock]:

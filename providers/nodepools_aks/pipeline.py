@@ -4,6 +4,7 @@ Its own would retry, follow redirects, and register resource providers while it 
 """
 
 import json
+import threading
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,8 +16,7 @@ from azure.mgmt.core.policies import ARMChallengeAuthenticationPolicy
 from azure.mgmt.core.tools import get_arm_endpoints
 
 from nodepools import InvalidInputError
-from nodepools.provider import Deadline
-from nodepools_aks.errors import not_azures
+from nodepools.provider import Deadline, malformed
 
 
 def pipeline(
@@ -33,20 +33,36 @@ def pipeline(
     return base_url, [
         RequestIdPolicy(),
         UserAgentPolicy(user_agent="nodepools"),
-        _Bearer(credentials, *cloud["credential_scopes"]),
+        _Bearer(deadline, credentials, *cloud["credential_scopes"]),
         _Bounded(base_url, deadline),
     ]
 
 
 class _Bearer(ARMChallengeAuthenticationPolicy):
+    """Lets one thread at a time fetch a token, or forget one."""
+
+    _lock: threading.RLock
+
+    def __init__(self, deadline: Deadline, credentials: TokenCredential, *scopes: str) -> None:
+        super().__setattr__("_lock", threading.RLock())
+        super().__init__(credentials, *scopes)
+        self._deadline = deadline
+
+    def __setattr__(self, name: str, value: object) -> None:
+        with self._lock:  # After a 401, the base class clears the token that others are reading.
+            super().__setattr__(name, value)
+
     def on_request(self, request: Any) -> None:
         request.context["enforce_https"] = False  # The core allows plain http only on loopback.
-        super().on_request(request)
+        with self._lock:
+            self._deadline.check()
+            super().on_request(request)
 
     def on_challenge(self, request: Any, response: Any) -> bool:
         """Give a rejected token one successor: our clock and Azure's may differ on its expiry."""
-        if not super().on_challenge(request, response):
-            self.on_request(request)
+        with self._lock:
+            if not super().on_challenge(request, response):
+                self.on_request(request)
         return True
 
 
@@ -63,16 +79,17 @@ class _Bounded(HTTPPolicy[Any, Any]):
         # Links to operations and to further pages name a host, and would take our token there.
         if not url.geturl().startswith(f"{self._base_url}/"):
             request.http_request.url = f"{self._base_url}/{url.path.lstrip('/')}?{url.query}"
-        timeout = self._deadline.request_timeout()
+        method = request.http_request.method
+        path = request.http_request.url.removeprefix(self._base_url).partition("?")[0]
+        timeout = self._deadline.request_timeout(f"{method} {path}")
         request.context.options.update(connection_timeout=timeout, read_timeout=timeout)
         response = self.next.send(request)
         reply = response.http_response
         body = reply.read()
-        path = request.http_request.url.removeprefix(self._base_url).partition("?")[0]
         # A resource's path is pairs of a kind and a name. A list's ends with a kind.
-        is_list = request.http_request.method == "GET" and path.count("/") % 2 == 1
+        is_list = method == "GET" and path.count("/") % 2 == 1
         if reply.status_code in (200, 201) and not _is_azures(body, is_list=is_list):
-            raise not_azures(url.path)
+            raise malformed(url.path, "it is not Azure's")
         return response
 
 

@@ -1,26 +1,29 @@
 """An AKS agent pool."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 from nodepools import Finding, FindingCode, NodePool, OperationFailedError, PoolSpec, State
 from nodepools.provider import (
     Change,
     ClusterState,
-    Impossible,
     Intent,
+    Json,
     Machine,
     MachineState,
-    Poll,
     PoolDriver,
     PoolState,
     Sizing,
+    forbidden,
     listed,
+    unless_missing,
+    without,
 )
-from nodepools_aks import locks, rights, scale_sets, shapes, specs
-from nodepools_aks.api import AksApi, Json, if_unchanged
-from nodepools_aks.failures import Kind, failure
-from nodepools_aks.reading import list_machines, pool_states
+from nodepools_aks import locks, permissions, scale_sets, shapes, specs
+from nodepools_aks.client import AksClient
+from nodepools_aks.operations import Kind, if_unchanged, last_failure, start
+from nodepools_aks.states import list_machines, pool_states
 
 _ACTIONS = {
     Intent.SHRINK: "deleteMachines/action",
@@ -29,9 +32,10 @@ _ACTIONS = {
 }
 
 
-class AksPoolDriver(PoolDriver[AksApi]):
+class AksPoolDriver(PoolDriver[AksClient]):
     def get(self) -> PoolState | None:
-        pool = self.client.get(self.client.sdk.agent_pools.get, self.resource_id, shapes.POOL)
+        method = self.client.sdk.agent_pools.get
+        pool = unless_missing(self.client.get, method, self.resource_id, shapes.POOL)
         return pool_states(self.client, self.resource_id.cluster, [pool])[0] if pool else None
 
     def list_machines(self, state: PoolState) -> Sequence[Machine]:
@@ -44,28 +48,14 @@ class AksPoolDriver(PoolDriver[AksApi]):
         state: PoolState,
         staying: Sequence[PoolState],
     ) -> Sequence[Finding]:
-        pool = str(self.resource_id)
-        forbidden = [
-            kind(FindingCode.CLOUD_FORBIDS, f"{pool} {why}.", (pool,), fix, blocking=True)
-            for kind, reasons in (
-                (Finding, _stoppages(intent, cluster, state)),
-                (Impossible, _prohibitions(intent, state, staying)),
-            )
-            for why, fix in reasons
-        ]
-        if not forbidden and intent in _ACTIONS:
-            forbidden += rights.objections(self.client, self.resource_id, _ACTIONS[intent])
-        still_billed = [
-            Finding(FindingCode.STILL_BILLED, f"{pool} {why}.", (pool,), fix)
-            for why, fix in _lasting_costs(intent, state)
-        ]
-        locked = locks.on_pool(self.client, self.resource_id, intent)
-        return [
-            *forbidden,
-            *locked,
-            *still_billed,
-            *scale_sets.doubt(self.client, self.resource_id),
-        ]
+        client, pool = self.client, self.resource_id
+        found = list(_stoppages(self.id, intent, cluster, state))
+        found += _prohibitions(self.id, intent, state, staying)
+        if not found and intent in _ACTIONS:
+            found += permissions.lacking(client, pool, _ACTIONS[intent])
+        found += locks.on_pool(client, pool, intent)
+        found += _lasting_costs(self.id, intent, state)
+        return found + scale_sets.doubt(client, pool)
 
     def set_marks(self, state: PoolState, marks: Mapping[str, str]) -> Change | None:
         if state.marks == marks:
@@ -94,8 +84,8 @@ class AksPoolDriver(PoolDriver[AksApi]):
     def remove_machines(self, state: PoolState, machines: Sequence[Machine]) -> Change:
         names = [machine.id for machine in machines]
         method = self.client.sdk.agent_pools.begin_delete_machines
-        send = partial(self.client.start, method, self.resource_id, {"machineNames": names})
-        return self._change(state, f"remove {listed(names)}", send, Kind.DELETE_MACHINES)
+        description, body = f"remove {listed(names)}", {"machineNames": names}
+        return self._change(state, description, Kind.DELETE_MACHINES, method, body)
 
     def update(self, state: PoolState, changes: PoolSpec) -> Change:
         fields = [name for name in ("labels", "taints") if getattr(changes, name) is not None]
@@ -104,8 +94,7 @@ class AksPoolDriver(PoolDriver[AksApi]):
 
     def delete(self, state: PoolState) -> Change:
         method = self.client.sdk.agent_pools.begin_delete
-        send = partial(self.client.start, method, self.resource_id, **_condition(state))
-        return self._change(state, "delete the pool", send, Kind.DELETE)
+        return self._change(state, "delete the pool", Kind.DELETE, method, **_condition(state))
 
     def _has_stalled(self, state: PoolState) -> bool:
         """Whether a resize has failed. AKS does not try again, and takes the same PUT once more."""
@@ -119,44 +108,25 @@ class AksPoolDriver(PoolDriver[AksApi]):
         return running < size if size else running > 0
 
     def _put(
-        self,
-        state: PoolState,
-        description: str,
-        properties: Json,
-        kind: Kind = Kind.UPDATE,
+        self, state: PoolState, description: str, properties: Json, kind: Kind = Kind.UPDATE
     ) -> Change:
         """Without a condition, a PUT would bring back a pool that was deleted since `state`."""
         if (made_of := state.spec.native["type"]) != specs.SCALE_SET:
             message = f"Cannot {description}: {self.resource_id} is a {made_of} pool."
             raise OperationFailedError(message)
-
-        def put(properties: Json) -> Poll | None:
-            method, body = (
-                self.client.sdk.agent_pools.begin_create_or_update,
-                {"properties": properties},
-            )
-            return self.client.start(method, self.resource_id, body, **_condition(state))
-
-        def send() -> Poll | None:
-            # The autoscaler resizes the scale set behind the eTag's back. A count would undo that.
-            if state.sizing.autoscaling and properties["count"] == _count(state):
-                try:
-                    return put({key: value for key, value in properties.items() if key != "count"})
-                except OperationFailedError as refusal:
-                    if ".count" not in refusal.message:  # As in properties.count.
-                        raise
-            return put(properties)
-
-        return self._change(state, description, send, kind)
+        method = self.client.sdk.agent_pools.begin_create_or_update
+        put = partial(self._change, state, description, kind, method, **_condition(state))
+        whole = put({"properties": properties})
+        # The autoscaler resizes the scale set behind the eTag's back. A count would undo that.
+        if state.sizing.autoscaling and properties["count"] == _count(state):
+            return put({"properties": without(properties, "count")}).or_else(whole, when=r"\.count")
+        return whole
 
     def _change(
-        self,
-        state: PoolState,
-        description: str,
-        send: Callable[[], Poll | None],
-        kind: Kind,
+        self, state: PoolState, description: str, kind: Kind, method: Any, *body: Json, **match: Any
     ) -> Change:
-        failed = partial(failure, self.client, self.resource_id, state.raw, kind)
+        send = partial(start, self.client, method, self.resource_id, *body, **match)
+        failed = partial(last_failure, self.client, self.resource_id, state.raw, kind)
         return Change(description, send, failed_before=failed)
 
 
@@ -178,41 +148,50 @@ def _condition(state: PoolState) -> Json:
 
 
 def _stoppages(
-    intent: Intent, cluster: ClusterState, state: PoolState
-) -> Iterator[tuple[str, str]]:
-    """Yield why AKS would refuse for now, each with what to do about it."""
+    pool: str, intent: Intent, cluster: ClusterState, state: PoolState
+) -> Iterator[Finding]:
+    """Yield what AKS would refuse for now."""
     if cluster.state is State.STOPPED:
-        yield "is in a stopped cluster", "Run `az aks start`, or delete the whole cluster."
+        fix = "Run `az aks start`, or delete the whole cluster."
+        yield forbidden(pool, f"{pool} is in a stopped cluster.", fix)
     elif state.state is State.STOPPED and intent is not Intent.DELETE:
-        yield "is stopped", "Run `az aks nodepool start`."
+        yield forbidden(pool, f"{pool} is stopped.", "Run `az aks nodepool start`.")
 
 
 def _prohibitions(
-    intent: Intent, state: PoolState, staying: Sequence[PoolState]
-) -> Iterator[tuple[str, str]]:
-    """Yield why AKS would always refuse, for such a pool."""
+    pool: str, intent: Intent, state: PoolState, staying: Sequence[PoolState]
+) -> Iterator[Finding]:
+    """Yield what AKS would always refuse, for such a pool."""
+
+    def never(what: str, fix: str) -> Finding:
+        return forbidden(pool, f"{pool} is {what}.", fix, ever=True)
+
     kind, deleting = state.spec.native["type"], intent is Intent.DELETE
     if kind == "AvailabilitySet":
-        yield "is an availability set, which takes no changes", "Migrate the cluster."
+        yield never("an availability set, which takes no changes", "Migrate the cluster.")
     elif kind != specs.SCALE_SET and not deleting:
-        yield f"is a {kind} pool, which can only be drained or deleted", "Use `az aks nodepool`."
+        fix = "Use `az aks nodepool`."
+        yield never(f"a {kind} pool, which can only be drained or deleted", fix)
     if not _is_system(state):
         return
     if intent is Intent.SCALE_TO_ZERO:
-        yield "is a System pool, which must keep a machine", "Make it a User pool, or delete it."
+        fix = "Make it a User pool, or delete it."
+        yield never("a System pool, which must keep a machine", fix)
     if deleting and not any(_is_system(p) and p.state is not State.DELETING for p in staying):
         fix = "Add another System pool first, or delete the whole cluster."
-        yield "is the cluster's last System pool", fix
+        yield never("the cluster's last System pool", fix)
 
 
-def _lasting_costs(intent: Intent, state: PoolState) -> Iterator[tuple[str, str]]:
+def _lasting_costs(pool: str, intent: Intent, state: PoolState) -> Iterator[Finding]:
     native = state.spec.native
     if intent is Intent.SCALE_TO_ZERO and native["scaleDownMode"] == "Deallocate":
         why = "deallocates its machines: their disks stay billed, and their nodes stay, NotReady"
-        yield why, "Set its scaleDownMode to Delete to be rid of them."
+        fix = "Set its scaleDownMode to Delete to be rid of them."
+        yield Finding(FindingCode.STILL_BILLED, f"{pool} {why}.", (pool,), fix)
     reserved = native.get("capacityReservationGroupID") or native.get("hostGroupID")
     if reserved and intent is not Intent.UPDATE:
-        yield f"runs on {reserved}, which is billed when idle too", "Release it if it is unused."
+        message = f"{pool} runs on {reserved}, which is billed when idle too."
+        yield Finding(FindingCode.STILL_BILLED, message, (pool,), "Release it if it is unused.")
 
 
 def _is_system(state: PoolState) -> bool:

@@ -1,6 +1,6 @@
 """Between a `PoolSpec` and the `properties` of an agent pool."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -8,15 +8,23 @@ from typing import Any
 from azure.core.utils import CaseInsensitiveDict
 
 from nodepools import Autoscaling, InvalidInputError, PoolSpec, Taint
-from nodepools.provider import MARK_PREFIX, NodeTemplate
-from nodepools_aks.api import Json
+from nodepools.provider import (
+    MARK_PREFIX,
+    Json,
+    NodeTemplate,
+    PoolState,
+    inheriting,
+    refuse_spec_fields,
+    without,
+)
 from nodepools_aks.clones import unsuitable
 from nodepools_aks.spelling import resource_key, respelled
 
 SCALE_SET = "VirtualMachineScaleSets"
+CHANGEABLE = ("mode", "scaleDownMode", "tags", "upgradeSettings")
 
 _ADDED_BY_AKS = "kubernetes.azure.com/"
-_SPEC_FIELDS = {
+_SPELLED_BY_THE_SPEC = {
     "count": "size",
     "enableAutoScaling": "autoscaling",
     "minCount": "autoscaling",
@@ -55,7 +63,7 @@ def read(name: str, properties: Json) -> PoolSpec:
     properties = writable(properties)
     known, subnet = respelled(properties, strict=False), properties.get("vnetSubnetID", "").strip()
     taints = [text for text in properties.get("nodeTaints", ()) if not _is_added(text)]
-    native = _without(known, _SPEC_FIELDS)
+    native = without(known, *_SPELLED_BY_THE_SPEC)
     return PoolSpec(
         name,
         machine_type=properties.get("vmSize", "").strip() or None,
@@ -100,9 +108,7 @@ def canonical(spec: PoolSpec) -> PoolSpec:
 
 def writable(properties: Mapping[str, Any]) -> Json:
     """Return what a PUT must repeat, since it replaces the pool whole."""
-    kept = _without(properties, _NEVER_SENT)
-    if "localDNSProfile" in kept:
-        kept["localDNSProfile"] = _without(kept["localDNSProfile"], {"state"})
+    kept = without(properties, *_NEVER_SENT, "localDNSProfile.state")
     if "nodeTaints" in kept:  # AKS has answered [""] to [].
         kept["nodeTaints"] = [text for text in kept["nodeTaints"] if text.strip()]
     return kept
@@ -110,7 +116,7 @@ def writable(properties: Mapping[str, Any]) -> Json:
 
 def sized(properties: Mapping[str, Any], size: int, bounds: Autoscaling | None) -> Json:
     limits = {"minCount": bounds.min, "maxCount": bounds.max} if bounds else {}
-    rest = _without(properties, ("minCount", "maxCount"))
+    rest = without(properties, "minCount", "maxCount")
     return rest | {"count": size, "enableAutoScaling": bool(bounds)} | limits
 
 
@@ -126,7 +132,7 @@ def updated(properties: Mapping[str, Any], spec: PoolSpec) -> Json:
     }
     if tidy.labels is not None:
         labels = properties.get("nodeLabels") or {}
-        given["nodeLabels"] = _without(labels, _own_labels(labels)) | dict(tidy.labels)
+        given["nodeLabels"] = {k: v for k, v in labels.items() if _is_added(k)} | dict(tidy.labels)
     if tidy.taints is not None:
         added = filter(_is_added, properties.get("nodeTaints") or ())
         given["nodeTaints"] = [*added, *map(_taint_text, tidy.taints)]
@@ -134,8 +140,11 @@ def updated(properties: Mapping[str, Any], spec: PoolSpec) -> Json:
     return _merged(properties, tidy.native) | stated
 
 
-def new_pool(spec: PoolSpec, marks: Mapping[str, str], like: Json | None) -> Json:
-    basis = _inherited(like, spec) if like else {"mode": "User", "type": SCALE_SET}
+def new_pool(spec: PoolSpec, marks: Mapping[str, str], like: PoolState | None) -> Json:
+    spec = inheriting(spec, like.spec if like else None)
+    basis = (
+        _inherited(like.raw["properties"], spec) if like else {"mode": "User", "type": SCALE_SET}
+    )
     properties = sized(updated(basis, spec), spec.size or 0, spec.autoscaling or None)
     known = respelled(properties, strict=False)
     if known.get("type", SCALE_SET) != SCALE_SET:
@@ -152,14 +161,9 @@ def new_pool(spec: PoolSpec, marks: Mapping[str, str], like: Json | None) -> Jso
 
 def _inherited(like: Json, spec: PoolSpec) -> Json:
     """Return a pool's settings, less those that AKS added and those that do not suit `spec`."""
-    old = read(spec.name, like)
-    dropped = set(unsuitable(respelled(like, strict=False), updated({}, spec)))
-    own = {
-        "nodeLabels": old.labels,
-        "nodeTaints": list(map(_taint_text, old.taints or ())),
-        "tags": {k: v for k, v in tags(like).items() if not k.lower().startswith("aks-managed-")},
-    }
-    return _without(writable(like), dropped) | own
+    dropped = unsuitable(respelled(like, strict=False), updated({}, spec))
+    own_tags = {k: v for k, v in tags(like).items() if not k.lower().startswith("aks-managed-")}
+    return without(writable(like), "nodeLabels", "nodeTaints", *dropped) | {"tags": own_tags}
 
 
 def _native(spec: PoolSpec) -> Json:
@@ -167,11 +171,9 @@ def _native(spec: PoolSpec) -> Json:
     if not isinstance(given, Mapping):
         raise InvalidInputError(f"native.properties takes a dict, not {given!r}.")
     native = respelled(given, strict=True)
-    for name in native:
-        if name in _SPEC_FIELDS:
-            raise InvalidInputError(f"Give native.{name} as PoolSpec.{_SPEC_FIELDS[name]}.")
-        if name in _NEVER_SENT:
-            raise InvalidInputError(f"native.{name} is for AKS to set.")
+    refuse_spec_fields(native, _SPELLED_BY_THE_SPEC)
+    for name in native.keys() & _NEVER_SENT:
+        raise InvalidInputError(f"native.{name} is for AKS to set.")
     if "state" in native.get("localDNSProfile", ()):
         raise InvalidInputError("native.localDNSProfile.state is for AKS to set.")
     if not all(isinstance(part, str) for tag in tags(native).items() for part in tag):
@@ -208,7 +210,3 @@ def _is_added(label_or_taint: str) -> bool:
 
 def _own_labels(labels: Mapping[str, str]) -> dict[str, str]:
     return {key: value for key, value in labels.items() if not _is_added(key)}
-
-
-def _without(block: Mapping[str, Any], names: Collection[str]) -> Json:
-    return {key: value for key, value in block.items() if key not in names}

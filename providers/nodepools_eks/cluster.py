@@ -13,44 +13,39 @@ from nodepools.provider import (
     Change,
     ClusterDriver,
     ClusterState,
-    Connection,
     KubeAccess,
     Mismatch,
     PoolState,
     ResourceId,
     RetryableError,
     Sizing,
+    at,
+    well_formed,
 )
-from nodepools_eks import fargate, findings, rights, specs, unavailable
-from nodepools_eks.api import EksApi
+from nodepools_eks import fargate, findings, max_unavailable, permissions, specs
+from nodepools_eks.client import EksClient
 from nodepools_eks.creation import NewNodegroup
 from nodepools_eks.credentials import dummy_session
-from nodepools_eks.errors import shaped, translated
+from nodepools_eks.errors import translated
 from nodepools_eks.groups import groups_of
 from nodepools_eks.pool import EksPool
-from nodepools_eks.reading import (
-    cluster_state,
-    failed_delete,
-    get_cluster,
-    get_nodegroup,
-    names_in,
-    pool_state,
-)
 from nodepools_eks.sizing import Scaling
+from nodepools_eks.states import cluster_state, failed_delete, pool_state
 
 # A token lasts 15 minutes, but no longer than its keys, which the SDK renews with 10 to spare.
 _TOKEN_SECONDS = 600.0
 
 
-class EksClusterDriver(ClusterDriver[EksApi]):
+class EksClusterDriver(ClusterDriver[EksClient]):
+    client_class = EksClient
+    canonical = staticmethod(specs.canonical)
     capabilities = Capabilities(
         title="EKS",
-        operations_at_once=None,
         request_quota=(100, 10.0),
-        polls_by_listing=False,
+        requests_per_listing=2,  # The names, and then the Auto Scaling groups.
+        requests_per_listed_pool=1,
         autoscaler_switch=False,
         resizes_while_autoscaling=True,
-        empty_before_delete=False,
         pools_before_cluster=True,
         has_side_effects=True,
         in_place=frozenset(
@@ -69,34 +64,30 @@ class EksClusterDriver(ClusterDriver[EksApi]):
         return dummy_session()
 
     @classmethod
-    def connect(cls, scope: ResourceId, connection: Connection) -> EksApi:
-        return EksApi(scope, connection.credentials, connection.endpoint, connection.deadline)
-
-    @classmethod
-    def list_clusters(cls, client: EksApi, scope: ResourceId) -> Sequence[tuple[str, ...]]:
+    def list_clusters(cls, client: EksClient, scope: ResourceId) -> Sequence[tuple[str, ...]]:
         names = client.every("eks", "list_clusters", "clusters", scope)
         return [(*scope.parts, name) for name in names]
 
     def get(self) -> ClusterState | None:
-        cluster = get_cluster(self.client, self.resource_id)
+        cluster = self.client.cluster(self.resource_id)
         return cluster_state(cluster) if cluster else None
 
     def list_pools(self) -> Sequence[PoolState]:
-        names = names_in(self.client, self.resource_id, "list_nodegroups", "nodegroups")
-        described = (
-            get_nodegroup(self.client, replace(self.resource_id, pool=name)) for name in names
-        )
-        nodegroups = [each for each in described if each]  # One may have gone since the listing.
-        return list(map(pool_state, nodegroups, groups_of(self.client, nodegroups)))
+        names = self.client.list_in(self.resource_id, "list_nodegroups", "nodegroups")
+        pools = [replace(self.resource_id, pool=name) for name in names]
+        # EKS describes one at a time, and one may have gone since the listing.
+        found = list(filter(None, self.client.connection.map(self.client.nodegroup, pools)))
+        read_at, groups = self.client.now(), groups_of(self.client, found)
+        return [pool_state(*each, read_at) for each in zip(found, groups, strict=True)]
 
     def kube_access(self) -> KubeAccess:
-        if not (cluster := get_cluster(self.client, self.resource_id)):
+        if not (cluster := self.client.cluster(self.resource_id)):
             raise NotFoundError(f"{self.id} does not exist.")
-        server, ca = cluster.get("endpoint"), cluster.get("certificateAuthority", {}).get("data")
+        server, ca = cluster.get("endpoint"), at(cluster, "certificateAuthority.data")
         if not (server and ca):
             raise UnreachableError(f"{self.id} has no Kubernetes endpoint yet.")
         token = self.client.kubernetes_token(self._name)
-        with shaped(self.id):
+        with well_formed(self.id):
             return KubeAccess(server, base64.b64decode(ca), _TOKEN_SECONDS, token=token)
 
     def preflight(self, state: ClusterState) -> Sequence[Finding]:
@@ -104,8 +95,8 @@ class EksClusterDriver(ClusterDriver[EksApi]):
         staying = [name for name, going in self._capabilities().items() if not going]
         return [
             *findings.about_cluster(self.id, state, profiles, staying),
-            *rights.lacking(self.client, self.id, {"eks:DeleteCluster": state.raw.get("arn")}),
-            *fargate.lacking_rights(self.client, self.resource_id, profiles),
+            *permissions.lacking(self.client, self.id, {"eks:DeleteCluster": state.raw.get("arn")}),
+            *fargate.preflight(self.client, self.resource_id, profiles),
         ]
 
     def create_pool(
@@ -119,9 +110,9 @@ class EksClusterDriver(ClusterDriver[EksApi]):
         new = NewNodegroup(self.client, pool, state, spec, like)
         scaling = Scaling.of(Sizing(spec.size or 0, spec.autoscaling or None))
         body = new.body | {"scalingConfig": scaling.config()}
-        config, kept = unavailable.fitted(body.get("updateConfig", {}), scaling.most)
+        config, kept = max_unavailable.fitted(body.get("updateConfig", {}), scaling.max)
         if kept:
-            body["updateConfig"], marks = config, {**marks, unavailable.TAG: kept}
+            body["updateConfig"], marks = config, {**marks, max_unavailable.TAG: kept}
         if marks:
             body["tags"] = body.get("tags", {}) | dict(marks)
 
@@ -146,15 +137,11 @@ class EksClusterDriver(ClusterDriver[EksApi]):
         """Return whether each is being deleted. A region that has none denies the question."""
 
         def ask() -> dict[str, bool]:
-            with shaped(self.id):
-                found = names_in(self.client, self.resource_id, "list_capabilities", "capabilities")
+            with well_formed(self.id):
+                found = self.client.list_in(self.resource_id, "list_capabilities", "capabilities")
                 return {each["capabilityName"]: each["status"] == "DELETING" for each in found}
 
         return self.client.optional("eks:ListCapabilities", ask) or {}
-
-    @classmethod
-    def canonical(cls, spec: PoolSpec) -> PoolSpec:
-        return specs.canonical(spec)
 
     @property
     def _name(self) -> str:

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from nodepools import Finding, FindingCode, InvalidInputError, PoolSpec
-from nodepools.provider import ClusterState, PoolState
+from nodepools.provider import ClusterState, Json, PoolState, well_formed, without
 from nodepools_eks import findings, images
-from nodepools_eks.api import EksApi, Json
-from nodepools_eks.errors import shaped
-from nodepools_eks.specs import body_of, canonical, merged, without
+from nodepools_eks.client import EksClient
+from nodepools_eks.specs import body_of, canonical, overlaid
 
 _EKSCTL_LABEL = "alpha.eksctl.io/nodegroup-name"
 _EKSCTL_TAGS = ("alpha.eksctl.io/", "eksctl.io/", "eksctl.cluster.k8s.io/")
@@ -18,7 +17,7 @@ _IMAGE = ("amiType", "version", "releaseVersion")
 
 @dataclass(frozen=True)
 class NewNodegroup:
-    api: EksApi
+    client: EksClient
     pool: str
     cluster: ClusterState
     spec: PoolSpec
@@ -27,7 +26,7 @@ class NewNodegroup:
     @cached_property
     def body(self) -> Json:
         """It lacks the cluster, the sizing and our marks."""
-        body = merged(self._inherited(), self._wanted)
+        body = overlaid(self._inherited(), self._wanted)
         if template := self._template:
             body["launchTemplate"] = template
             if self._wanted.keys() & {"diskSize", "remoteAccess"}:
@@ -120,10 +119,11 @@ class NewNodegroup:
         request["Versions"] = [self._template.get("version", "$Default")]
 
         def read() -> Json:
-            reply = self.api.call("ec2", "describe_launch_template_versions", self.pool, **request)
-            with shaped(f"the launch template of {self.pool}"):
+            method = "describe_launch_template_versions"
+            reply = self.client.call("ec2", method, self.pool, **request)
+            with well_formed(f"the launch template of {self.pool}"):
                 data = reply["LaunchTemplateVersions"][0]["LaunchTemplateData"]
             # Its user data may be secret.
             return {key: data[key] for key in ("ImageId", "InstanceType") if key in data}
 
-        return self.api.optional("ec2:DescribeLaunchTemplateVersions", read)
+        return self.client.optional("ec2:DescribeLaunchTemplateVersions", read)

@@ -13,12 +13,15 @@ from botocore.parsers import ResponseParserError
 
 from nodepools import (
     AccessDeniedError,
+    BlockedError,
+    Finding,
+    FindingCode,
     InvalidInputError,
     NodePoolError,
     OperationFailedError,
     UnreachableError,
 )
-from nodepools.provider import Mismatch, RetryableError
+from nodepools.provider import Mismatch, Missing, RetryableError, malformed
 
 _SIGN_IN = "Sign in with the AWS CLI, set AWS_PROFILE, or pass credentials=boto3.Session(...)."
 _MISSING = {"ResourceNotFoundException", "NotFoundException"}
@@ -32,10 +35,6 @@ _OVERTAKEN = re.compile(
     re.IGNORECASE,
 )
 _DENIALS = ("AccessDenied", "UnauthorizedOperation")
-
-
-class Missing(Mismatch):
-    """EKS says that something does not exist."""
 
 
 class Busy(RetryableError):
@@ -59,22 +58,14 @@ def translated(subject: object, method: str = "") -> Iterator[None]:
         raise AccessDeniedError(f"No usable AWS credentials ({error}). {_SIGN_IN}") from error
     except (ResponseParserError, AttributeError, LookupError, TypeError, ValueError) as error:
         # The SDK's parsers stumble in all of these ways over a body of another shape.
-        raise not_from_aws(subject) from error
+        raise malformed(subject, "it is not AWS's") from error
 
 
-@contextmanager
-def shaped(subject: object) -> Iterator[None]:
-    """The SDK checks neither that a reply has the fields which it must, nor their values."""
-    try:
-        yield
-    except KeyError as error:
-        raise not_from_aws(subject, f"it lacks {error}") from error
-    except (AttributeError, IndexError, TypeError, ValueError) as error:
-        raise not_from_aws(subject, str(error).rstrip(".")) from error
-
-
-def not_from_aws(subject: object, why: str = "it has another shape") -> UnreachableError:
-    return UnreachableError(f"The reply about {subject} is not AWS's: {why}.")
+def unknown_tag(pool: str, tag: str, value: object) -> BlockedError:
+    message = f"{tag}={value!r} on {pool} was not written by this release of nodepools."
+    fix = "Upgrade nodepools."
+    finding = Finding(FindingCode.RECORD_TOO_NEW, message, (pool,), fix, blocking=True)
+    return BlockedError("A tag cannot be read.", findings=[finding])
 
 
 def is_denial(error: AccessDeniedError) -> bool:

@@ -4,32 +4,32 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from nodepools import AccessDeniedError, Finding, OperationFailedError
-from nodepools.provider import Change, Poll, ResourceId, RetryableError
-from nodepools_eks import rights
-from nodepools_eks.api import EksApi, Json
+from nodepools.provider import Change, Json, Poll, ResourceId, RetryableError
+from nodepools_eks import permissions
+from nodepools_eks.client import EksClient
 from nodepools_eks.errors import is_denial
-from nodepools_eks.reading import failed_delete, names_in
+from nodepools_eks.states import failed_delete
 
 
-def profiles(api: EksApi, cluster: ResourceId) -> list[str]:
-    return names_in(api, cluster, "list_fargate_profiles", "fargateProfileNames")
+def profiles(client: EksClient, cluster: ResourceId) -> list[str]:
+    return client.list_in(cluster, "list_fargate_profiles", "fargateProfileNames")
 
 
-def lacking_rights(api: EksApi, cluster: ResourceId, names: Sequence[str]) -> Iterator[Finding]:
+def preflight(client: EksClient, cluster: ResourceId, names: Sequence[str]) -> Iterator[Finding]:
     """A profile is a resource of its own, which a policy for the cluster does not cover."""
-    for profile in (_Profile(api, cluster, name) for name in names):
+    for profile in (_Profile(client, cluster, name) for name in names):
         try:
             arn = profile.describe().get("fargateProfileArn")
         except AccessDeniedError as error:
             if not is_denial(error):
                 raise
-            yield rights.missing(str(cluster), "eks:DescribeFargateProfile", str(profile))
+            yield permissions.missing(str(cluster), "eks:DescribeFargateProfile", str(profile))
         else:
-            yield from rights.lacking(api, str(cluster), {"eks:DeleteFargateProfile": arn})
+            yield from permissions.lacking(client, str(cluster), {"eks:DeleteFargateProfile": arn})
 
 
-def next_removal(api: EksApi, cluster: ResourceId) -> Change | None:
-    left = [_Profile(api, cluster, name) for name in profiles(api, cluster)]
+def next_removal(client: EksClient, cluster: ResourceId) -> Change | None:
+    left = [_Profile(client, cluster, name) for name in profiles(client, cluster)]
     for profile in left:
         if (status := profile.describe().get("status")) in ("CREATING", "DELETING"):
             raise RetryableError(f"{profile} is {status}")
@@ -41,7 +41,7 @@ def next_removal(api: EksApi, cluster: ResourceId) -> Change | None:
 
 @dataclass(frozen=True)
 class _Profile:
-    api: EksApi
+    client: EksClient
     cluster: ResourceId
     name: str
 
@@ -50,10 +50,10 @@ class _Profile:
 
     def describe(self) -> Json:
         method = "describe_fargate_profile"
-        return self.api.find(method, "fargateProfile", self, **self._names) or {}
+        return self.client.find(method, "fargateProfile", self, **self._names) or {}
 
     def delete(self) -> Poll:
-        self.api.get("delete_fargate_profile", "fargateProfile", self, **self._names)
+        self.client.get("delete_fargate_profile", "fargateProfile", self, **self._names)
         return self._is_settled
 
     def failure(self) -> str | None:

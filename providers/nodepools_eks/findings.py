@@ -3,9 +3,17 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from nodepools import Finding, FindingCode, State
-from nodepools.provider import ClusterState, Intent, PoolState, listed
-from nodepools_eks.api import Json
+from nodepools import BlockedError, Finding, FindingCode, State
+from nodepools.provider import (
+    Advice,
+    ClusterState,
+    Intent,
+    Json,
+    PoolState,
+    Verb,
+    forbidden,
+    listed,
+)
 from nodepools_eks.groups import suspended_in
 
 _STACK_TAGS = ("aws:cloudformation:stack-name", "alpha.eksctl.io/cluster-name")
@@ -23,24 +31,23 @@ def about_group(pool: str, intent: Intent, group: Json) -> Iterator[Finding]:
     ]
     if intent is Intent.DELETE:
         if group.get("DeletionProtection") == "prevent-all-deletion":
-            yield _forbids(pool, f"{name} has deletion protection.", "Turn that off.")
+            yield forbidden(pool, f"{name} has deletion protection.", "Turn that off.")
         return
     if standby:
         fix = "Take them out of standby, or detach them."
-        yield _forbids(pool, f"{name} has {listed(standby)} in standby.", fix)
+        yield forbidden(pool, f"{name} has {listed(standby)} in standby.", fix)
     if intent is not Intent.SCALE_TO_ZERO:
         return
     if "Terminate" in suspended_in(group):
-        yield _forbids(pool, f"{name} has its Terminate process suspended.", "Resume it.")
+        yield forbidden(pool, f"{name} has its Terminate process suspended.", "Resume it.")
     if protected:
         fix = "Remove that protection."
-        yield _forbids(pool, f"{name} protects {listed(protected)} from scale-in.", fix)
+        yield forbidden(pool, f"{name} protects {listed(protected)} from scale-in.", fix)
     if warm := group.get("WarmPoolConfiguration"):
         kept = warm.get("PoolState", "Stopped").lower()
         message = f"The warm pool of {pool} keeps {kept} instances and their disks at size 0."
-        yield Finding(
-            FindingCode.STILL_BILLED, message, (pool,), "Turn warmPoolConfig off to release them."
-        )
+        fix = "Turn warmPoolConfig off to release them."
+        yield Finding(FindingCode.STILL_BILLED, message, (pool,), fix)
 
 
 def about_nodegroup(
@@ -69,7 +76,7 @@ def about_cluster(
     if capabilities:
         message = f"EKS deletes no cluster that has capabilities: {listed(capabilities)}."
         fix = "Delete what they manage, and then each with aws eks delete-capability."
-        yield _forbids(cluster, message, fix)
+        yield forbidden(cluster, message, fix)
     if profiles:
         message = f"The Fargate profiles of {cluster} go too, with their pods: {listed(profiles)}."
         yield Finding(FindingCode.FARGATE_PROFILES, message, (cluster,))
@@ -86,36 +93,29 @@ def about_clone(pool: str, cluster: ClusterState, like: PoolState, body: Json) -
         yield Finding(FindingCode.NEWER_VERSION, message, (pool,))
     if image != "CUSTOM" and body.get("amiType", image) != image:
         message = f"{pool} gets the image {body['amiType']}, and not the {image} of {like.key}."
+        has_template = "launchTemplate" in body
         fix = "Make sure that its launch template's user data suits that image."
-        yield Finding(
-            FindingCode.OTHER_IMAGE, message, (pool,), fix if "launchTemplate" in body else ""
-        )
+        yield Finding(FindingCode.OTHER_IMAGE, message, (pool,), fix if has_template else "")
     if _has_stack(like.raw) and _shared(like.raw, body):
         yield _stack_in_use(pool, like.key, pool)
 
 
-def too_new(pool: str, tag: str, value: object) -> Finding:
-    message = f"{tag}={value!r} on {pool} was not written by this release of nodepools."
-    return Finding(
-        FindingCode.RECORD_TOO_NEW, message, (pool,), "Upgrade nodepools.", blocking=True
+def auto_mode_pool(pool: str) -> BlockedError:
+    message = f"{pool} is one of Auto Mode's built-in pools, and not a managed node group."
+    fix = Advice(
+        "Drain it with ",
+        Verb("open_nodes"),
+        " and its karpenter.sh/nodepool label, or take it out of the cluster's computeConfig.",
     )
-
-
-def auto_mode_pool(pool: str) -> Finding:
-    return _forbids(
-        pool,
-        f"{pool} is one of Auto Mode's built-in pools, and not a managed node group.",
-        "Drain it with open_nodes() and its karpenter.sh/nodepool label, or take it out of the "
-        "cluster's computeConfig.",
-    )
+    findings = [forbidden(pool, message, fix)]
+    return BlockedError("Auto Mode's node pools are off limits.", findings=findings)
 
 
 def _stack(subject: str, described: Mapping[str, Any]) -> Iterator[Finding]:
     if _has_stack(described):
         message = f"{subject} was made by a CloudFormation stack, which outlives it."
-        yield Finding(
-            FindingCode.STACK_REMAINS, message, (subject,), "Delete or update the stack too."
-        )
+        fix = "Delete or update the stack too."
+        yield Finding(FindingCode.STACK_REMAINS, message, (subject,), fix)
 
 
 def _stack_in_use(subject: str, owner: str, users: str) -> Finding:
@@ -136,7 +136,3 @@ def _shared(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
     ours, theirs = one.get("launchTemplate", {}), other.get("launchTemplate", {})
     same_template = any(key in ours and ours[key] == theirs.get(key) for key in ("id", "name"))
     return same_template or one.get("nodeRole") == other.get("nodeRole")
-
-
-def _forbids(subject: str, message: str, fix: str) -> Finding:
-    return Finding(FindingCode.CLOUD_FORBIDS, message, (subject,), fix, blocking=True)

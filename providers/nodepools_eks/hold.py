@@ -10,32 +10,34 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
-from nodepools import AccessDeniedError, BlockedError, Finding, FindingCode, NodePoolError
-from nodepools.provider import MARK_PREFIX, Change, Mismatch, RetryableError
-from nodepools_eks.api import EksApi, Json
-from nodepools_eks.errors import is_denial
-from nodepools_eks.findings import too_new
-from nodepools_eks.groups import group_named, suspended_in
+from nodepools import AccessDeniedError, Finding, FindingCode, NodePoolError
+from nodepools.provider import MARK_PREFIX, Advice, Change, Json, Mismatch, RetryableError, Verb
+from nodepools_eks.client import EksClient
+from nodepools_eks.errors import is_denial, unknown_tag
+from nodepools_eks.groups import groups_named, suspended_in
 
 _TAG, _VERSION = MARK_PREFIX + "hold", "v1"
-_RIGHTS = "autoscaling:SuspendProcesses, ResumeProcesses, CreateOrUpdateTags and DeleteTags"
+_ACTIONS = "autoscaling:SuspendProcesses, ResumeProcesses, CreateOrUpdateTags and DeleteTags"
 _SET_SIZE = "autoscaling:SetDesiredCapacity"
+_HELD = Advice(
+    "nodepools has suspended its launches. Repeat the unfinished call, or ", Verb("restore"), "."
+)
 
 
-def mark_on(group: Json) -> str | None:
+def tag_on(group: Json) -> str | None:
     return next((t.get("Value", "") for t in group.get("Tags", ()) if t["Key"] == _TAG), None)
 
 
 def problems(group: Json) -> list[str]:
-    if mark_on(group) is not None:
-        return ["nodepools has suspended its launches. Repeat the unfinished call, or restore()."]
+    if tag_on(group) is not None:
+        return [_HELD]
     suspended = "Launch" in suspended_in(group)
     return ["Its Auto Scaling group has Launch suspended, so it cannot grow."] if suspended else []
 
 
 @dataclass(frozen=True)
-class Hold:
-    api: EksApi
+class LaunchHold:
+    client: EksClient
     pool: str
     group: Json
 
@@ -47,7 +49,8 @@ class Hold:
 
     def grow(self, size: int) -> Change | None:
         """The group takes a size at once, so this hold is over within one write of ours."""
-        if self._is_denied or _SET_SIZE in self.api.forgone or not (self.take() or self.is_ours()):
+        is_refused = self._is_denied or _SET_SIZE in self.client.refused
+        if is_refused or not (self.take() or self.is_ours()):
             return None
         return Change(f"resize to {size}", partial(self._grow, size))
 
@@ -64,48 +67,50 @@ class Hold:
             f"The launches of {self.pool} cannot be suspended during an update. If an autoscaler "
             "adds a machine in those seconds, the group may remove one of its own choice."
         )
-        fix = f"Grant {_RIGHTS if self._is_denied else _SET_SIZE}."
-        unguarded = self._is_denied or (_SET_SIZE in self.api.forgone and self.take())
-        return (
-            (Finding(FindingCode.MISSING_RIGHT, message, (self.pool,), fix),) if unguarded else ()
-        )
+        fix = f"Grant {_ACTIONS if self._is_denied else _SET_SIZE}."
+        if self._is_denied or (_SET_SIZE in self.client.refused and self.take()):
+            return (Finding(FindingCode.MISSING_RIGHT, message, (self.pool,), fix),)
+        return ()
+
+    @property
+    def _name(self) -> str:
+        return str(self.group["AutoScalingGroupName"])
 
     @property
     def _is_denied(self) -> bool:
-        return f"{_TAG} {self.pool}" in self.api.forgone
+        return f"{_TAG} {self.pool}" in self.client.refused
 
     def is_ours(self) -> bool:
-        if (mark := mark_on(self.group)) not in (None, _VERSION):
-            raise BlockedError("A tag cannot be read.", findings=[too_new(self.pool, _TAG, mark)])
+        if (mark := tag_on(self.group)) not in (None, _VERSION):
+            raise unknown_tag(self.pool, _TAG, mark)
         return mark is not None
 
     def _grow(self, size: int) -> None:
-        name = self.group["AutoScalingGroupName"]
         self._suspend()
         try:
-            if group_named(self.api, name).get("DesiredCapacity") != self.group["DesiredCapacity"]:
+            (group,) = groups_named(self.client, [self._name])
+            if group.get("DesiredCapacity") != self.group["DesiredCapacity"]:
                 raise RetryableError("the pool's size has changed")
-            request = {"AutoScalingGroupName": name, "DesiredCapacity": size}
-            with self._forgoing(_SET_SIZE):
-                self.api.call("autoscaling", "set_desired_capacity", self.pool, **request)
+            with self._doing_without(_SET_SIZE):
+                self._call("set_desired_capacity", DesiredCapacity=size)
         finally:
             self._try_resuming()
 
     def _suspend(self) -> None:
-        with self._forgoing(f"{_TAG} {self.pool}"):
+        with self._doing_without(f"{_TAG} {self.pool}"):
             if not self.is_ours():
                 self._resume()  # That changes nothing, and proves that the hold can be lifted.
                 self._tag("create_or_update_tags", Value=_VERSION, PropagateAtLaunch=False)
-            self._switch("suspend_processes")
+            self._call("suspend_processes", ScalingProcesses=["Launch"])
 
     @contextmanager
-    def _forgoing(self, right: str) -> Iterator[None]:
+    def _doing_without(self, action: str) -> Iterator[None]:
         try:
             yield
         except AccessDeniedError as error:
             if not is_denial(error):
                 raise
-            self.api.forgone.add(right)
+            self.client.refused.add(action)
             raise Mismatch(error.message) from error.__cause__  # The next offer does without.
 
     def _try_resuming(self) -> None:
@@ -113,16 +118,12 @@ class Hold:
             self._resume()
 
     def _resume(self) -> None:
-        self._switch("resume_processes")
+        self._call("resume_processes", ScalingProcesses=["Launch"])
         self._tag("delete_tags")
 
-    def _switch(self, method: str) -> None:
-        request = {"AutoScalingGroupName": self.group["AutoScalingGroupName"]}
-        self.api.call("autoscaling", method, self.pool, ScalingProcesses=["Launch"], **request)
+    def _call(self, method: str, **body: object) -> None:
+        self.client.call("autoscaling", method, self.pool, AutoScalingGroupName=self._name, **body)
 
     def _tag(self, method: str, **fields: object) -> None:
-        tag = {
-            "ResourceId": self.group["AutoScalingGroupName"],
-            "ResourceType": "auto-scaling-group",
-        }
-        self.api.call("autoscaling", method, self.pool, Tags=[tag | {"Key": _TAG, **fields}])
+        tag = {"ResourceId": self._name, "ResourceType": "auto-scaling-group", "Key": _TAG}
+        self.client.call("autoscaling", method, self.pool, Tags=[tag | fields])

@@ -2,7 +2,7 @@
 
 import re
 
-from nodepools.provider import IdFormat, Segment
+from nodepools.provider import IdFormat, ResourceId, Segment
 
 _ARN = r"arn:aws(?:-[a-z]+)*:eks:(?P<REGION>[^:/]*):(?P<ACCOUNT>[^:/]*):"
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -39,3 +39,8 @@ IDS = IdFormat(
         _ARN + rf"nodegroup/(?P<CLUSTER>[^/]*)/(?P<POOL>[^/]*)(?:/(?P<UID>{_UUID}))?",
     ),
 )
+
+
+def names_of(pool: ResourceId) -> dict[str, str]:
+    """Return the SDK's arguments that name a node group."""
+    return {"clusterName": pool.parts[2], "nodegroupName": str(pool.pool)}

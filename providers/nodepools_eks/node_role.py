@@ -18,10 +18,20 @@ from nodepools import (
     State,
     UnreachableError,
 )
-from nodepools.provider import ClusterState, KubeRead, ResourceId, listed
-from nodepools_eks.api import EksApi, Json
-from nodepools_eks.errors import shaped
-from nodepools_eks.reading import NodegroupState, names_in
+from nodepools.provider import (
+    Advice,
+    ClusterState,
+    Json,
+    KubeRead,
+    Option,
+    ResourceId,
+    at,
+    listed,
+    unless_missing,
+    well_formed,
+)
+from nodepools_eks.client import EksClient
+from nodepools_eks.states import NodegroupState
 
 _AWS_AUTH = "/api/v1/namespaces/kube-system/configmaps/aws-auth"
 _NODE_CLASSES = "/apis/karpenter.k8s.aws/v1/ec2nodeclasses"
@@ -30,8 +40,8 @@ _VALUES_IN_A_FILTER = 200
 
 
 @dataclass(frozen=True)
-class Unmapping:
-    api: EksApi
+class NodeRoleCheck:
+    client: EksClient
     pool: ResourceId
     cluster: ClusterState
     state: NodegroupState
@@ -40,12 +50,12 @@ class Unmapping:
     def findings(self, kubernetes: KubeRead | None) -> list[Finding]:
         if "CONFIG_MAP" not in self._mode or not self._role or self._role in self._kept_roles:
             return []
-        with shaped(self.pool):
+        with well_formed(self.pool):
             entry = self._has_access_entry()
             if entry:
                 return []
             if kubernetes is None:
-                return [self._doubt("drain=False keeps Kubernetes out of it")]
+                return [self._doubt(Advice(Option("drain", False), " keeps Kubernetes out of it"))]
             try:
                 nodes = (kubernetes("/api/v1/nodes") or {}).get("items", ())
             except (AccessDeniedError, UnreachableError) as error:
@@ -98,27 +108,26 @@ class Unmapping:
         if "API" not in self._mode:
             return False
         role = self.state.raw["nodeRole"]
-        return self.api.optional("eks:DescribeAccessEntry", lambda: bool(self._entry(role)))
+        return self.client.optional("eks:DescribeAccessEntry", lambda: bool(self._entry(role)))
 
     def _entry(self, principal: str) -> Json:
         request = {"clusterName": self.cluster.name, "principalArn": principal}
-        reply = self.api.reply_if_any("describe_access_entry", self.pool, **request)
-        return dict(reply.get("accessEntry", {}))
+        ask = partial(self.client.call, "eks", "describe_access_entry", self.pool, **request)
+        return dict((unless_missing(ask) or {}).get("accessEntry", {}))
 
     def _has_other_way_in(self, mapped: Collection[str]) -> bool:
         """Whether some role can sign in as a node, and no node group accounts for it."""
         known = {self._role, *self._kept_roles}
 
         def only_known_entries() -> bool:
-            arns = names_in(self.api, self.pool.cluster, "list_access_entries", "accessEntries")
+            arns = self.client.list_in(self.pool.cluster, "list_access_entries", "accessEntries")
             others = (self._entry(arn) for arn in arns if _without_path(arn) not in known)
             return not any(each.get("type", "").startswith("EC2_") for each in others)
 
         if not known.issuperset(mapped):
             return True
-        return "API" in self._mode and not self.api.optional(
-            "eks:ListAccessEntries", only_known_entries
-        )
+        action = "eks:ListAccessEntries"
+        return "API" in self._mode and not self.client.optional(action, only_known_entries)
 
     def _outsiders(self, nodes: Collection[Json]) -> dict[str, str]:
         """Return the name of each EC2 node that is in no node group, by its instance."""
@@ -127,8 +136,7 @@ class Unmapping:
         found = {}
         for node in nodes:
             name, labels = node["metadata"]["name"], node["metadata"].get("labels") or {}
-            provider = node.get("spec", {}).get("providerID", "")
-            instance = provider.rpartition("/")[2]
+            instance = (at(node, "spec.providerID") or "").rpartition("/")[2]
             if not (
                 instance in managed
                 or not instance.startswith("i-")
@@ -140,19 +148,20 @@ class Unmapping:
 
     def _roles_of(self, instances: Collection[str]) -> dict[str, str]:
         """Return the role of each instance that AWS tells us about."""
-        profiles = self.api.optional("ec2:DescribeInstances", partial(self._profiles, [*instances]))
+        ask = self.client.optional
+        profiles = ask("ec2:DescribeInstances", partial(self._profiles, [*instances])) or {}
         roles = {"": ""}
-        for profile in {*(profiles or {}).values()} - {""}:
-            if role := self.api.optional("iam:GetInstanceProfile", partial(self._held_by, profile)):
+        for profile in {*profiles.values()} - {""}:
+            if role := ask("iam:GetInstanceProfile", partial(self._held_by, profile)):
                 roles[profile] = role
-        return {each: roles[arn] for each, arn in (profiles or {}).items() if arn in roles}
+        return {each: roles[arn] for each, arn in profiles.items() if arn in roles}
 
     def _profiles(self, instances: Sequence[str]) -> dict[str, str]:
         """A node group's instance has none that matters: that group goes too, or keeps its role."""
         found = {}
         for start in range(0, len(instances), _VALUES_IN_A_FILTER):
             ids = {"Name": "instance-id", "Values": instances[start : start + _VALUES_IN_A_FILTER]}
-            pages = self.api.every(
+            pages = self.client.every(
                 "ec2", "describe_instances", "Reservations", self.pool, Filters=[ids]
             )
             for instance in (each for page in pages for each in page["Instances"]):
@@ -163,18 +172,19 @@ class Unmapping:
 
     def _held_by(self, profile: str) -> str:
         name = profile.rpartition("/")[2]
-        reply = self.api.call("iam", "get_instance_profile", profile, InstanceProfileName=name)
+        reply = self.client.call("iam", "get_instance_profile", profile, InstanceProfileName=name)
         return next((_without_path(role["Arn"]) for role in reply["InstanceProfile"]["Roles"]), "")
 
     def _doubt(self, why: str) -> Finding:
-        said = f"Other nodes that sign in by it would turn NotReady, and there may be some: {why}."
-        return self._finding(said, "If there are such nodes, map the role again afterwards.")
+        said = "Other nodes that sign in by it would turn NotReady, and there may be some: "
+        fix = "If there are such nodes, map the role again afterwards."
+        return self._finding(said + why + ".", fix)
 
     def _finding(self, said: str, fix: str, *, blocking: bool = False) -> Finding:
         message = (
             f"{self.pool} is the last node group with the role {self.state.raw['nodeRole']}, "
-            f"so EKS takes that role out of aws-auth. {said}"
-        )
+            f"so EKS takes that role out of aws-auth. "
+        ) + said
         return Finding(FindingCode.NODE_ROLE_UNMAPPED, message, (str(self.pool),), fix, blocking)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from nodepools import BlockedError, Finding, NodePool, PoolSpec
+from nodepools import Finding, NodePool, PoolSpec
 from nodepools.provider import (
     Change,
     ClusterState,
@@ -16,39 +16,35 @@ from nodepools.provider import (
     PoolState,
     RetryableError,
     Sizing,
+    well_formed,
 )
-from nodepools_eks import findings, rights, specs, unavailable
-from nodepools_eks.api import EksApi
-from nodepools_eks.errors import shaped
+from nodepools_eks import findings, max_unavailable, permissions, specs
+from nodepools_eks.client import EksClient
 from nodepools_eks.groups import group_of, machines_in, terminate
-from nodepools_eks.hold import Hold
-from nodepools_eks.node_role import Unmapping
-from nodepools_eks.reading import (
-    as_read,
-    auto_mode,
-    confirm,
-    failed_delete,
-    get_cluster,
-    get_nodegroup,
-    names_of,
-    pool_state,
-)
+from nodepools_eks.hold import LaunchHold
+from nodepools_eks.ids import names_of
+from nodepools_eks.node_role import NodeRoleCheck
 from nodepools_eks.sizing import Scaling
+from nodepools_eks.states import as_read, auto_mode, failed_delete, pool_state
 from nodepools_eks.updates import Update
 
 _AUTO_MODE_NAMES = ("general-purpose", "system")
 
 
-class EksPoolDriver(PoolDriver[EksApi]):
+class EksPoolDriver(PoolDriver[EksClient]):
     def get(self) -> PoolState | None:
-        if nodegroup := get_nodegroup(self.client, self.resource_id):
-            return pool_state(nodegroup, group_of(self.client, nodegroup))
-        if self._is_auto_modes():  # It exists, so "gone" would be a lie.
-            finding = findings.auto_mode_pool(self.id)
-            raise BlockedError("Auto Mode's node pools are off limits.", findings=[finding])
-        return None
+        if not (nodegroup := self.client.nodegroup(self.resource_id)):
+            if self._is_auto_modes():  # It exists, so "gone" would be a lie.
+                raise findings.auto_mode_pool(self.id)
+            return None
+        if nodegroup["status"] == "DELETING":  # It is polled for minutes, and its size is moot.
+            return pool_state(nodegroup, {})
+        read_at = self.client.now()
+        return pool_state(nodegroup, group_of(self.client, nodegroup), read_at)
 
     def list_machines(self, state: PoolState) -> Sequence[Machine]:
+        if self.client.is_fresh(state):
+            return machines_in(as_read(state).group)
         return machines_in(group_of(self.client, state.raw))
 
     def preflight(
@@ -60,14 +56,15 @@ class EksPoolDriver(PoolDriver[EksApi]):
     ) -> Sequence[Finding]:
         # Each raises on a value from a later release.
         self._hold(state).is_ours()
-        unavailable.tag_on(self.id, state.raw)
+        max_unavailable.tag_on(self.id, state.raw)
         if intent is Intent.UPDATE:
             return []
-        with shaped(self.id):
+        with well_formed(self.id):
+            needed = permissions.needed_for(intent, as_read(state))
             return [
                 *findings.about_group(self.id, intent, as_read(state).group),
                 *findings.about_nodegroup(self.id, intent, state, staying),
-                *rights.lacking(self.client, self.id, rights.needed_for(intent, as_read(state))),
+                *permissions.lacking(self.client, self.id, needed),
             ]
 
     def side_effects(
@@ -78,9 +75,8 @@ class EksPoolDriver(PoolDriver[EksApi]):
         kubernetes: KubeRead | None,
     ) -> Sequence[Finding]:
         others = [as_read(each) for each in staying]
-        return Unmapping(self.client, self.resource_id, cluster, as_read(state), others).findings(
-            kubernetes
-        )
+        check = NodeRoleCheck(self.client, self.resource_id, cluster, as_read(state), others)
+        return check.findings(kubernetes)
 
     def set_marks(self, state: PoolState, marks: Mapping[str, str]) -> Change | None:
         if added := dict(marks.items() - state.marks.items()):
@@ -91,37 +87,35 @@ class EksPoolDriver(PoolDriver[EksApi]):
 
     def set_autoscaling(self, state: PoolState, goal: Sizing) -> Change | None:
         wanted = Scaling.of(Sizing(state.sizing.size, goal.autoscaling))
-        return self._scale(state, wanted, f"set its bounds to {wanted.least}-{wanted.most}")
+        return self._scale(state, wanted, f"set its bounds to {wanted.min}-{wanted.max}")
 
     def resize(self, state: PoolState, goal: Sizing) -> Change | None:
         if goal.size == state.sizing.size:
             return self._hold(state).release()
         now = Scaling.of(state.sizing)
-        fits = goal.size > 0 and now.least <= goal.size <= now.most
-        may_overshoot = now.size < goal.size < now.most
+        fits = goal.size > 0 and now.min <= goal.size <= now.max
+        may_overshoot = now.desired < goal.size < now.max
         if may_overshoot and (growth := self._hold(state).grow(goal.size)):
             return growth
-        wanted = replace(now, size=goal.size) if fits else Scaling.of(Sizing(goal.size))
+        wanted = replace(now, desired=goal.size) if fits else Scaling.of(Sizing(goal.size))
         return self._scale(state, wanted, f"resize to {goal.size}")
 
     def remove_machines(self, state: PoolState, machines: Sequence[Machine]) -> Change:
         # A lower desiredSize would let the group choose, and it knows nothing of cordons.
-        standing = [each for each in machines if each.state is not MachineState.LEAVING]
-        if not standing:
+        active = [each for each in machines if each.state is not MachineState.LEAVING]
+        if not active:
             raise RetryableError("the pool's machines have changed")
         now = Scaling.of(state.sizing)
-        least = min(now.least, max(now.size - len(standing), 0))
-        room = self._scale(state, replace(now, least=least), f"lower its minimum to {least}")
-        first = standing[0]
-        return room or Change(
-            f"remove {first.id}", partial(terminate, self.client, state.raw, first)
-        )
+        minimum = min(now.min, max(now.desired - len(active), 0))
+        room = self._scale(state, replace(now, min=minimum), f"lower its minimum to {minimum}")
+        send = partial(terminate, self.client, state.raw, active[0])
+        return room or Change(f"remove {active[0].id}", send)
 
     def update(self, state: PoolState, changes: PoolSpec) -> Change:
         body = specs.config_changes(state.spec, changes)
         if "updateConfig" in body:
-            most = state.raw["scalingConfig"]["maxSize"]
-            body["updateConfig"], kept = unavailable.fitted(body["updateConfig"], most)
+            max_size = state.raw["scalingConfig"]["maxSize"]
+            body["updateConfig"], kept = max_unavailable.fitted(body["updateConfig"], max_size)
             if tagging := self._keep_unavailable(state, kept):
                 return tagging
         if body:
@@ -131,7 +125,7 @@ class EksPoolDriver(PoolDriver[EksApi]):
 
     def delete(self, state: PoolState) -> Change:
         def send() -> None:
-            confirm(self.client, self.resource_id, state)
+            self.client.confirm(self.resource_id, state)
             self.client.get("delete_nodegroup", "nodegroup", self.id, **names_of(self.resource_id))
 
         return Change("delete the pool", send, failed_before=partial(failed_delete, state.raw))
@@ -140,7 +134,7 @@ class EksPoolDriver(PoolDriver[EksApi]):
         """Whether the name is a built-in pool's, and was never a node group's to this handle."""
         if self.uid or self.resource_id.pool not in _AUTO_MODE_NAMES:
             return False
-        cluster = get_cluster(self.client, self.resource_id) or {}
+        cluster = self.client.cluster(self.resource_id.cluster) or {}
         return self.resource_id.pool in auto_mode(cluster).get("nodePools", ())
 
     def _tag(self, state: PoolState, **change: object) -> None:
@@ -149,13 +143,13 @@ class EksPoolDriver(PoolDriver[EksApi]):
 
     def _scale(self, state: PoolState, wanted: Scaling, words: str) -> Change | None:
         now, hold = Scaling.of(state.sizing), self._hold(state)
-        caps = now.most > wanted.most == max(now.size, 1)
-        races = wanted != now and now.most > max(now.size, wanted.size)
+        caps = now.max > wanted.max == max(now.desired, 1)
+        races = wanted != now and now.max > max(now.desired, wanted.desired)
         if caps and (taking := hold.take()):
             return taking
         if not (caps or races) and (release := hold.release()):
             return release
-        config, kept = unavailable.fitted(unavailable.intended(state.raw), wanted.most)
+        config, kept = max_unavailable.fitted(max_unavailable.intended(state.raw), wanted.max)
         # The tag comes before the value is lowered, and goes after it is back.
         is_due = kept is None if wanted == now else kept is not None
         if is_due and (tagging := self._keep_unavailable(state, kept)):
@@ -165,7 +159,7 @@ class EksPoolDriver(PoolDriver[EksApi]):
         body = {"scalingConfig": wanted.config()}
         # Repeating the size could undo an autoscaler's latest move. But where EKS's own copy of
         # it lags, that is what EKS would check the bounds against.
-        if wanted.size == now.size == state.raw["scalingConfig"].get("desiredSize"):
+        if wanted.desired == now.desired == state.raw["scalingConfig"].get("desiredSize"):
             del body["scalingConfig"]["desiredSize"]
         if config != state.raw.get("updateConfig", {}):
             body["updateConfig"] = config
@@ -174,16 +168,16 @@ class EksPoolDriver(PoolDriver[EksApi]):
             return replace(change, findings=hold.findings(), guard=hold.take())
         return change
 
-    def _hold(self, state: PoolState) -> Hold:
-        return Hold(self.client, self.id, as_read(state).group)
+    def _hold(self, state: PoolState) -> LaunchHold:
+        return LaunchHold(self.client, self.id, as_read(state).group)
 
     def _keep_unavailable(self, state: PoolState, kept: str | None) -> Change | None:
-        if kept == unavailable.tag_on(self.id, state.raw):
+        if kept == max_unavailable.tag_on(self.id, state.raw):
             return None
         if kept:
-            send = partial(self._tag, state, tags={unavailable.TAG: kept})
+            send = partial(self._tag, state, tags={max_unavailable.TAG: kept})
             return Change("note its maxUnavailable", send)
-        send = partial(self._tag, state, tagKeys=[unavailable.TAG])
+        send = partial(self._tag, state, tagKeys=[max_unavailable.TAG])
         return Change("remove the note of its maxUnavailable", send)
 
 

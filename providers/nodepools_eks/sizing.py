@@ -4,15 +4,14 @@ from dataclasses import dataclass
 from typing import Self
 
 from nodepools import Autoscaling
-from nodepools.provider import Sizing
-from nodepools_eks.api import Json
+from nodepools.provider import Json, Sizing
 
 
 @dataclass(frozen=True)
 class Scaling:
-    least: int
-    size: int
-    most: int
+    min: int
+    desired: int
+    max: int
 
     @classmethod
     def of(cls, sizing: Sizing) -> Self:
@@ -25,4 +24,4 @@ class Scaling:
         return cls(bounds.min, size, max(bounds.max, size, 1))
 
     def config(self) -> Json:
-        return {"minSize": self.least, "maxSize": self.most, "desiredSize": self.size}
+        return {"minSize": self.min, "maxSize": self.max, "desiredSize": self.desired}

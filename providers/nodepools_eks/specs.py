@@ -10,17 +10,18 @@ from botocore.model import ServiceModel
 from botocore.validate import ParamValidator
 
 from nodepools import InvalidInputError, PoolSpec, Taint
-from nodepools.provider import MARK_PREFIX
-from nodepools_eks import unavailable
-from nodepools_eks.api import Json
+from nodepools.provider import (
+    MARK_PREFIX,
+    Json,
+    read_taints,
+    refuse_spec_fields,
+    taint_constants,
+    without,
+)
+from nodepools_eks import max_unavailable
 
 CHANGEABLE = ("updateConfig", "nodeRepairConfig", "warmPoolConfig")
 
-_EFFECTS = {
-    "NoSchedule": "NO_SCHEDULE",
-    "PreferNoSchedule": "PREFER_NO_SCHEDULE",
-    "NoExecute": "NO_EXECUTE",
-}
 _SPELLED_BY_THE_SPEC = {
     "nodegroupName": "name",
     "scalingConfig": "size and PoolSpec.autoscaling",
@@ -51,19 +52,14 @@ _RIVALS = (
 
 
 def read_spec(nodegroup: Json) -> PoolSpec:
-    effects = {theirs: ours for ours, theirs in _EFFECTS.items()}
     settings = _create_request().members.keys() - {*_NOT_SETTINGS, *_SPELLED_BY_THE_SPEC}
     tags = nodegroup.get("tags", {})
-    nodegroup = nodegroup | _filled(updateConfig=unavailable.intended(nodegroup))
+    nodegroup = nodegroup | _filled(updateConfig=max_unavailable.intended(nodegroup))
     return PoolSpec(
         nodegroup["nodegroupName"],
         machine_type=",".join(nodegroup.get("instanceTypes", ())) or None,
         labels=nodegroup.get("labels", {}),
-        taints=[
-            Taint(each["key"], each.get("value", ""), effects.get(each.get("effect"), "NoSchedule"))
-            for each in nodegroup.get("taints", ())
-            if each.get("key")
-        ],
+        taints=read_taints(nodegroup.get("taints")),
         spot=nodegroup.get("capacityType") == "SPOT",
         disk_gb=nodegroup.get("diskSize"),
         subnets=[each for each in nodegroup.get("subnets", ()) if each],
@@ -84,7 +80,7 @@ def canonical(spec: PoolSpec) -> PoolSpec:
 
 def config_changes(live: PoolSpec, changes: PoolSpec) -> Json:
     """Return the body of the next update towards `changes`. It is empty if only tags differ."""
-    goal = merged(dict(live.native), changes.native)
+    goal = overlaid(dict(live.native), changes.native)
     body = {key: goal[key] for key in CHANGEABLE if key in changes.native}
     if changes.labels is not None:
         had = live.labels or {}
@@ -101,7 +97,7 @@ def config_changes(live: PoolSpec, changes: PoolSpec) -> Json:
     return _filled(**body)
 
 
-def merged(base: Json, changes: Mapping[str, Any]) -> Json:
+def overlaid(base: Json, changes: Mapping[str, Any]) -> Json:
     """Tags and groups of settings are changed key by key. Anything else is replaced."""
     result = base | dict(changes)
     for key in changes.keys() & {"launchTemplate", "remoteAccess", *CHANGEABLE}:
@@ -126,9 +122,7 @@ def body_of(spec: PoolSpec) -> Json:
 
 def _native(spec: PoolSpec) -> Json:
     native = without(_tidy(spec.native), *_NOT_SETTINGS)
-    for key, field in _SPELLED_BY_THE_SPEC.items():
-        if key in native:
-            raise InvalidInputError(f"Give {key} as PoolSpec.{field}, not in PoolSpec.native.")
+    refuse_spec_fields(native, _SPELLED_BY_THE_SPEC)
     report = ParamValidator().validate(native, _create_request()).generate_report()
     for line in report.splitlines():
         if line.startswith(("Unknown parameter", "Invalid type")):
@@ -153,18 +147,11 @@ def _tidy(value: Any) -> Any:
 
 
 def _taints(taints: Iterable[Taint]) -> list[Json]:
-    return [
-        _filled(key=taint.key, value=taint.value, effect=_EFFECTS[taint.effect])
-        for taint in sorted(taints)
-    ]
+    return [_filled(**each) for each in taint_constants(sorted(taints))]
 
 
 def _filled(**fields: object) -> Json:
     return {key: value for key, value in fields.items() if value}
-
-
-def without(body: Mapping[str, Any], *keys: str) -> Json:
-    return {key: value for key, value in body.items() if key not in keys}
 
 
 @functools.cache

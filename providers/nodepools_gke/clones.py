@@ -4,11 +4,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from nodepools import Finding, FindingCode
-from nodepools.provider import ClusterState, PoolState, at, merged, without
-from nodepools_gke.api import Json
+from nodepools.provider import ClusterState, Json, PoolState, at, merged, taint_constants, without
 from nodepools_gke.flex_start import is_flex_start
 from nodepools_gke.hardware import MachineType
-from nodepools_gke.specs import GPU_TAINT, has_gpus, normalised, read_taints, taints_json
+from nodepools_gke.specs import GPU_TAINT, has_gpus, normalised, taints_of
 
 # Two fields for one thing. A clone must not inherit one that contradicts the other.
 _DISK_TYPE = ("config.diskType", "config.bootDisk.diskType")
@@ -37,35 +36,31 @@ def clone(like: PoolState, wanted: Json) -> Json:
     old = like.spec.native
     inherited = without(old, *_worked_out(old), *_overruled(wanted), *_unsuited(old, wanted))
     body = merged(inherited, wanted)
-    config, machine = body["config"], _machine(body)
-    if machine != _machine(old):
+    config, machine = body["config"], MachineType.of(body)
+    if machine != MachineType.of(old):
         if not any(at(body, path) for path in _DISK_TYPE):
             config["diskType"] = machine.default_disk
         if machine.gpus and config.get("accelerators") and not at(wanted, "config.accelerators"):
             config["accelerators"] = [_refitted(config["accelerators"][0], *machine.gpus)]
     # GKE adds this one only while some pool has no GPUs.
     if GPU_TAINT in like.template.added_taints and has_gpus(body):
-        config["taints"] = taints_json(dict.fromkeys([*read_taints(body), GPU_TAINT]))
+        config["taints"] = taint_constants(dict.fromkeys([*taints_of(body), GPU_TAINT]))
     return body
 
 
 def about_clone(pool: str, cluster: ClusterState, like: PoolState, body: Json) -> Iterator[Finding]:
     old = normalised(like.spec.native)
     if not body.get("version") and old.get("version") not in (cluster.version, None):
-        yield Finding(
-            FindingCode.NEWER_VERSION,
-            f"{pool} gets its cluster's version, {cluster.version}, "
-            f"and not the {old['version']} of {like.key}.",
-            (pool,),
-            "To choose another, give it as native={'version': ...}.",
-        )
-    if lost := [path for path in _unsuited(old, body) if at(old, path) and not at(body, path)]:
         message = (
-            f"{pool} does not get {', '.join(lost)} from {like.key}, as it could not use that."
+            f"{pool} gets its cluster's version, {cluster.version}, "
+            f"and not the {old['version']} of {like.key}."
         )
-        yield Finding(
-            FindingCode.NOT_INHERITED, message, (pool,), "Give what it needs in PoolSpec.native."
-        )
+        fix = "To choose another, give it as native={'version': ...}."
+        yield Finding(FindingCode.NEWER_VERSION, message, (pool,), fix)
+    if lost := ", ".join(p for p in _unsuited(old, body) if at(old, p) and not at(body, p)):
+        message = f"{pool} does not get {lost} from {like.key}, as it could not use that."
+        fix = "Give what it needs in PoolSpec.native."
+        yield Finding(FindingCode.NOT_INHERITED, message, (pool,), fix)
 
 
 def with_unknown_fields(body: Json, known: Mapping[str, Any], described: Mapping[str, Any]) -> Json:
@@ -110,7 +105,7 @@ def _unsuited(old: Mapping[str, Any], wanted: Json) -> Iterator[str]:
     None of them protects anything. One that does is sent as it is, for GKE to take or refuse.
     """
     new = merged(old, wanted)
-    before, machine = _machine(old), _machine(new)
+    before, machine = MachineType.of(old), MachineType.of(new)
     if _subnet(new) != _subnet(old):
         yield "networkConfig.podRange"
     reserved = at(old, "config.reservationAffinity.consumeReservationType")
@@ -156,10 +151,6 @@ def _refitted(accelerator: Json, model: str, count: int) -> Json:
     if accelerator.get("acceleratorType") != model:
         kept = without(accelerator, "gpuPartitionSize")
     return kept | {"acceleratorType": model, "acceleratorCount": str(count)}
-
-
-def _machine(pool: Mapping[str, Any]) -> MachineType:
-    return MachineType(at(pool, "config.machineType") or "")
 
 
 def _subnet(pool: Mapping[str, Any]) -> str:

@@ -12,26 +12,21 @@ from nodepools.provider import (
     Change,
     ClusterDriver,
     ClusterState,
-    Connection,
     KubeAccess,
     PoolState,
     ResourceId,
+    well_formed,
 )
 from nodepools_gke import specs
-from nodepools_gke.api import SCOPES, GkeApi
+from nodepools_gke.access import control_plane
+from nodepools_gke.client import SCOPES, GkeClient, named
 from nodepools_gke.creation import create_pool
-from nodepools_gke.endpoints import control_plane
-from nodepools_gke.errors import blocked_by_autopilot, translated, well_formed
+from nodepools_gke.errors import blocked_by_autopilot, translated
+from nodepools_gke.groups import read_managers
 from nodepools_gke.operations import gke_change
+from nodepools_gke.permissions import DELETE_CLUSTER, lacking
 from nodepools_gke.pool import GkePool
-from nodepools_gke.reading import (
-    cluster_state,
-    get_cluster,
-    is_autopilot,
-    list_clusters,
-    pool_state,
-)
-from nodepools_gke.rights import DELETE_CLUSTER, missing_right
+from nodepools_gke.states import cluster_state, is_autopilot, pool_state
 
 
 class _DummyCredentials(Credentials):
@@ -39,26 +34,17 @@ class _DummyCredentials(Credentials):
         self.token = f"sandbox-{uuid.uuid4().hex}"
 
 
-class GkeClusterDriver(ClusterDriver[GkeApi]):
+class GkeClusterDriver(ClusterDriver[GkeClient]):
+    client_class = GkeClient
+    canonical = staticmethod(specs.canonical)
     capabilities = Capabilities(
         title="GKE",
         operations_at_once=5,
         # Reading a pool takes a request to Compute Engine for each zone, at 1,500 a minute.
         request_quota=(150, 5.0),
-        polls_by_listing=False,
-        autoscaler_switch=True,
+        requests_per_listed_pool=1,  # If its groups may not be listed.
         resizes_while_autoscaling=True,
-        empty_before_delete=False,
-        pools_before_cluster=False,
-        in_place=frozenset(
-            {
-                "labels",
-                "taints",
-                "native.management",
-                "native.upgradeSettings",
-                "native.config.tags",
-            }
-        ),
+        in_place=frozenset({"labels", "taints", *(f"native.{key}" for key in specs.CHANGEABLE)}),
         secrets=frozenset({"config.metadata", "config.containerdConfig.registryHosts"}),
     )
 
@@ -72,39 +58,37 @@ class GkeClusterDriver(ClusterDriver[GkeApi]):
         return _DummyCredentials()  # type: ignore[no-untyped-call]
 
     @classmethod
-    def connect(cls, scope: ResourceId, connection: Connection) -> GkeApi:
-        return GkeApi(connection.credentials, connection.endpoint, connection.deadline)
-
-    @classmethod
-    def list_clusters(cls, client: GkeApi, scope: ResourceId) -> Sequence[tuple[str, ...]]:
-        clusters = list_clusters(client, scope)
-        with well_formed(str(scope)):
+    def list_clusters(cls, client: GkeClient, scope: ResourceId) -> Sequence[tuple[str, ...]]:
+        clusters = client.clusters(scope)
+        with well_formed(scope):
             found = [(scope.parts[0], each["location"], each["name"]) for each in clusters]
-        return [parts for parts in found if parts[: len(scope.parts)] == scope.parts]
+        return list(filter(scope.contains, found))
 
     def get(self) -> ClusterState | None:
-        cluster = get_cluster(self.client, self.resource_id)
+        cluster = self.client.cluster(self.resource_id)
         return cluster_state(cluster) if cluster else None
 
     def list_pools(self) -> Sequence[PoolState]:
-        cluster = get_cluster(self.client, self.resource_id) or {}
+        cluster = self.client.cluster(self.resource_id) or {}
         if is_autopilot(cluster):
-            raise blocked_by_autopilot(str(self.resource_id))
-        return [pool_state(self.client, pool) for pool in cluster.get("nodePools", ())]
+            raise blocked_by_autopilot(self.id)
+        pools = [named(pool, self.id) for pool in cluster.get("nodePools", ())]
+        read_at, managers = self.client.now(), read_managers(self.client, pools)
+        return [pool_state(*each, read_at) for each in zip(pools, managers, strict=True)]
 
     def kube_access(self) -> KubeAccess:
         # Kubernetes takes the same token as GKE, so this read also renews one that has run out.
-        if not (cluster := get_cluster(self.client, self.resource_id)):
-            raise NotFoundError(f"{self.resource_id} does not exist.")
+        if not (cluster := self.client.cluster(self.resource_id)):
+            raise NotFoundError(f"{self.id} does not exist.")
         host, ca_pem = control_plane(cluster)
         if not host:
-            raise UnreachableError(f"{self.resource_id} has no Kubernetes endpoint yet.")
+            raise UnreachableError(f"{self.id} has no Kubernetes endpoint yet.")
         token, lifetime = self.client.token()
         return KubeAccess(f"https://{host}", ca_pem, lifetime, token=token)
 
     def preflight(self, state: ClusterState) -> Sequence[Finding]:
         # GKE has no deletion protection. Terraform keeps its own in its state.
-        return missing_right(self.client, self.resource_id, DELETE_CLUSTER, "delete")
+        return lacking(self.client, self.resource_id, DELETE_CLUSTER, "delete")
 
     def create_pool(
         self,
@@ -114,15 +98,11 @@ class GkeClusterDriver(ClusterDriver[GkeApi]):
         like: PoolState | None,
     ) -> Change:
         if is_autopilot(state.raw):
-            raise blocked_by_autopilot(str(self.resource_id))
+            raise blocked_by_autopilot(self.id)
         return create_pool(self.client, self.resource_id, state, spec, marks, like)
 
     def delete(self, state: ClusterState) -> Change:
         return gke_change(self.client, self.resource_id, "delete the cluster", "delete_cluster")
-
-    @classmethod
-    def canonical(cls, spec: PoolSpec) -> PoolSpec:
-        return specs.canonical(spec)
 
 
 class GkeCluster(Cluster):

@@ -18,12 +18,19 @@ from nodepools import (
     AccessDeniedError,
     BlockedError,
     Finding,
-    FindingCode,
     NodePoolError,
     OperationFailedError,
     UnreachableError,
 )
-from nodepools.provider import Impossible, Mismatch, RetryableError
+from nodepools.provider import (
+    Mismatch,
+    Missing,
+    RetryableError,
+    forbidden,
+    malformed,
+    retry_after,
+    well_formed,
+)
 
 _SIGN_IN = (
     "Run `gcloud auth application-default login`, set GOOGLE_APPLICATION_CREDENTIALS, "
@@ -44,21 +51,13 @@ _AUTOPILOT = re.compile(r"autopilot(.managed)? node ?pools?", re.IGNORECASE)
 _MISSHAPEN = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
-class Missing(Mismatch):
-    """Google says that something does not exist. Only the wording tells what."""
+def autopilot(subject: object) -> Finding:
+    why = f"Autopilot manages the nodes of {subject}, and GKE lets nobody else change its pools."
+    fix = "Scale the workloads down, and Autopilot removes their nodes. Or delete the cluster."
+    return forbidden(subject, why, fix, ever=True)
 
 
-def autopilot(subject: str) -> Finding:
-    return Impossible(
-        FindingCode.CLOUD_FORBIDS,
-        f"Autopilot manages the nodes of {subject}, and GKE lets nobody else change its pools.",
-        (subject,),
-        "Scale the workloads down, and Autopilot removes their nodes. Or delete the cluster.",
-        blocking=True,
-    )
-
-
-def blocked_by_autopilot(subject: str) -> BlockedError:
+def blocked_by_autopilot(subject: object) -> BlockedError:
     return BlockedError("Autopilot's node pools are off limits.", findings=[autopilot(subject)])
 
 
@@ -75,7 +74,7 @@ def refuse_strangers(response: requests.Response, **_: Any) -> None:
 
 
 @contextmanager
-def translated(subject: str) -> Iterator[None]:
+def translated(subject: object) -> Iterator[None]:
     """Translate whatever a request about `subject` raises."""
     try:
         yield
@@ -91,27 +90,14 @@ def translated(subject: str) -> Iterator[None]:
         raise AccessDeniedError(f"No usable Google credentials ({error}). {_SIGN_IN}") from error
     except (ProtobufError, *_MISSHAPEN) as error:
         # These quote the reply, which may hold a cluster's keys.
-        message = f"The reply about {subject} is not Google's: reading it gave a"
-        raise UnreachableError(f"{message} {type(error).__name__}.") from None
+        raise malformed(subject, f"reading it gave a {type(error).__name__}") from None
 
 
-@contextmanager
-def well_formed(subject: str) -> Iterator[None]:
-    """Blame the reply for whatever goes wrong in picking it apart."""
-    try:
-        yield
-    except _MISSHAPEN as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise UnreachableError(f"The reply about {subject} has the wrong shape: {cause}") from error
-
-
-def _refusal(response: requests.Response, subject: str) -> RetryableError | NodePoolError:
+def _refusal(response: requests.Response, subject: object) -> RetryableError | NodePoolError:
     code, error = response.status_code, response.json()["error"]
     message = error["message"]
     # GKE gives reasons in `details`, Compute Engine in `errors`.
-    notes = [
-        n for key in ("details", "errors") if isinstance(error.get(key), list) for n in error[key]
-    ]
+    notes = [n for k in ("details", "errors") if isinstance(error.get(k), list) for n in error[k]]
     reasons = {str(each.get("reason")) for each in notes if isinstance(each, dict)}
     if code >= 500 or code in (408, 499):
         return UnreachableError(f"Google answered {code} about {subject}: {message}")
@@ -121,8 +107,7 @@ def _refusal(response: requests.Response, subject: str) -> RetryableError | Node
         return OperationFailedError(f"The project lacks quota for {subject}: {message}")
     busy = code in (400, 409, 412) and _BUSY.search(message)
     if code == 429 or busy or reasons & _PASSING_REASONS:
-        pause = response.headers.get("Retry-After", "")
-        return RetryableError(message, after=float(pause) if pause.isdecimal() else None)
+        return RetryableError(message, after=retry_after(response.headers))
     if code in (409, 412):  # A stale etag, or a name that is taken.
         return Mismatch(message)
     if code == 401:

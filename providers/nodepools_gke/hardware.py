@@ -1,7 +1,11 @@
 """What Compute Engine's machine types have and take. Nothing here makes a request."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
+
+from nodepools.provider import at
 
 _GPUS = {
     "a2-ultragpu": "nvidia-a100-80gb",
@@ -28,6 +32,10 @@ _SEVERAL_GPUS = {
 @dataclass(frozen=True)
 class MachineType:
     name: str
+
+    @classmethod
+    def of(cls, pool: Mapping[str, Any]) -> "MachineType":
+        return cls(at(pool, "config.machineType") or "")
 
     @property
     def series(self) -> str:

@@ -1,13 +1,11 @@
 """The operations of GKE and of Compute Engine: starting one, following it, finding the last."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 from datetime import datetime
 from functools import partial
 
-from nodepools import AccessDeniedError, OperationFailedError
-from nodepools.provider import Change, Poll, ResourceId
-from nodepools_gke.api import GkeApi, Json, named
-from nodepools_gke.errors import Missing, well_formed
+from nodepools.provider import Change, Json, Poll, ResourceId, follow, unless_refused, well_formed
+from nodepools_gke.client import GkeClient, named
 from nodepools_gke.ids import resource_name
 
 _TYPES = {
@@ -20,37 +18,33 @@ _TYPES = {
     "update_node_pool": "UPGRADE_NODES",
 }
 _NOT_FOUND = 5
-_CANNOT_ASK = (AccessDeniedError, Missing, OperationFailedError)
 
 
 def gke_change(
-    api: GkeApi, subject: ResourceId, description: str, method: str, **request: object
+    client: GkeClient, subject: ResourceId, description: str, method: str, **request: object
 ) -> Change:
     """Offer a call of one of the SDK's methods on `subject`."""
-    send = partial(start, api, subject, method, name=resource_name(subject), **request)
-    return Change(description, send, failed_before=partial(last_failure, api, subject, method))
+    send = partial(start, client, subject, method, name=resource_name(subject), **request)
+    return Change(description, send, failed_before=partial(last_failure, client, subject, method))
 
 
-def start(api: GkeApi, subject: ResourceId, method: str, /, **request: object) -> Poll:
-    return follow(api, subject, api.call(method, subject, **request))
+def start(client: GkeClient, subject: ResourceId, method: str, /, **request: object) -> Poll:
+    return poll_of(client, subject, client.call(method, subject, **request))
 
 
-def follow(api: GkeApi, subject: ResourceId, started: Json) -> Poll:
+def poll_of(client: GkeClient, subject: ResourceId, started: Json) -> Poll:
     name = named(started, subject)["name"]
 
     def outcome() -> str | None:
         path = f"{_location(subject)}/operations/{name}"
-        return _outcome(named(api.call("get_operation", subject, name=path), subject))
+        return _outcome(named(client.call("get_operation", subject, name=path), subject))
 
-    return _poll(outcome, f"GKE's {name} on {subject}")
+    return follow(f"GKE's {name} on {subject}", outcome)
 
 
-def last_failure(api: GkeApi, subject: ResourceId, *methods: str) -> str | None:
+def last_failure(client: GkeClient, subject: ResourceId, *methods: str) -> str | None:
     """Return why the latest operation on `subject` failed, if one of `methods` started it."""
-    try:
-        listing = api.call("list_operations", subject, parent=_location(subject))
-    except _CANNOT_ASK:
-        return None
+    listing = unless_refused(client.call, "list_operations", subject, parent=_location(subject))
     # Links have the project's number, and `zones/` or `locations/`.
     cluster = "/{}/clusters/{}".format(*subject.parts[1:])
     target = f"{cluster}/nodePools/{subject.pool}" if subject.pool else cluster
@@ -61,7 +55,7 @@ def last_failure(api: GkeApi, subject: ResourceId, *methods: str) -> str | None:
         return link.endswith(cluster if begins_afresh else target)
 
     with well_formed(f"the operations on {subject}"):
-        latest = _latest(filter(counts, listing.get("operations", ())), "startTime")
+        latest = _latest(filter(counts, (listing or {}).get("operations", ())), "startTime")
         if _is_upgrade(latest):
             return None
     if latest.get("operationType") not in [_TYPES[method] for method in methods]:
@@ -70,29 +64,24 @@ def last_failure(api: GkeApi, subject: ResourceId, *methods: str) -> str | None:
 
 
 def group_change(
-    api: GkeApi,
+    client: GkeClient,
     description: str,
     group: str,
-    group_id: str,
+    uid: str,
     method: str,
     body: object = None,
-    query: Mapping[str, str] | None = None,
+    **query: str,
 ) -> Change:
     """Offer a call of one of Compute Engine's methods on the instance group at a path."""
-    operations = f"{group.rsplit('/', 2)[0]}/operations"
+    path = f"{group.rsplit('/', 2)[0]}/operations"
 
     def send() -> Poll:
-        name = named(api.compute("POST", f"{group}/{method}", body, query), group)["name"]
-        return _poll(
-            lambda: _compute_outcome(api.compute("GET", f"{operations}/{name}")),
-            f"Compute Engine's {name} on {group}/{method}",
-        )
+        name = named(client.compute("POST", f"{group}/{method}", body, **query), group)["name"]
+        title = f"Compute Engine's {name} on {group}/{method}"
+        return follow(title, lambda: _compute_outcome(client.compute("GET", f"{path}/{name}")))
 
     def failed_before() -> str | None:
-        try:
-            listing = list(api.items("GET", operations, "items", filter=f"targetId={group_id}"))
-        except _CANNOT_ASK:
-            return None
+        listing = unless_refused(client.items, "GET", path, filter=f"targetId={uid}") or ()
         with well_formed(f"the operations on {group}"):
             latest = _latest(listing, "insertTime")
         if latest.get("operationType") != f"compute.instanceGroupManagers.{method}":
@@ -140,18 +129,3 @@ def _compute_outcome(operation: Json) -> str | None:
     with well_formed(f"Compute Engine's {operation.get('name')}"):
         errors = operation.get("error", {}).get("errors", ())
         return "; ".join(each.get("message") or each["code"] for each in errors)
-
-
-def _poll(outcome: Callable[[], str | None], title: str) -> Poll:
-    """`outcome` gives None while the operation runs, and then why it failed, if it did."""
-
-    def poll() -> bool:
-        try:
-            failure = outcome()
-        except (AccessDeniedError, Missing):
-            return True
-        if failure:
-            raise OperationFailedError(f"{title} failed: {failure}")
-        return failure is not None
-
-    return poll

@@ -1,57 +1,68 @@
 """A GKE node pool."""
 
-import re
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
-from nodepools import (
-    BlockedError,
-    Finding,
-    FindingCode,
-    NodePool,
-    OperationFailedError,
-    Phase,
-    PoolSpec,
-    Taint,
-)
+from nodepools import BlockedError, Finding, FindingCode, NodePool, Phase, PoolSpec, State, Taint
 from nodepools.provider import (
     Change,
     ClusterState,
     Intent,
+    Json,
     Machine,
     MachineState,
-    Mismatch,
-    Poll,
     PoolDriver,
     PoolState,
     RetryableError,
     Sizing,
     listed,
     merged,
+    taint_constants,
     with_marks,
 )
-from nodepools_gke import flex_start, records, rights, specs
-from nodepools_gke.api import GkeApi
+from nodepools_gke import flex_start, permissions, specs
+from nodepools_gke.client import GkeClient
 from nodepools_gke.errors import autopilot
+from nodepools_gke.groups import groups_of, read_managers
+from nodepools_gke.marks import in_phase, recorded_detail, require_room
 from nodepools_gke.operations import gke_change
-from nodepools_gke.reading import groups_of, is_autopilot, labels_of, read_pool
 from nodepools_gke.resizing import Resizer
 from nodepools_gke.sizing import Detail, autoscaling_settings
+from nodepools_gke.states import is_autopilot, labels_of, pool_state
 
-_NOT_OURS_TO_SEND = re.compile(r"managed by GKE|reserved for gke", re.IGNORECASE)
-_RIGHTS = {
-    Intent.SHRINK: (rights.UPDATE_GROUPS, "remove machines from"),
-    Intent.SCALE_TO_ZERO: (rights.UPDATE_POOLS, "empty"),
-    Intent.DELETE: (rights.UPDATE_POOLS, "delete"),
+_NOT_OURS_TO_SEND = "managed by GKE|reserved for gke"
+_PERMISSIONS = {
+    Intent.SHRINK: (permissions.UPDATE_GROUPS, "remove machines from"),
+    Intent.SCALE_TO_ZERO: (permissions.UPDATE_POOLS, "empty"),
+    Intent.DELETE: (permissions.UPDATE_POOLS, "delete"),
 }
 
 
-class GkePoolDriver(PoolDriver[GkeApi]):
+class GkePoolDriver(PoolDriver[GkeClient]):
     def get(self) -> PoolState | None:
-        return read_pool(self.client, self.resource_id)
+        if not (pool := self.client.pool(self.resource_id)):
+            return None
+        state = self._with_groups(pool)
+        if state.groups or not pool.get("instanceGroupUrls") or state.state is State.DELETING:
+            return state
+        # All of its groups are gone. So may the pool be, and a write would reach its successor.
+        listed = self.client.listed_pool(self.resource_id)
+        return self._with_groups(listed) if listed and listed != pool else state
+
+    def _with_groups(self, pool: Json) -> PoolState:
+        read_at, read = self.client.now(), partial(read_managers, self.client, [pool])
+        if pool.get("status") == "STOPPING":  # It is polled for minutes, and its size is moot.
+            key = ("deleting", *pool.get("instanceGroupUrls", ()))
+            return pool_state(pool, self.client.once(key, read)[0], -math.inf)
+        return pool_state(pool, read()[0], read_at)
 
     def list_machines(self, state: PoolState) -> Sequence[Machine]:
-        return [machine for group in groups_of(state) for machine in group.machines(self.client)]
+        is_fresh = self.client.is_fresh(state)
+        groups = [each for each in groups_of(state) if not (is_fresh and each.is_empty)]
+        found = self.client.connection.map(lambda group: group.machines(self.client), groups)
+        return [machine for machines in found for machine in machines]
 
     def preflight(
         self,
@@ -60,16 +71,16 @@ class GkePoolDriver(PoolDriver[GkeApi]):
         state: PoolState,
         staying: Sequence[PoolState],
     ) -> Sequence[Finding]:
-        pool = str(self.resource_id)
+        pool = self.id
         if is_autopilot(cluster.raw):
             return [autopilot(pool)]
         findings = []
         try:
-            records.recorded_detail(state.marks)
+            recorded_detail(state.marks)
         except BlockedError as error:
             findings += [replace(each, objects=(pool,)) for each in error.findings]
-        if intent in _RIGHTS:
-            findings += rights.missing_right(self.client, self.resource_id, *_RIGHTS[intent])
+        if intent in _PERMISSIONS:
+            findings += permissions.lacking(self.client, self.resource_id, *_PERMISSIONS[intent])
         if intent is Intent.SCALE_TO_ZERO and state.sizing.size and flex_start.is_queued(state.raw):
             fix = "Delete it, or drain it and park it once the autoscaler has emptied it."
             findings.append(flex_start.only_by_request(pool, "restore could not refill it", fix))
@@ -86,16 +97,16 @@ class GkePoolDriver(PoolDriver[GkeApi]):
         # Kubernetes labels, since a change of resource labels recreates every node.
         if state.marks == marks:
             return None
-        records.recorded_detail(state.marks)
-        records.recorded_detail(marks)
+        recorded_detail(state.marks)
+        recorded_detail(marks)
         # A parked pool that autoscales counts as woken, and the next park would forget its size.
         stays_on = flex_start.is_flex_start(state.raw) and state.sizing.autoscaling
-        ends_park = records.in_phase(state.marks, Phase.PARKING)
-        if stays_on and ends_park and records.in_phase(marks, Phase.PARKED):
+        ends_park = in_phase(state.marks, Phase.PARKING)
+        if stays_on and ends_park and in_phase(marks, Phase.PARKED):
             return None
         labels = with_marks(labels_of(state.raw), marks)
         if marks.keys() - state.marks.keys():
-            records.require_room(self.resource_id, labels)
+            require_room(self.resource_id, labels)
         description = "write its record" if marks else "remove its record"
         return self._put_labels(state, description, labels)
 
@@ -112,27 +123,17 @@ class GkePoolDriver(PoolDriver[GkeApi]):
         # A goal without detail only pauses growth for a removal, which can do without that.
         if goal.detail or not flex_start.is_flex_start(state.raw):
             return off
-        refusal = f"autoscaling of {state.key}"
-
-        def send() -> Poll | None:
-            try:
-                return off.send()
-            except OperationFailedError as error:
-                if not flex_start.explains(error):
-                    raise
-                self.client.refused.add(refusal)
-                raise Mismatch(error.message) from error.__cause__
-
-        return None if refusal in self.client.refused else replace(off, send=send)
+        what = f"autoscaling of {state.key}"
+        return None if what in self.client.refused else flex_start.attempt(self.client, what, off)
 
     def resize(self, state: PoolState, goal: Sizing) -> Change | None:
         Detail.parse(goal.detail)
         return Resizer(self.client, self.resource_id, state).towards(goal)
 
     def remove_machines(self, state: PoolState, machines: Sequence[Machine]) -> Change:
-        standing = [each for each in machines if each.state is not MachineState.LEAVING]
+        active = [each for each in machines if each.state is not MachineState.LEAVING]
         for group in groups_of(state):
-            if ids := [each.id for each in standing or machines if each.group == group.key]:
+            if ids := [each.id for each in active or machines if each.group == group.key]:
                 names = listed(each.rpartition("/")[2] for each in ids)
                 return group.deleting(self.client, f"remove {names}", ids)
         raise RetryableError("the pool's instance groups have changed")
@@ -145,28 +146,24 @@ class GkePoolDriver(PoolDriver[GkeApi]):
             return self._put_labels(state, "set its labels", kept | dict(changes.labels))
         if changes.taints is not None:
             taints = {*state.template.added_taints, *changes.taints}
-            if taints != set(specs.read_taints(state.raw)):
+            if taints != set(specs.taints_of(state.raw)):
                 return self._put_taints(state, sorted(taints))
         return self._update_native(state, changes)
 
     def delete(self, state: PoolState) -> Change:
-        return gke_change(self.client, self.resource_id, "delete the pool", "delete_node_pool")
+        return self._change("delete the pool", "delete_node_pool")
 
     def _set_autoscaling(self, description: str, settings: object) -> Change:
         request = {"autoscaling": specs.message({"autoscaling": settings}).autoscaling}
-        return gke_change(
-            self.client, self.resource_id, description, "set_node_pool_autoscaling", **request
-        )
+        return self._change(description, "set_node_pool_autoscaling", **request)
 
     def _update_native(self, state: PoolState, changes: PoolSpec) -> Change:
         live = specs.canonical(state.spec).native
         now = specs.message(live)
         goal = specs.message(merged(live, specs.canonical(changes).native))
         if goal.management != now.management:
-            method, request = "set_node_pool_management", {"management": goal.management}
-            return gke_change(
-                self.client, self.resource_id, "set its management", method, **request
-            )
+            method = "set_node_pool_management"
+            return self._change("set its management", method, management=goal.management)
         if goal.config.tags != now.config.tags:
             return self._put(state, "set its network tags", tags={"tags": goal.config.tags})
         upgrades = goal.upgrade_settings
@@ -178,7 +175,7 @@ class GkePoolDriver(PoolDriver[GkeApi]):
     def _put_taints(self, state: PoolState, taints: Sequence[Taint]) -> Change:
         managed = set(state.template.added_taints) - {specs.GPU_TAINT}  # Users may set that one.
         every, own = (
-            list(specs.message({"config": {"taints": specs.taints_json(some)}}).config.taints)
+            list(specs.message({"config": {"taints": taint_constants(some)}}).config.taints)
             for some in (taints, [each for each in taints if each not in managed])
         )
         return self._put_all(state, "set its taints", "taints", every, own)
@@ -190,26 +187,16 @@ class GkePoolDriver(PoolDriver[GkeApi]):
 
         Leaving those out might remove them, so that is done only once GKE has refused them.
         """
-        first, second = (
-            self._put(state, description, **{kind: {kind: some}}) for some in (every, own)
-        )
-
-        def send() -> Poll | None:
-            try:
-                return first.send()
-            except OperationFailedError as refusal:
-                if every == own or not _NOT_OURS_TO_SEND.search(refusal.message):
-                    raise
-            return second.send()
-
-        return replace(first, send=send)
+        first, second = (self._put(state, description, **{kind: {kind: s}}) for s in (every, own))
+        return first if every == own else first.or_else(second, when=_NOT_OURS_TO_SEND)
 
     def _put(self, state: PoolState, description: str, **fields: object) -> Change:
         # The SDK calls node_version and image_type required, but they would start an upgrade.
         etag = state.raw.get("etag", "")
-        return gke_change(
-            self.client, self.resource_id, description, "update_node_pool", etag=etag, **fields
-        )
+        return self._change(description, "update_node_pool", etag=etag, **fields)
+
+    def _change(self, description: str, method: str, **request: object) -> Change:
+        return gke_change(self.client, self.resource_id, description, method, **request)
 
 
 class GkePool(NodePool):

@@ -8,16 +8,16 @@ from functools import partial
 from nodepools import AccessDeniedError, Finding, FindingCode, OperationFailedError
 from nodepools.provider import Change, Mismatch, Poll, PoolState, ResourceId, Sizing, counted
 from nodepools_gke import flex_start
-from nodepools_gke.api import GkeApi
+from nodepools_gke.client import GkeClient
+from nodepools_gke.groups import groups_of
 from nodepools_gke.operations import gke_change, last_failure
-from nodepools_gke.reading import groups_of
-from nodepools_gke.rights import UPDATE_GROUPS
+from nodepools_gke.permissions import UPDATE_GROUPS
 from nodepools_gke.sizing import grown, recorded_shape, zone_sizes
 
 
 @dataclass(frozen=True)
 class Resizer:
-    api: GkeApi
+    client: GkeClient
     pool: ResourceId
     state: PoolState
 
@@ -34,10 +34,8 @@ class Resizer:
         if not flex_start.is_flex_start(self.state.raw):
             return change
         group = next(each for each in groups_of(self.state) if each.size)
-        by_compute = group.resizing(
-            self.api, f"ask Compute Engine for no machines in {group.zone}", 0
-        )
-        change = self._or_else(change, by_compute)
+        description = f"ask Compute Engine for no machines in {group.zone}"
+        change = self._or_else(change, group.resizing(self.client, description, 0))
         regrows = self.state.sizing.autoscaling
         return replace(change, findings=(flex_start.may_regrow(self.pool),) if regrows else ())
 
@@ -54,7 +52,7 @@ class Resizer:
             if flex_start.is_flex_start(self.state.raw):
                 return self._or_else(even, self._grow_zone(sizes, wanted))
             return even
-        if may_round_up and UPDATE_GROUPS in self.api.refused:
+        if may_round_up and UPDATE_GROUPS in self.client.refused:
             return self._round_up(sizes, wanted)
         uneven = self._grow_zone(sizes, wanted)
 
@@ -68,7 +66,7 @@ class Resizer:
                         f"{len(sizes)} zones the same size."
                     ) from denied.__cause__
                 # Not RetryableError: a call with wait=False would end there, and forget this.
-                self.api.refused.add(UPDATE_GROUPS)
+                self.client.refused.add(UPDATE_GROUPS)
                 raise Mismatch(denied.message) from denied.__cause__
 
         return replace(uneven, send=send)
@@ -77,55 +75,38 @@ class Resizer:
         group = next(each for each in groups_of(self.state) if wanted[each.zone] > sizes[each.zone])
         more = wanted[group.zone] - sizes[group.zone]
         description = f"ask Compute Engine for {counted(more, 'machine')} in {group.zone}"
-        return group.resizing(self.api, description, group.size + more)
+        return group.resizing(self.client, description, group.size + more)
 
     def _round_up(self, sizes: Mapping[str, int], wanted: Mapping[str, int]) -> Change:
         each = max(math.ceil(sum(wanted.values()) / len(sizes)), *sizes.values())
         shape = ", ".join(f"{size} in {zone}" for zone, size in wanted.items())
-        finding = Finding(
-            FindingCode.ROUNDED_UP,
+        message = (
             f"{self.pool} gets {counted(each, 'machine')} in each zone, not {shape}: "
-            "uneven zones take a write to Compute Engine, which is denied.",
-            (str(self.pool),),
-            f"Grant {UPDATE_GROUPS}.",
+            "uneven zones take a write to Compute Engine, which is denied."
         )
+        fix = f"Grant {UPDATE_GROUPS}."
+        finding = Finding(FindingCode.ROUNDED_UP, message, (str(self.pool),), fix)
         return replace(self._set_size(each, len(sizes)), findings=(finding,))
 
     def _call_off(self, excess: int) -> Change | None:
         """Lower the size by machines that never came. A plain resize would pick its own victims."""
         for group in groups_of(self.state):
-            if ids := group.unborn(self.api)[:excess]:
+            if ids := group.failing(self.client)[:excess]:
                 description = f"stop asking for {counted(len(ids), 'machine')} in {group.zone}"
-                return group.deleting(self.api, description, ids)
+                return group.deleting(self.client, description, ids)
         return None
 
     def _set_size(self, each: int, zones: int) -> Change:
-        method = "set_node_pool_size"
-        change = gke_change(
-            self.api, self.pool, f"resize to {each * zones}", method, node_count=each
-        )
+        method, description = "set_node_pool_size", f"resize to {each * zones}"
+        change = gke_change(self.client, self.pool, description, method, node_count=each)
         if not each:
             return change
         # A failed creation leaves a pool that is too small, and growing it is the same again.
-        failure = partial(last_failure, self.api, self.pool, method, "create_node_pool")
+        failure = partial(last_failure, self.client, self.pool, method, "create_node_pool")
         return replace(change, failed_before=failure)
 
     def _or_else(self, by_gke: Change, by_compute: Change) -> Change:
         """Go to a flex-start pool's instance groups if GKE will not resize it."""
-        refusal = f"size of {self.state.key}"
-        if refusal in self.api.refused:
+        if (what := f"size of {self.state.key}") in self.client.refused:
             return by_compute
-
-        def send() -> Poll | None:
-            try:
-                return by_gke.send()
-            except OperationFailedError as error:
-                if not flex_start.explains(error):
-                    raise
-            self.api.refused.add(refusal)
-            return by_compute.send()
-
-        def failed_before() -> str | None:
-            return by_gke.failed_before() or by_compute.failed_before()
-
-        return replace(by_gke, send=send, failed_before=failed_before)
+        return flex_start.attempt(self.client, what, by_gke, by_compute)

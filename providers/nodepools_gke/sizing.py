@@ -6,9 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from nodepools import Autoscaling, BlockedError
-from nodepools.provider import Sizing, at, from_later_release
-from nodepools_gke.api import Json
+from nodepools import Autoscaling
+from nodepools.provider import Json, Sizing, at, refuse_later_version
 from nodepools_gke.groups import Group
 
 _DETAIL = re.compile(
@@ -32,9 +31,7 @@ class Detail:
     @classmethod
     def parse(cls, text: str) -> Self:
         """Read what `str` wrote. A later version raises `BlockedError`. Damage says nothing."""
-        if re.match(r"v0*(?:[2-9]|[1-9][0-9]+)(?:\.|$)", text):
-            finding = from_later_release(f"The record's detail {text!r}")
-            raise BlockedError("The record cannot be read.", findings=[finding])
+        refuse_later_version(text)
         if not (match := _DETAIL.fullmatch(text)):
             return cls()
         pairs = (zone.split("-") for zone in match["zones"].split(".") if zone)
@@ -59,17 +56,17 @@ def read_sizing(pool: Json, groups: Iterable[Group]) -> Sizing:
     sizes = zone_sizes(groups)
     total, zones = sum(sizes.values()), {_letter(zone): size for zone, size in sizes.items()}
     settings = pool.get("autoscaling", {})
-    if most := settings.get("totalMaxNodeCount"):
-        kind, least = "total", settings.get("totalMinNodeCount", 0)
+    if high := settings.get("totalMaxNodeCount"):
+        kind, low = "total", settings.get("totalMinNodeCount", 0)
     else:
         kind, count = "zone", len(pool.get("locations") or sizes)
-        least, most = (settings.get(key, 0) * count for key in ("minNodeCount", "maxNodeCount"))
+        low, high = (settings.get(key, 0) * count for key in ("minNodeCount", "maxNodeCount"))
     # With a maximum of 0 it adds nothing. That is as good as off, and is left as it is.
-    if not (settings.get("enabled") and most > 0):
+    if not (settings.get("enabled") and high > 0):
         return Sizing(total, None, str(Detail(zones=zones)))
     policy = {"BALANCED": "balanced", "ANY": "any"}.get(settings.get("locationPolicy"))
     detail = Detail(kind, policy, settings.get("autoprovisioned", False), zones)
-    return Sizing(total, Autoscaling(min(least, most), most), str(detail))
+    return Sizing(total, Autoscaling(min(low, high), high), str(detail))
 
 
 def autoscaling_settings(

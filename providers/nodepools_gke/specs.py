@@ -1,7 +1,7 @@
 """Between a `PoolSpec` and GKE's `NodePool`. Nothing here makes a request."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,15 +9,22 @@ from google.cloud.container_v1 import NodePool
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 
 from nodepools import InvalidInputError, PoolSpec, Taint
-from nodepools.provider import NodeTemplate, at, merged, plain, with_marks, without
-from nodepools_gke.api import Json
+from nodepools.provider import (
+    Json,
+    NodeTemplate,
+    at,
+    merged,
+    plain,
+    read_taints,
+    refuse_spec_fields,
+    taint_constants,
+    with_marks,
+    without,
+)
 from nodepools_gke.hardware import MachineType
 
-_EFFECTS = {
-    "NoSchedule": "NO_SCHEDULE",
-    "PreferNoSchedule": "PREFER_NO_SCHEDULE",
-    "NoExecute": "NO_EXECUTE",
-}
+CHANGEABLE = ("management", "upgradeSettings", "config.tags")
+
 _OUTPUT_ONLY = (
     "selfLink",
     "instanceGroupUrls",
@@ -71,13 +78,12 @@ def own_labels(labels: Mapping[str, str]) -> dict[str, str]:
 
 
 def has_gpus(pool: Mapping[str, Any]) -> bool:
-    machine = MachineType(at(pool, "config.machineType") or "")
-    return bool(at(pool, "config.accelerators")) or machine.has_gpus
+    return bool(at(pool, "config.accelerators")) or MachineType.of(pool).has_gpus
 
 
 def added_taints(pool: Mapping[str, Any]) -> list[Taint]:
     """Return those of its taints that GKE gives such a pool. On any other, they are a user's."""
-    machine = MachineType(at(pool, "config.machineType") or "")
+    machine = MachineType.of(pool)
     applies = {
         _GVISOR_TAINT: at(pool, "config.sandboxConfig"),
         GPU_TAINT: has_gpus(pool),
@@ -85,20 +91,11 @@ def added_taints(pool: Mapping[str, Any]) -> list[Taint]:
         Taint("kubernetes.io/arch", "arm64"): machine.is_arm,
         Taint("node.kubernetes.io/os", "windows"): _is_windows(pool),
     }
-    return [taint for taint in read_taints(pool) if applies.get(taint)]
+    return [taint for taint in taints_of(pool) if applies.get(taint)]
 
 
-def read_taints(pool: Mapping[str, Any]) -> list[Taint]:
-    effects = {theirs: ours for ours, theirs in _EFFECTS.items()}
-    return [
-        Taint(each["key"], each.get("value", ""), effects.get(each.get("effect"), "NoSchedule"))
-        for each in at(pool, "config.taints") or ()
-        if each.get("key")
-    ]
-
-
-def taints_json(taints: Iterable[Taint]) -> list[Json]:
-    return [taint.to_dict() | {"effect": _EFFECTS[taint.effect]} for taint in taints]
+def taints_of(pool: Mapping[str, Any]) -> list[Taint]:
+    return read_taints(at(pool, "config.taints"))
 
 
 def read_spec(pool: Json) -> PoolSpec:
@@ -108,7 +105,7 @@ def read_spec(pool: Json) -> PoolSpec:
         pool["name"],
         machine_type=config.get("machineType"),
         labels=own_labels(with_marks(config.get("labels", {}), {})),
-        taints=[taint for taint in read_taints(pool) if taint not in added],
+        taints=[taint for taint in taints_of(pool) if taint not in added],
         spot=bool(config.get("spot") or config.get("preemptible")),
         disk_gb=config.get("diskSizeGb"),
         zones=pool.get("locations", ()),
@@ -118,11 +115,10 @@ def read_spec(pool: Json) -> PoolSpec:
 
 
 def read_template(pool: Json) -> NodeTemplate:
-    machine = MachineType(at(pool, "config.machineType") or "")
     return NodeTemplate(
         os="windows" if _is_windows(pool) else "linux",
         zones=tuple(pool.get("locations", ())),
-        accelerated=has_gpus(pool) or machine.has_tpus,
+        accelerated=has_gpus(pool) or MachineType.of(pool).has_tpus,
         added_taints=tuple(added_taints(pool)),
     )
 
@@ -145,13 +141,10 @@ def canonical(spec: PoolSpec) -> PoolSpec:
     )
 
 
-def new_pool(spec: PoolSpec, marks: Mapping[str, str], like: PoolSpec | None) -> Json:
-    """Return the body of a create, without its sizing or the native fields of `like`."""
+def new_pool(spec: PoolSpec, marks: Mapping[str, str]) -> Json:
+    """Return the body of a create, without its sizing."""
     if spec.subnets and len(spec.subnets) > 1:
         raise InvalidInputError(f"A GKE pool has one subnet, not {len(spec.subnets)}.")
-    like = like or PoolSpec(spec.name)
-    labels = like.labels if spec.labels is None else spec.labels
-    taints = like.taints if spec.taints is None else spec.taints
     portable = {
         "name": spec.name,
         "locations": spec.zones,
@@ -160,8 +153,8 @@ def new_pool(spec: PoolSpec, marks: Mapping[str, str], like: PoolSpec | None) ->
             "machineType": spec.machine_type,
             "diskSizeGb": spec.disk_gb,
             "spot": spec.spot,
-            "labels": with_marks(own_labels(labels or {}), marks),
-            "taints": taints_json(each for each in taints or () if each != _GVISOR_TAINT),
+            "labels": with_marks(own_labels(spec.labels or {}), marks),
+            "taints": taint_constants(each for each in spec.taints or () if each != _GVISOR_TAINT),
         },
     }
     return merged(_native(spec), portable)
@@ -170,9 +163,7 @@ def new_pool(spec: PoolSpec, marks: Mapping[str, str], like: PoolSpec | None) ->
 def _native(spec: PoolSpec) -> Json:
     """Return just the fields that `spec.native` gives, as GKE would spell them."""
     native = _narrowed(_spelled_out(spec.native), spec.native)
-    for path, field in _SPELLED_BY_THE_SPEC.items():
-        if at(native, path) is not None:
-            raise InvalidInputError(f"Give {path} as PoolSpec.{field}, not in PoolSpec.native.")
+    refuse_spec_fields(native, _SPELLED_BY_THE_SPEC)
     return native
 
 
@@ -189,7 +180,6 @@ def _narrowed(full: Json, given: Mapping[str, Any]) -> Json:
     for key, value in given.items():
         if value is not None:
             name = key if key in full else re.sub(r"_(.?)", lambda after: after[1].upper(), key)
-            result[name] = (
-                _narrowed(full[name], value) if isinstance(value, Mapping) else full[name]
-            )
+            is_block = isinstance(value, Mapping)
+            result[name] = _narrowed(full[name], value) if is_block else full[name]
     return result

@@ -1,89 +1,20 @@
-"""The types that Kubernetes gives the fields we read, so that a wrong one is named on arrival.
-
-A shape is a type, a test of a value, a list of one shape, or a dict of them by field. In a dict,
-`name!` must be there, and `*` stands for every key. Other fields pass unread.
-"""
+"""The shapes of Kubernetes' replies, as far as we read them."""
 
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 from nodepools._kube.quantities import moment, thousandths
 from nodepools._kube.replies import Object, unusable
+from nodepools._model.shapes import Check, Misfit, compiled
 
 T = TypeVar("T")
 
-Check: TypeAlias = Callable[[Any], None]
-
-_NAMES = {str: "text", int: "a whole number", bool: "true or false", dict: "an object"}
 _PATH = re.compile(
     r"/api(?:/v1|s/(?P<group>[^/]+)/[^/]+)(?:/namespaces/[^/]+(?=/))?"
     r"(?:/(?P<plural>[^/]+)(?:/(?P<name>[^/]+)(?:/(?P<part>.+))?)?)?"
 )
-
-
-class _Misfit(Exception):
-    def __init__(self, fault: str, where: str = "") -> None:
-        self.fault, self.where = fault, where
-
-
-def _compiled(shape: Any) -> Check:
-    if isinstance(shape, dict):
-        return _record(shape)
-    if isinstance(shape, list):
-        return _sequence(_compiled(shape[0]))
-    if not isinstance(shape, type):
-        check: Check = shape
-        return check
-
-    def check_type(value: object) -> None:
-        if type(value) is not shape:
-            raise _Misfit(f"is not {_NAMES[shape]}")
-
-    return check_type
-
-
-def _record(shape: dict[str, Any]) -> Check:
-    required = [key[:-1] for key in shape if key.endswith("!")]
-    # A plain type is checked in line, since most fields have one and a call is slow.
-    fields = {key.rstrip("!"): (each, _compiled(each)) for key, each in shape.items()}
-    others = fields.get("*")
-
-    def check(value: Any) -> None:
-        if type(value) is not dict:
-            raise _Misfit("is not an object")
-        nulls: tuple[str, ...] = ()
-        for key, each in value.items():
-            if (field := fields.get(key, others)) is None or type(each) is field[0]:
-                continue
-            if each is None:
-                nulls += (key,)
-                continue
-            try:
-                field[1](each)
-            except _Misfit as misfit:
-                raise _Misfit(misfit.fault, f".{key}{misfit.where}") from None
-        for key in nulls:  # To Go, null and absent are the same.
-            del value[key]
-        for key in required:
-            if key not in value:
-                raise _Misfit("is missing", f".{key}")
-
-    return check
-
-
-def _sequence(check_item: Check) -> Check:
-    def check(value: Any) -> None:
-        if type(value) is not list:
-            raise _Misfit("is not a list")
-        for index, each in enumerate(value):
-            try:
-                check_item(each)
-            except _Misfit as misfit:
-                raise _Misfit(misfit.fault, f"[{index}]{misfit.where}") from None
-
-    return check
 
 
 def _read_by(read: Callable[[Any], object], name: str) -> Check:
@@ -91,14 +22,14 @@ def _read_by(read: Callable[[Any], object], name: str) -> Check:
         try:
             read(value)
         except (TypeError, ValueError, ArithmeticError):
-            raise _Misfit(f"is not {name}") from None
+            raise Misfit(f"is not {name}") from None
 
     return check
 
 
 def _share(value: object) -> None:
     if type(value) is not int and not (isinstance(value, str) and re.fullmatch(r"\+?\d+%", value)):
-        raise _Misfit("is not a count or a percentage")
+        raise Misfit("is not a count or a percentage")
 
 
 def _texts(names: str) -> dict[str, Any]:
@@ -231,13 +162,13 @@ _VERSION = _texts("groupVersion!")
 _RESOURCE = _texts("name! kind!") | {"namespaced!": bool, "verbs": [str], "shortNames": [str]}
 _PAGE = {"metadata": _texts("continue resourceVersion") | _counts("remainingItemCount")}
 
-_OBJECTS = {kind: _compiled(shape) for kind, shape in _KINDS.items()}
-_ANY_OBJECT = _compiled(_OBJECT)
-_SCALE = _compiled({"spec!": _counts("replicas")})
-_GROUPS = _compiled({"groups!": [{"versions!": [_VERSION], "preferredVersion": _VERSION}]})
-_RESOURCES = _compiled({"resources": [_RESOURCE]})
-_BOOKMARK = _compiled({"metadata!": {"resourceVersion!": _read_by(int, "a number")}})
-_STATUS = _compiled({**_texts("message reason"), "details": {"causes": [_texts("reason message")]}})
+_OBJECTS = {kind: compiled(shape) for kind, shape in _KINDS.items()}
+_ANY_OBJECT = compiled(_OBJECT)
+_SCALE = compiled({"spec!": _counts("replicas")})
+_GROUPS = compiled({"groups!": [{"versions!": [_VERSION], "preferredVersion": _VERSION}]})
+_RESOURCES = compiled({"resources": [_RESOURCE]})
+_BOOKMARK = compiled({"metadata!": {"resourceVersion!": _read_by(int, "a number")}})
+_STATUS = compiled({**_texts("message reason"), "details": {"causes": [_texts("reason message")]}})
 
 
 def check_reply(method: str, path: str, reply: Object, *, metadata_only: bool = False) -> None:
@@ -257,7 +188,7 @@ def check_reply(method: str, path: str, reply: Object, *, metadata_only: bool = 
         _check(request, _kind_at(path), reply)
     elif method == "GET" and "items" in reply:
         item = _ANY_OBJECT if metadata_only else _kind_at(path)
-        _check(request, _compiled(_PAGE | {"items": [item]}), reply)
+        _check(request, compiled(_PAGE | {"items": [item]}), reply)
         reply.setdefault("items", [])
 
 
@@ -268,12 +199,12 @@ def check_event(path: str, event: Object) -> None:
     if change not in ("ADDED", "MODIFIED", "DELETED", "BOOKMARK"):
         raise unusable(f"a watch of {path}", "has an event of no known type")
     shape = _BOOKMARK if change == "BOOKMARK" else _kind_at(path)
-    _check(f"a watch of {path}", _compiled({"object!": shape}), event)
+    _check(f"a watch of {path}", compiled({"object!": shape}), event)
 
 
 def as_status(body: Object) -> Object:
     """Return a refusal's body, or only its words if the rest is not a Status."""
-    with suppress(_Misfit):
+    with suppress(Misfit):
         _STATUS(body)
         return body
     return {"message": str(body.get("message") or "")}
@@ -300,6 +231,5 @@ def _kind_at(path: str) -> Check:
 def _check(request: str, check: Check, reply: Object) -> None:
     try:
         check(reply)
-    except _Misfit as misfit:
-        fault = f"has the wrong shape: {misfit.where.lstrip('.')} {misfit.fault}"
-        raise unusable(request, fault) from None
+    except Misfit as misfit:
+        raise unusable(request, f"has the wrong shape: {misfit}") from None

@@ -1,21 +1,43 @@
-"""All that an adapter needs besides `nodepools` itself: the drivers, and what they answer in.
+"""All that an adapter needs besides `nodepools` itself. To add a cloud, write:
 
-This package is provisional: it may change in any release, with a note in the changelog.
+1. An `IdFormat`, which says how its clusters and pools are named.
+2. A `Client` around its SDK, which raises the errors that `provider.driver` lists.
+3. A `PoolDriver` and a `ClusterDriver` with its `Capabilities`. They answer in `PoolState`,
+   `ClusterState` and `Machine`, and offer each write as a `Change`.
+4. A subclass of `NodePool` that names its `driver`, and one of `Cluster` that names its `driver`
+   and its `pool_class`.
+5. A `Provider`, named by an entry point in the group `nodepools.providers`.
+
+The functions here are optional help. This package is provisional: it may change in any release,
+with a note in the changelog.
 """
 
-from nodepools._model.access import KubeAccess, is_loopback
+from nodepools._model.access import KubeAccess
 from nodepools._model.errors import refuse_blockers
 from nodepools._model.info import checked_count
+from nodepools._model.shapes import filled
 from nodepools._model.values import counted, listed, plain
 from nodepools._model.wording import Advice, Option, Verb, allow
 from nodepools._runtime import Deadline, Mismatch, RetryableError
 from nodepools.provider.capabilities import Capabilities
-from nodepools.provider.connections import Connection, close_pools, close_session
-from nodepools.provider.documents import at, merged, without
-from nodepools.provider.driver import Client, ClusterDriver, PoolDriver
+from nodepools.provider.connections import POOL_SIZE, Client, Connection, close_pools
+from nodepools.provider.documents import Json, at, merged, pruned, without
+from nodepools.provider.driver import ClusterDriver, PoolDriver
 from nodepools.provider.ids import IdFormat, ResourceId, Segment
-from nodepools.provider.marks import DETAIL, RECORD, from_later_release, read_record, with_record
+from nodepools.provider.kubeconfigs import read_kubeconfig
+from nodepools.provider.marks import DETAIL, RECORD, read_record, refuse_later_version, with_record
 from nodepools.provider.registry import Provider
+from nodepools.provider.replies import (
+    Missing,
+    checked,
+    follow,
+    malformed,
+    retry_after,
+    unless_missing,
+    unless_refused,
+    well_formed,
+)
+from nodepools.provider.specs import inheriting, read_taints, refuse_spec_fields, taint_constants
 from nodepools.provider.states import (
     MARK_PREFIX,
     Change,
@@ -30,6 +52,7 @@ from nodepools.provider.states import (
     PoolState,
     Sizing,
     Stores,
+    forbidden,
     our_marks,
     with_marks,
 )
@@ -37,6 +60,7 @@ from nodepools.provider.states import (
 __all__ = [
     "DETAIL",
     "MARK_PREFIX",
+    "POOL_SIZE",
     "RECORD",
     "Advice",
     "Capabilities",
@@ -49,11 +73,13 @@ __all__ = [
     "IdFormat",
     "Impossible",
     "Intent",
+    "Json",
     "KubeAccess",
     "KubeRead",
     "Machine",
     "MachineState",
     "Mismatch",
+    "Missing",
     "NodeTemplate",
     "Option",
     "Poll",
@@ -68,18 +94,31 @@ __all__ = [
     "Verb",
     "allow",
     "at",
+    "checked",
     "checked_count",
     "close_pools",
-    "close_session",
     "counted",
-    "from_later_release",
-    "is_loopback",
+    "filled",
+    "follow",
+    "forbidden",
+    "inheriting",
     "listed",
+    "malformed",
     "merged",
     "our_marks",
     "plain",
+    "pruned",
+    "read_kubeconfig",
     "read_record",
+    "read_taints",
     "refuse_blockers",
+    "refuse_later_version",
+    "refuse_spec_fields",
+    "retry_after",
+    "taint_constants",
+    "unless_missing",
+    "unless_refused",
+    "well_formed",
     "with_marks",
     "with_record",
     "without",

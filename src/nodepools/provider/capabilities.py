@@ -5,23 +5,25 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, kw_only=True)
 class Capabilities:
+    """Where a cloud differs from the defaults. The verbs go by these, and never by its name."""
+
     title: str
     """The cloud's name in messages, such as "EKS"."""
-    operations_at_once: int | None
+    operations_at_once: int | None = None
     """How many pools of one cluster can be changed at the same time. None for any number."""
-    request_quota: tuple[int, float]
+    request_quota: tuple[int, float] = (100, 10.0)
     """The burst, and the rate per second, at which drivers on pools may be called."""
-    polls_by_listing: bool
+    polls_by_listing: bool = False
     """Whether listing all pools is cheaper than reading a few of them."""
-    autoscaler_switch: bool
+    autoscaler_switch: bool = True
     """Whether autoscaling can be turned off. If not, "off" means bounds pinned to the size."""
-    resizes_while_autoscaling: bool
+    resizes_while_autoscaling: bool = False
     """Whether a pool can be grown without turning its autoscaling off first."""
-    empty_before_delete: bool
+    empty_before_delete: bool = False
     """Whether a pool must have no machines when it is deleted."""
-    pools_before_cluster: bool
+    pools_before_cluster: bool = False
     """Whether a cluster must have no pools when it is deleted."""
-    in_place: frozenset[str]
+    in_place: frozenset[str] = frozenset()
     """The fields of a spec, besides sizing, that change without recreating nodes.
 
     A dotted path such as `native.management` covers all that lies below it.

@@ -1,34 +1,120 @@
-"""How a call reaches a cloud, and closing an SDK's connections for good."""
+"""How a call reaches a cloud: the connection that the core gives, and the client made from it."""
 
-from collections.abc import Iterable
+import threading
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from nodepools._runtime import Deadline
+from nodepools.provider.ids import ResourceId
+from nodepools.provider.states import PoolState
 
 if TYPE_CHECKING:
-    from requests import Session
     from urllib3 import PoolManager
+
+Item = TypeVar("Item")
+T = TypeVar("T")
+
+POOL_SIZE = 16
+"""The connections that a client keeps to each host, and the reads that `map` overlaps."""
+
+_FRESH_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
 class Connection:
+    """The credentials, the endpoint and the deadline of one call."""
+
     credentials: object = field(repr=False)
     endpoint: str | None
     """A base URL that is to receive every request, in place of the cloud's own."""
     deadline: Deadline
     concurrent: bool = True
     """Whether requests may be made side by side. On a sandbox's virtual clock they may not."""
+    _spare_threads: threading.Semaphore = field(
+        default_factory=lambda: threading.Semaphore(POOL_SIZE - 1), init=False, repr=False
+    )
+
+    def map(self, read: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
+        """Read side by side, and return the answers in order.
+
+        No read starts after the deadline or after an error, and the first error is raised. The
+        caller's thread reads too, so calls may nest or overlap without waiting for a thread.
+        """
+        pending = deque(enumerate(items))
+        answers: list[Any] = [None] * len(pending)
+        errors: list[BaseException] = []
+
+        def work() -> None:
+            with suppress(IndexError):  # Nothing is pending.
+                while not errors:
+                    place, item = pending.popleft()
+                    try:
+                        self.deadline.check()
+                        answers[place] = read(item)
+                    except BaseException as error:
+                        errors.append(error)
+
+        def assist() -> None:
+            work()
+            self._spare_threads.release()
+
+        threads: list[threading.Thread] = []
+        while self.concurrent and len(pending) > 1 and self._spare_threads.acquire(blocking=False):
+            # Unlike a thread pool's, a daemon that hangs cannot keep Python from exiting.
+            threads.append(threading.Thread(target=assist, name="nodepools", daemon=True))
+            threads[-1].start()
+        work()
+        for thread in threads:
+            thread.join()
+        if errors:
+            raise errors[0]
+        return answers
 
 
-def close_pools(managers: Iterable["PoolManager"]) -> None:
-    """urllib3 leaves this to the garbage collector, and an error that is kept holds that off."""
+class Client:
+    """An adapter's way to its cloud, for the length of one call. Several threads use it at once.
+
+    It turns its SDK's retries off. Right before each request it takes that request's timeout from
+    `deadline.request_timeout("GET /path")`, which logs it, or ends a call that is over.
+    """
+
+    def __init__(self, scope: ResourceId, connection: Connection) -> None:
+        self.scope = scope
+        self.connection = connection
+        self.deadline = connection.deadline
+        self.refused: set[str] = set()
+        """What this call has been refused and does without, so that it asks only once."""
+        self._answers: dict[Hashable, Any] = {}
+        self._locks: dict[Hashable, threading.Lock] = {}
+
+    def close(self) -> None:
+        """Close its connections. Requests may still be running, and close theirs as they end."""
+
+    def once(self, key: Hashable, ask: Callable[[], T]) -> T:
+        """Return the call's one answer for `key`. One thread asks, and an error is not kept."""
+        with self._locks.setdefault(key, threading.Lock()):
+            if key not in self._answers:
+                self._answers[key] = ask()
+        answer: T = self._answers[key]
+        return answer
+
+    def now(self) -> float:
+        return self.deadline.clock.monotonic()
+
+    def is_fresh(self, state: PoolState) -> bool:
+        """Whether `state` was read so lately that the same requests would only repeat it."""
+        return self.now() - state.read_at < _FRESH_SECONDS
+
+
+def close_pools(*managers: "PoolManager") -> None:
+    """urllib3 leaves this to the garbage collector, and an error that is kept holds that off.
+
+    The closed pools stay in their managers, so that a late request fails and opens no socket.
+    """
     for manager in managers:
         for key in manager.pools.keys():  # noqa: SIM118 (it cannot be iterated over)
-            manager.pools[key].close()
-
-
-def close_session(session: "Session") -> None:
-    for adapter in session.adapters.values():
-        close_pools([adapter.poolmanager, *adapter.proxy_manager.values()])  # type: ignore[attr-defined]
-    session.close()
+            if pool := manager.pools.get(key):
+                pool.close()

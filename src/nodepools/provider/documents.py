@@ -1,8 +1,10 @@
 """The JSON documents in which clouds describe pools."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
-from typing import Any
+from typing import Any, TypeAlias
+
+Json: TypeAlias = dict[str, Any]
 
 
 def at(body: Mapping[str, Any], path: str) -> Any:
@@ -13,7 +15,7 @@ def at(body: Mapping[str, Any], path: str) -> Any:
     return value
 
 
-def without(body: Mapping[str, Any], *paths: str) -> dict[str, Any]:
+def without(body: Mapping[str, Any], *paths: str) -> Json:
     """Return a deep copy of `body` that lacks these dotted paths."""
     rest = deepcopy(dict(body))
     for path in paths:
@@ -23,7 +25,16 @@ def without(body: Mapping[str, Any], *paths: str) -> dict[str, Any]:
     return rest
 
 
-def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+def pruned(value: Any, drops: Callable[[str, Any], bool]) -> Any:
+    """Return a copy without the fields, at any depth, that `drops`. A list's items have no key."""
+    if isinstance(value, dict):
+        return {key: pruned(each, drops) for key, each in value.items() if not drops(key, each)}
+    if isinstance(value, list):
+        return [pruned(each, drops) for each in value if not drops("", each)]
+    return value
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Json:
     """Return `base` with `changes` laid over it. A list is replaced whole. None changes nothing."""
     result = dict(base)
     for key, value in changes.items():

@@ -4,8 +4,8 @@ Each method reads state or offers a change. It may make a few requests through `
 sleeps or retries. What it raises tells the core how to go on:
 
 - `RetryableError`: busy or throttled. The request had no effect, and the core reads again.
-- `Mismatch`: a failed precondition, or a write that names something missing. The core reads again,
-  and fails if the subject stays as it was.
+- `Mismatch`: a failed precondition, or a write that names something `Missing`. The core reads
+  again, and fails if the subject stays as it was.
 - `UnreachableError`: no usable answer (a reset, a timeout, a 5xx, a proxy's page). The request
   may have had its effect. The core reads again, for a while.
 - Any other `NodePoolError` ends the call. Nothing else may escape.
@@ -16,13 +16,13 @@ if `state` has reached it. The core sends that write, follows it, reads again, a
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, Generic, Protocol, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 from nodepools._model.access import KubeAccess
 from nodepools._model.findings import Finding
 from nodepools._model.spec import PoolSpec
 from nodepools.provider.capabilities import Capabilities
-from nodepools.provider.connections import Connection
+from nodepools.provider.connections import Client, Connection
 from nodepools.provider.ids import ResourceId
 from nodepools.provider.states import (
     Change,
@@ -34,13 +34,6 @@ from nodepools.provider.states import (
     Sizing,
     Stores,
 )
-
-
-class Client(Protocol):
-    """An adapter's SDK clients, for the length of one call. Several threads use them at once."""
-
-    def close(self) -> None: ...
-
 
 ClientT = TypeVar("ClientT", bound=Client)
 
@@ -57,13 +50,18 @@ class Driver(ABC, Generic[ClientT]):
 
 
 class PoolDriver(Driver[ClientT]):
+    """Reads one pool, and offers changes to it."""
+
     @abstractmethod
     def get(self) -> PoolState | None:
         """Return None only if the cloud itself says that the pool or its cluster does not exist."""
 
     @abstractmethod
     def list_machines(self, state: PoolState) -> Sequence[Machine]:
-        """Return all of its machines, whether or not they have joined the cluster."""
+        """Return all of its machines, whether or not they have joined the cluster.
+
+        What a fresh `state` has just shown need not be read again: see `Client.is_fresh`.
+        """
 
     @abstractmethod
     def preflight(
@@ -112,7 +110,7 @@ class PoolDriver(Driver[ClientT]):
 
     @abstractmethod
     def update(self, state: PoolState, changes: PoolSpec) -> Change:
-        """Take a step towards the fields that `changes` sets, all of which are `Capabilities.in_place`."""
+        """Take a step towards the fields that `changes` sets, all in `Capabilities.in_place`."""
 
     @abstractmethod
     def delete(self, state: PoolState) -> Change:
@@ -120,7 +118,10 @@ class PoolDriver(Driver[ClientT]):
 
 
 class ClusterDriver(Driver[ClientT]):
+    """Finds clusters, reads one, and offers changes to it."""
+
     capabilities: ClassVar[Capabilities]
+    client_class: type[ClientT]
 
     @classmethod
     @abstractmethod
@@ -133,9 +134,9 @@ class ClusterDriver(Driver[ClientT]):
         """Return credentials for the sandbox, without looking anywhere."""
 
     @classmethod
-    @abstractmethod
     def connect(cls, scope: ResourceId, connection: Connection) -> ClientT:
-        """Return clients that never retry, and ask the deadline for each request's timeout."""
+        """Return the client for one call on the clusters in `scope`."""
+        return cls.client_class(scope, connection)
 
     @classmethod
     @abstractmethod

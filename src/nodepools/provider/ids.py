@@ -11,6 +11,8 @@ from nodepools._model.errors import InvalidInputError
 
 @dataclass(frozen=True)
 class Segment:
+    """One part of an id, between two slashes."""
+
     name: str
     """Its placeholder in messages, and its group in `IdFormat.spellings`, such as `REGION`."""
     pattern: str
@@ -42,12 +44,18 @@ class ResourceId:
     def cluster(self) -> "ResourceId":
         return replace(self, pool=None, uid=None)
 
+    def contains(self, cluster: tuple[str, ...]) -> bool:
+        """Whether a cluster's segments begin with these."""
+        return cluster[: len(self.parts)] == self.parts
+
     def __str__(self) -> str:
         return f"{self.scheme}://" + "/".join(filter(None, (*self.parts, self.pool)))
 
 
 @dataclass(frozen=True)
 class IdFormat:
+    """How a cloud's ids are written: `scheme://`, the cluster's segments, and then the pool's."""
+
     scheme: str
     cluster: tuple[Segment, ...]
     pool: Segment

@@ -14,6 +14,7 @@ from collections.abc import Mapping
 from nodepools._model.errors import BlockedError
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.info import Autoscaling, ParkedRecord, Phase
+from nodepools._model.wording import Advice, Option, Verb
 from nodepools.provider.states import MARK_PREFIX
 
 RECORD = MARK_PREFIX + "record"
@@ -29,6 +30,7 @@ _FORMAT = re.compile(
     rf"(?P<body>(?P<prefix>{'|'.join(map(re.escape, _PREFIXES.values()))})\.size(?P<size>[0-9]+)"
     r"(?:\.min(?P<min>[0-9]+)\.max(?P<max>[0-9]+))?)\.(?P<checksum>[0-9a-f]{6})"
 )
+_RESTORE_TO = Verb("restore", options=(Option("to", ...),))
 _OUR_MARKS = (RECORD, DETAIL, RETIRED, REPLACES, EMPTY, MARK_PREFIX + "upgrades")
 
 
@@ -60,21 +62,28 @@ def read_record(marks: Mapping[str, str]) -> ParkedRecord | None:
     damage = Finding(
         FindingCode.RECORD_DAMAGED,
         f"{RECORD}={text!r} or its {DETAIL} was changed by something other than nodepools.",
-        fix="Say what the pool should be, with restore(to=ParkedRecord(size, autoscaling)).",
+        fix=Advice("Give ", _RESTORE_TO, " the size and the bounds that the pool should have."),
         blocking=True,
     )
     raise BlockedError("The pool's parked record cannot be read.", findings=[damage])
 
 
-def from_later_release(what: str) -> Finding:
+def _from_later_release(what: str) -> Finding:
     message = f"{what} was written by a later release of nodepools."
     return Finding(FindingCode.RECORD_TOO_NEW, message, fix="Upgrade nodepools.", blocking=True)
+
+
+def refuse_later_version(*values: str) -> None:
+    """Raise `BlockedError` if a value that an adapter has stored begins with `v2` or higher."""
+    if later := [each for each in values if re.match(r"v0*([2-9]|[1-9][0-9]+)\b", each)]:
+        findings = [_from_later_release(repr(each)) for each in later]
+        raise BlockedError("The pool's marks cannot be read.", findings=findings)
 
 
 def refuse_later_formats(marks: Mapping[str, str]) -> None:
     """Never change a pool on which a later release has stored something: it may forbid that."""
     findings = [
-        from_later_release(f"{key}={text!r}")
+        _from_later_release(f"{key}={text!r}")
         for key, text in marks.items()
         if (version := re.match(r"v([0-9]{1,6})(\.|$)", text))
         and (key not in _OUR_MARKS or int(version[1]) > 1)

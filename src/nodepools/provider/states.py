@@ -1,11 +1,14 @@
 """What drivers read, and the changes that they offer."""
 
+import math
+import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, TypeAlias
 
-from nodepools._model.findings import Finding
+from nodepools._model.errors import NodePoolError, OperationFailedError
+from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.info import Autoscaling, State, Taint
 from nodepools._model.spec import PoolSpec
 
@@ -17,6 +20,7 @@ Keys and values suit every cloud: at most 63 of `a-z0-9.-`, with a letter or dig
 
 
 def our_marks(tags: Mapping[str, str]) -> dict[str, str]:
+    """Return those of a pool's tags that are ours."""
     return {key: value for key, value in tags.items() if key.startswith(MARK_PREFIX)}
 
 
@@ -74,10 +78,12 @@ class PoolState:
     Where a name can come back, add the group's unique id when it is known: `NAME#UNIQUE_ID`.
     """
     held: bool = False
-    """Whether the adapter is halfway through a change of bounds, which `set_autoscaling` finishes."""
+    """Whether a change of bounds was left halfway, for `set_autoscaling` to finish."""
     problems: tuple[str, ...] = ()
     secrets: tuple[str, ...] = field(default=(), repr=False)
     """Secret values that were left out of `spec` and `raw`, and that the cloud may quote."""
+    read_at: float = field(default=-math.inf, repr=False, compare=False)
+    """`Client.now()` as the read began, for `Client.is_fresh`."""
     raw: Mapping[str, Any] = field(repr=False)
     """The cloud's description, as JSON-ready data without secrets."""
 
@@ -133,6 +139,12 @@ class Impossible(Finding):
     """A blocker that no setting, right or wait can lift. `ALL` passes over such a pool."""
 
 
+def forbidden(subject: object, message: str, fix: str, *, ever: bool = False) -> Finding:
+    """Return the blocker for what the cloud forbids for now, or for `ever`, on an id."""
+    kind = Impossible if ever else Finding
+    return kind(FindingCode.CLOUD_FORBIDS, message, (str(subject),), fix, blocking=True)
+
+
 class Intent(StrEnum):
     """What a call means to do to a pool."""
 
@@ -172,6 +184,21 @@ class Change:
     """
     starts_machines: bool = False
     """The core sets this."""
+
+    def or_else(
+        self, other: "Change", *, when: str, error: type[NodePoolError] = OperationFailedError
+    ) -> "Change":
+        """Send `other` instead if this write is refused in words that match the pattern `when`."""
+
+        def send() -> Poll | None:
+            try:
+                return self.send()
+            except error as refusal:
+                if not re.search(when, refusal.message, re.IGNORECASE):
+                    raise
+            return other.send()
+
+        return replace(self, send=send)
 
 
 KubeRead: TypeAlias = Callable[[str], Mapping[str, Any] | None]

@@ -1,5 +1,4 @@
 import runpy
-from contextlib import closing
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -7,10 +6,7 @@ import pytest
 from alibabacloud_cs20151215.client import Client
 from alibabacloud_tea_openapi.utils_models import Config
 
-from nodepools._runtime import Deadline
 from nodepools.testing import Sandbox
-from nodepools_ack.api import AckApi
-from nodepools_ack.cluster import AckCluster
 
 
 @pytest.fixture(scope="session")
@@ -55,11 +51,3 @@ def sdk(box):
 def ids(box):
     """Gives the cluster's and a pool's id, as the SDK takes them."""
     return lambda name: (box._emulator.key, box._emulator.pools[name].id)
-
-
-@pytest.fixture
-def api(box):
-    deadline = Deadline(box._timeline, 60)
-    credentials = AckCluster.driver.dummy_credentials()
-    with closing(AckApi("cn-hangzhou", credentials, box.endpoint, deadline)) as api:
-        yield api

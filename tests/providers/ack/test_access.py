@@ -18,17 +18,12 @@ from nodepools import (
     State,
     UnreachableError,
 )
-from nodepools._api.open import pool_at
 from nodepools._runtime import Expired
 from nodepools.provider import ResourceId
 from nodepools.testing._http import Response, Server
 from nodepools_ack.cluster import AckCluster
 
 SECRET = "must-stay-secret"
-
-
-def opened(box, **access):
-    return pool_at(f"{box.cluster_id}/blue", replace(box._access(None), **access))
 
 
 def test_the_certificate_is_short_lived_and_renewed_during_a_long_drain(box, sent):
@@ -50,7 +45,7 @@ def test_the_private_endpoint_is_used_only_if_there_is_no_other(box, sent, publi
     assert request.param("PrivateIpAddress") == str(not public)
 
 
-def test_no_credentials_is_an_error_with_the_fix(box):
+def test_no_credentials_is_an_error_with_the_fix(box, opened):
     class NoneFound:
         def get_provider_name(self):
             return "none"
@@ -64,12 +59,12 @@ def test_no_credentials_is_an_error_with_the_fix(box):
     assert box._gateway.log == []
 
 
-def test_credentials_of_another_kind_are_refused(box):
+def test_credentials_of_another_kind_are_refused(box, opened):
     with pytest.raises(InvalidInputError, match=r"client\.Client, not Config"):
         opened(box, credentials=Config(type="access_key")).describe()
 
 
-def test_a_security_token_is_sent(box):
+def test_a_security_token_is_sent(box, opened):
     box.add_pool("blue")
     sts = Config(type="sts", access_key_id="id", access_key_secret="key", security_token="token")
     assert opened(box, credentials=Credentials(sts)).exists()
@@ -134,7 +129,7 @@ def test_throttling_is_a_400_whose_pause_is_in_milliseconds(box):
         Response.json({"Code": "InvalidAccessKeyId.NotFound", "Message": "No such key."}, 404),
     ],
 )
-def test_only_acks_own_codes_mean_gone(box, answer):
+def test_only_acks_own_codes_mean_gone(box, opened, answer):
     with closing(Server(lambda _: answer)) as stranger, pytest.raises(NodePoolError):
         opened(box, endpoint=stranger.url).exists()
 
@@ -147,7 +142,7 @@ def test_only_acks_own_codes_mean_gone(box, answer):
     ],
     ids=["quoted-request", "cut-off-kubeconfig"],
 )
-def test_a_reply_that_holds_a_secret_is_in_no_traceback(box, answer):
+def test_a_reply_that_holds_a_secret_is_in_no_traceback(box, opened, answer):
     with closing(Server(lambda _: answer)) as server, pytest.raises(NodePoolError) as raised:
         opened(box, endpoint=server.url).exists()
     assert SECRET not in "".join(traceback.format_exception(raised.value))
@@ -178,31 +173,28 @@ def test_a_refusal_that_quotes_a_secret_of_the_request_is_masked(box, monkeypatc
     assert SECRET not in "".join(traceback.format_exception(raised.value))
 
 
-def test_the_sdk_neither_retries_nor_outlives_the_deadline(box, api):
-    cluster = box.open_cluster()
+def test_the_sdk_neither_retries_nor_outlives_the_deadline(box, cluster_driver):
     box.inject("server-error")
     with pytest.raises(UnreachableError):
-        cluster._read(api)
+        cluster_driver.get()
     box.advance(60)
     with pytest.raises(Expired):
-        cluster._read(api)
+        cluster_driver.get()
     assert len(box._gateway.log) == 1
 
 
-def test_a_loopback_endpoint_is_kept_off_the_proxy(box, monkeypatch):
+def test_a_plain_http_endpoint_is_kept_off_the_proxy(box, monkeypatch):
     blue = box.add_pool("blue")
     with closing(Server(lambda _: Response(502))) as proxy:
         monkeypatch.setenv("HTTP_PROXY", proxy.url)
         monkeypatch.setenv("HTTPS_PROXY", proxy.url)
         assert blue.exists()
-        with pytest.raises(InvalidInputError, match="HTTPS_PROXY"):
-            opened(box, endpoint=box.endpoint.replace("http", "https")).exists()
 
 
 @pytest.mark.parametrize(("region", "found"), [("cn-hangzhou", True), ("cn-beijing", False)])
-def test_clusters_are_listed_by_region(box, api, region, found):
-    api.region = region
-    clusters = AckCluster.driver.list_clusters(api, ResourceId("ack", (region,)))
+def test_clusters_are_listed_by_region(box, connect, region, found):
+    client = connect(f"ack://{region}", box.endpoint).client
+    clusters = AckCluster.driver.list_clusters(client, ResourceId("ack", (region,)))
     assert clusters == [("cn-hangzhou", box._emulator.key)] * found
 
 

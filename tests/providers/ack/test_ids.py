@@ -147,13 +147,14 @@ def test_a_cluster_that_was_seen_needs_no_listing_to_be_gone(box, sent):
     assert (cluster.exists(), sent("DescribeClustersV1")) == (False, [])
 
 
-def test_the_central_endpoint_stands_in_for_a_denied_listing(box, api):
+def test_the_central_endpoint_stands_in_for_a_denied_listing(box, connect):
     box._emulator.denied.add("DescribeClustersV1")
-    api.region, api.central = "cn-beijing", box.endpoint
+    client = connect("ack://cn-beijing", box.endpoint).client
+    client.central = box.endpoint
     with pytest.raises(InvalidInputError, match=f"Use {box.cluster_id}"):
-        api.rule_out_other_regions(box._emulator.key)
+        client.rule_out_other_regions(box._emulator.key)
     box.remove_cluster()
-    api.rule_out_other_regions(box._emulator.key)
+    client.rule_out_other_regions(box._emulator.key)
 
 
 def test_a_wrong_region_is_not_an_absent_cluster(box):

@@ -38,15 +38,16 @@ def alter(box, monkeypatch):
     ("action", "path", "value", "complaint"),
     [
         (POOL, "nodepool_info", {}, "nodepool_id is missing"),
-        (POOL, "status", [], "status is list, not dict"),
-        (POOL, "scaling_group.desired_size", "3", "desired_size is str, not int"),
-        (POOL, "scaling_group.tags", {"a": "b"}, "tags is dict, not list"),
-        (POOL, "kubernetes_config.taints", ["a"], "an item of taints is str"),
-        ("DescribeClusterNodePools", "nodepools", [None], "an item of nodepools"),
+        (POOL, "nodepool_info.nodepool_id", "", "nodepool_id is empty"),
+        (POOL, "status", [], "status is not an object"),
+        (POOL, "scaling_group.desired_size", "3", "desired_size is not a whole number"),
+        (POOL, "scaling_group.tags", {"a": "b"}, "tags is not a list"),
+        (POOL, "kubernetes_config.taints", ["a"], r"taints\[0\] is not an object"),
+        ("DescribeClusterNodePools", "nodepools", [None], r"nodepools\[0\]"),
         ("DescribeClusterNodes", "page", None, "page is missing"),
-        ("DescribeClusterDetail", "state", {}, "state is dict"),
+        ("DescribeClusterDetail", "state", {}, "state is not text"),
         ("DescribeClusterDetail", "master_url", "[]", "no address"),
-        ("DescribeClusterUserKubeconfig", "config", "clusters: 7", "no client certificate"),
+        ("DescribeClusterUserKubeconfig", "config", "clusters: 7", "kubeconfig .* cannot be read"),
     ],
 )
 def test_a_wrong_shape_is_named(box, alter, action, path, value, complaint):

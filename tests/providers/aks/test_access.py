@@ -4,7 +4,6 @@ import base64
 import json
 import logging
 import traceback
-from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -19,7 +18,6 @@ from nodepools import (
     UnreachableError,
 )
 from nodepools._runtime import Deadline, Runtime
-from nodepools.provider import ResourceId
 from nodepools.testing._http import Response
 from nodepools_aks import access
 from nodepools_aks.cluster import AksCluster
@@ -244,15 +242,10 @@ def test_a_clusters_description_holds_no_secret(box):
 @pytest.mark.parametrize(
     ("below", "found"), [((), 1), (("sandbox-rg",), 1), (("gone",), 0), (("sandbox-rg", "x"), 0)]
 )
-def test_clusters_are_listed_by_subscription_or_group(box, below, found):
+def test_clusters_are_listed_by_subscription_or_group(box, connect, below, found):
     parts = IDS.parse(box.cluster_id).parts
-    scope, credentials = (
-        ResourceId("aks", (parts[0], *below)),
-        AksCluster.driver.dummy_credentials(),
-    )
-    deadline = Deadline(Runtime().clock, 60)
-    with closing(AksCluster._connect(scope, credentials, box.endpoint, deadline)) as api:
-        assert AksCluster.driver.list_clusters(api, scope) == [parts] * found
+    cluster = connect("/".join(("aks:/", parts[0], *below)), box.endpoint)
+    assert cluster.list_clusters(cluster.client, cluster.resource_id) == [parts] * found
 
 
 @pytest.mark.parametrize(

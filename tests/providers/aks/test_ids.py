@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 import nodepools
 from nodepools import InvalidInputError
-from nodepools_aks.ids import IDS, resource_id
+from nodepools_aks.ids import IDS
 
 SUBSCRIPTION = "0a1b2c3d-0000-4000-8000-00000000abcd"
 ID = f"aks://{SUBSCRIPTION}/shop-rg/prod/blue"
@@ -46,7 +46,7 @@ def test_any_pool_is_the_same_in_any_letter_case(subscription, group, cluster, p
     )
     address = IDS.parse(respell(arm_id))
     assert address == IDS.parse(respell(f"aks://{subscription}/{group}/{cluster}/{pool}"))
-    assert resource_id(address) == arm_id
+    assert arm_id(address) == arm_id
 
 
 @given(st.integers(0, 3), st.text(st.sampled_from("./\\?#%:@ \n\0abc12-") | st.characters()))

@@ -11,7 +11,7 @@ from nodepools import (
     UnreachableError,
 )
 from nodepools_aks.emulator.model import NODE_GROUP_ID
-from nodepools_aks.reading import cluster_state
+from nodepools_aks.states import cluster_state
 
 MACHINES_MODE = {"type": "VirtualMachines", "mode": "Machines"}
 
@@ -96,12 +96,13 @@ def test_nulls_and_odd_values_fail_no_read(box, rewrite):
     ("route", "edit", "cause"),
     [
         ("/sandbox", lambda it: it["properties"].update(powerState="on"), "powerState"),
-        ("/agentPools", lambda it: it.update(value=[{"name": "blue"}]), "has no properties"),
-        ("/agentPools", lambda it: it.update(value=["blue"]), "not dict"),
+        ("/agentPools", lambda it: it.update(value=[{"name": "blue"}]), "properties is missing"),
+        ("/agentPools", lambda it: it.update(value=["blue"]), "not an object"),
+        ("/blue", lambda it: it.update(properties={}), "properties is empty"),
         ("/blue", lambda it: it["properties"].update(count=[3]), "count"),
-        ("/machines", lambda it: it["value"][0].pop("name"), "has no name"),
-        ("ScaleSets", lambda it: it["value"][0].pop("id"), "has no id"),
-        ("/locks", lambda it: it.update(value=[{"id": "a", "name": "b"}]), "has no properties"),
+        ("/machines", lambda it: it["value"][0].pop("name"), "name is missing"),
+        ("ScaleSets", lambda it: it["value"][0].pop("id"), "id is missing"),
+        ("/locks", lambda it: it.update(value=[{"id": "a", "name": "b"}]), "properties is missing"),
         ("/permissions", lambda it: it["value"][0].update(actions="*"), "actions"),
     ],
 )

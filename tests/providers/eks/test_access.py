@@ -3,7 +3,6 @@ import hashlib
 import hmac
 import math
 import traceback
-from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
@@ -16,16 +15,8 @@ from botocore.exceptions import ClientError
 
 import nodepools
 from nodepools import AccessDeniedError, InvalidInputError, NotFoundError, UnreachableError
-from nodepools._api.open import pool_at
-from nodepools._engine.connector import Access
-from nodepools._runtime import Deadline
 from nodepools.testing._http import Response
 from nodepools_eks.credentials import dummy_session
-
-
-def opened(box, credentials):
-    access = Access(credentials, box.endpoint, runtime=box._timeline.runtime)
-    return pool_at(f"{box.cluster_id}/blue", access)
 
 
 def session_with(keys):
@@ -64,17 +55,17 @@ def test_the_region_is_the_ids(box):
         box.open_pool("eks://123456789012/us-east-1/sandbox/blue").delete(missing_ok=False)
 
 
-def test_no_credentials_is_an_error_with_the_fix(box):
+def test_no_credentials_is_an_error_with_the_fix(box, opened):
     with pytest.raises(AccessDeniedError, match="AWS_PROFILE"):
-        opened(box, session_with(None)).delete()
+        opened(box, credentials=session_with(None)).delete()
 
 
-def test_credentials_of_another_kind_are_refused(box, sdk):
+def test_credentials_of_another_kind_are_refused(box, opened, sdk):
     with pytest.raises(InvalidInputError, match=r"boto3\.Session as credentials, not EKS"):
-        opened(box, sdk).describe()
+        opened(box, credentials=sdk).describe()
 
 
-def test_a_not_found_from_renewing_the_keys_does_not_mean_gone(box):
+def test_a_not_found_from_renewing_the_keys_does_not_mean_gone(box, opened):
     def renew():
         if box._gateway.log:  # The account has been checked.
             error = {"Code": "ResourceNotFoundException", "Message": "No such role"}
@@ -83,18 +74,16 @@ def test_a_not_found_from_renewing_the_keys_does_not_mean_gone(box):
         return {"access_key": "a", "secret_key": "b", "token": "c", "expiry_time": soon.isoformat()}
 
     with pytest.raises(AccessDeniedError, match="No such role"):
-        opened(box, session_with(DeferredRefreshableCredentials(renew, "sso"))).delete()
+        opened(box, credentials=session_with(DeferredRefreshableCredentials(renew, "sso"))).delete()
 
 
-def test_the_sandbox_ignores_the_users_profile(box, monkeypatch):
+def test_the_sandbox_ignores_the_users_profile(box, opened, monkeypatch):
     monkeypatch.setenv("AWS_PROFILE", "production")
-    assert opened(box, dummy_session.__wrapped__()).exists() is False
+    assert opened(box, credentials=dummy_session.__wrapped__()).exists() is False
 
 
-def test_the_token_is_a_request_to_the_regions_sts_signed_for_this_cluster(box):
-    cluster = box.open_cluster()
-    with closing(cluster._open_api(Deadline(box._timeline, 60))) as api:
-        prefix, encoded = cluster._kube_access(api).token.split(".")
+def test_the_token_is_a_request_to_the_regions_sts_signed_for_this_cluster(cluster_driver):
+    prefix, encoded = cluster_driver.kube_access().token.split(".")
     url = urlsplit(base64.urlsafe_b64decode(encoded + "==").decode())
     query = dict(parse_qsl(url.query))
     signature, scope = query.pop("X-Amz-Signature"), query["X-Amz-Credential"].split("/")[1:]

@@ -5,14 +5,13 @@ node group names. So these tests neither drain nor record, and make that group t
 """
 
 import uuid
-from contextlib import closing
 
 import pytest
 from moto.server import ThreadedMotoServer
 
 import nodepools
 from nodepools import AccessDeniedError, Autoscaling, PoolSpec, State
-from nodepools._runtime import Deadline, RetryableError, Runtime
+from nodepools.provider import RetryableError
 from nodepools_eks.credentials import dummy_session
 from nodepools_eks.groups import terminate
 
@@ -75,7 +74,7 @@ def test_a_pool_is_scaled_to_zero(cluster, name, aws):
     assert blue.describe().raw["scalingConfig"] == {"minSize": 0, "maxSize": 1, "desiredSize": 0}
 
 
-def test_machines_are_read_from_the_group_and_removed_by_id(cluster, aws):
+def test_machines_are_read_from_the_group_and_removed_by_id(cluster, aws, access, connect):
     cluster.ensure_pool(PoolSpec("blue", size=0, **NEEDED), drain=False)
     blue, scaling = cluster.pool("blue"), aws("autoscaling")
     scaling.create_launch_configuration(
@@ -92,12 +91,12 @@ def test_machines_are_read_from_the_group_and_removed_by_id(cluster, aws):
     info = blue.describe()
     assert (info.size, info.machines, info.autoscaling) == (3, 3, Autoscaling(1, 4))
 
-    with closing(cluster._open_api(Deadline(Runtime().clock, 60))) as api:
-        first, *others = blue._machines(api, blue._read(api))
-        terminate(api, info.raw, first)
-        assert (blue._machines(api, blue._read(api)), blue.describe().size) == (others, 2)
-        with pytest.raises(RetryableError):
-            terminate(api, info.raw, first)
+    pool = connect(blue.id, access["endpoint"], credentials=access["credentials"])
+    first, *others = pool.list_machines(pool.get())
+    terminate(pool.client, info.raw, first)
+    assert (pool.list_machines(pool.get()), blue.describe().size) == (others, 2)
+    with pytest.raises(RetryableError):
+        terminate(pool.client, info.raw, first)
     assert first.provider_id == f"aws:///eu-west-1a/{first.id}"
 
 

@@ -2,12 +2,10 @@
 
 import json
 import math
-from contextlib import closing
 
 import pytest
 
 from nodepools import BlockedError
-from nodepools._runtime import Deadline
 from nodepools.testing._kubernetes.backend import NodeSpec
 from nodepools_eks.emulator.model import NODE_ROLE
 
@@ -116,7 +114,9 @@ def test_it_is_no_concern_of_a_teardown(box):
 
 
 @pytest.mark.parametrize(("role", "blocking"), [("sandbox-nodes", [True]), ("others", [])])
-def test_karpenter_needs_its_role_though_it_has_no_node_now(box, role, blocking):
+def test_karpenter_needs_its_role_though_it_has_no_node_now(
+    box, connect, cluster_driver, role, blocking
+):
     blue = scene(box, NODE_ROLE)
     node_class = {"metadata": {"name": "default"}, "spec": {"role": role}}
 
@@ -126,8 +126,8 @@ def test_karpenter_needs_its_role_though_it_has_no_node_now(box, role, blocking)
         return box._kubernetes.request("GET", path)
 
     box._kubernetes.remove_node("own-1")
-    with closing(blue.cluster._open_api(Deadline(box._timeline, 60))) as api:
-        found = blue._side_effects(api, blue.cluster._read(api), blue._read(api), [], read)
+    pool = connect(blue.id, box.endpoint)
+    found = pool.side_effects(cluster_driver.get(), pool.get(), [], read)
     assert [each.blocking for each in found] == blocking
 
 

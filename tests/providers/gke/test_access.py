@@ -15,23 +15,11 @@ from google.oauth2 import credentials as user
 from google.oauth2 import service_account
 
 from nodepools import AccessDeniedError, InvalidInputError, PoolSpec, State, UnreachableError
-from nodepools._api.open import pool_at
-from nodepools._runtime import Deadline, Expired
+from nodepools._runtime import Expired
 from nodepools.provider import ResourceId
 from nodepools.testing._http import Response, Server
-from nodepools_gke.api import SCOPES, GkeApi
+from nodepools_gke.client import SCOPES
 from nodepools_gke.cluster import GkeCluster
-
-
-def opened(box, **access):
-    return pool_at(f"{box.cluster_id}/blue", replace(box._access(None), **access))
-
-
-@pytest.fixture
-def api(box):
-    deadline = Deadline(box._timeline, 60)
-    with closing(GkeApi(GkeCluster.driver.dummy_credentials(), box.endpoint, deadline)) as api:
-        yield api
 
 
 def test_the_token_is_renewed_during_a_long_drain(box):
@@ -47,12 +35,12 @@ def test_the_token_is_renewed_during_a_long_drain(box):
 
 
 @pytest.mark.parametrize("credentials", [AnonymousCredentials(), user.Credentials(None)])
-def test_no_credentials_is_an_error_with_the_fix(box, credentials):
+def test_no_credentials_is_an_error_with_the_fix(box, opened, credentials):
     with pytest.raises(AccessDeniedError, match="gcloud auth application-default login"):
         opened(box, credentials=credentials).delete()
 
 
-def test_a_bare_token_works_until_it_expires(box):
+def test_a_bare_token_works_until_it_expires(box, opened):
     box.add_pool("blue")
     blue = opened(box, credentials=user.Credentials("a-token-that-must-stay-secret"))
     assert blue.drain().changed
@@ -62,12 +50,12 @@ def test_a_bare_token_works_until_it_expires(box):
     assert "must-stay-secret" not in str(raised.value)
 
 
-def test_credentials_of_another_kind_are_refused(box):
+def test_credentials_of_another_kind_are_refused(box, opened):
     with pytest.raises(InvalidInputError, match=r"google\.auth credentials, not tuple"):
         opened(box, credentials=(AnonymousCredentials(), "project")).describe()
 
 
-def test_a_service_account_is_given_both_scopes_and_a_real_token(box):
+def test_a_service_account_is_given_both_scopes_and_a_real_token(box, opened):
     class Signer:
         key_id = None
 
@@ -118,12 +106,12 @@ def test_computes_rate_limit_is_a_403_that_is_waited_out(box):
         Response.json({"error": {"message": "Not found: this route."}}, 404),
     ],
 )
-def test_a_strangers_answer_never_means_gone(box, answer):
+def test_a_strangers_answer_never_means_gone(box, opened, answer):
     with closing(Server(lambda _: answer)) as stranger, pytest.raises(UnreachableError):
         opened(box, endpoint=stranger.url).exists()
 
 
-def test_a_redirect_is_not_followed(box):
+def test_a_redirect_is_not_followed(box, opened):
     def redirect(request):
         return Response(307, headers={"Location": box.endpoint + request.path})
 
@@ -132,14 +120,13 @@ def test_a_redirect_is_not_followed(box):
     assert box._gateway.log == []
 
 
-def test_the_sdk_neither_retries_nor_outlives_the_deadline(box, api):
-    cluster = box.open_cluster()
+def test_the_sdk_neither_retries_nor_outlives_the_deadline(box, cluster_driver):
     box.inject("server-error")
     with pytest.raises(UnreachableError):
-        cluster._read(api)
+        cluster_driver.get()
     box.advance(60)
     with pytest.raises(Expired):
-        cluster._read(api)
+        cluster_driver.get()
     assert len(box._gateway.log) == 1
 
 
@@ -153,11 +140,10 @@ DNS = "gke-1234.us-central1.gke.goog"
         {"dnsEndpointConfig": {"endpoint": DNS}, "ipEndpointsConfig": {"enabled": False}},
     ],
 )
-def test_the_dns_endpoint_is_trusted_by_public_roots(box, api, endpoints):
-    cluster = box.open_cluster()
-    assert cluster._kube_access(api).ca_pem == box._kubernetes.ca_pem
+def test_the_dns_endpoint_is_trusted_by_public_roots(box, cluster_driver, endpoints):
+    assert cluster_driver.kube_access().ca_pem == box._kubernetes.ca_pem
     box._emulator.cluster["controlPlaneEndpointsConfig"] = endpoints
-    access = cluster._kube_access(api)  # Only read: nothing connects to it.
+    access = cluster_driver.kube_access()  # Only read: nothing connects to it.
     assert (access.server, access.ca_pem) == (f"https://{DNS}", None)
 
 
@@ -165,8 +151,11 @@ def test_the_dns_endpoint_is_trusted_by_public_roots(box, api, endpoints):
     ("scope", "found"),
     [((), True), (("us-central1",), True), (("us-east1",), False), (("us-central1", "x"), False)],
 )
-def test_clusters_are_listed_by_project_or_location(api, scope, found):
-    clusters = GkeCluster.driver.list_clusters(api, ResourceId("gke", ("sandbox-project", *scope)))
+def test_clusters_are_listed_by_project_or_location(cluster_driver, scope, found):
+    client = cluster_driver.client
+    clusters = GkeCluster.driver.list_clusters(
+        client, ResourceId("gke", ("sandbox-project", *scope))
+    )
     assert clusters == [("sandbox-project", "us-central1", "sandbox")] * found
 
 
@@ -184,7 +173,7 @@ def test_the_dns_endpoint_is_trusted_by_the_sdks_ca_bundle(box, monkeypatch, tmp
     assert blue.drain().changed
 
 
-def test_requests_stay_in_the_credentials_universe(box, monkeypatch):
+def test_requests_stay_in_the_credentials_universe(box, connect, monkeypatch):
     class Proxy(StreamRequestHandler):
         def handle(self):
             hosts.append(self.rfile.readline().split()[1].decode())
@@ -196,12 +185,12 @@ def test_requests_stay_in_the_credentials_universe(box, monkeypatch):
             monkeypatch.setenv(name, "")
         monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{proxy.server_address[1]}")
         Thread(target=proxy.serve_forever, daemon=True).start()
-        with closing(GkeApi(credentials, None, Deadline(box._timeline, 60))) as api:
-            with pytest.raises(UnreachableError):
-                box.open_cluster()._read(api)
-            with pytest.raises(UnreachableError):
-                api.compute("GET", "projects/shop")
-            assert box.open_cluster()._objections(api, None) == []
+        cluster = connect(box.cluster_id, None, credentials=credentials)
+        with pytest.raises(UnreachableError):
+            cluster.get()
+        with pytest.raises(UnreachableError):
+            cluster.client.compute("GET", "projects/shop")
+        assert cluster.preflight(None) == []
         proxy.shutdown()
     services = ("container", "compute", "cloudresourcemanager")
     assert hosts == [f"{service}.universe.test:443" for service in services]

@@ -1,33 +1,14 @@
 """Answers that the emulator never gives, in Google's own wording."""
 
-from contextlib import ExitStack, closing
-
 import pytest
 
-from nodepools import AccessDeniedError, OperationFailedError, UnreachableError, open_cluster
-from nodepools._runtime import Deadline, Mismatch, RetryableError
-from nodepools.testing._http import Response, Server
-from nodepools.testing._timeline import VirtualTimeline
-from nodepools_gke.api import GkeApi
-from nodepools_gke.cluster import GkeCluster
-from nodepools_gke.operations import follow
+from nodepools import AccessDeniedError, OperationFailedError, UnreachableError
+from nodepools.provider import Mismatch, RetryableError
+from nodepools.testing._http import Response
+from nodepools_gke.operations import poll_of
 
-CLUSTER = open_cluster("gke://shop/us-central1-a/prod")
-
-
-@pytest.fixture
-def answering():
-    """Gives clients whose requests get these answers in turn."""
-    with ExitStack() as stack:
-
-        def connect(*answers):
-            remaining = iter(answers)
-            server = stack.enter_context(closing(Server(lambda _: next(remaining))))
-            deadline = Deadline(stack.enter_context(closing(VirtualTimeline())), 60)
-            api = GkeApi(GkeCluster.driver.dummy_credentials(), server.url, deadline)
-            return stack.enter_context(closing(api))
-
-        yield connect
+CLUSTER = "gke://shop/us-central1-a/prod"
+BLUE = f"{CLUSTER}/blue"
 
 
 def error(code, message, reason=None):
@@ -61,14 +42,14 @@ def error(code, message, reason=None):
 )
 def test_an_error_is_told_by_its_body(answering, code, message, reason, kind):
     with pytest.raises(kind, match=message) as raised:
-        CLUSTER._read(answering(error(code, message, reason)))
+        answering(CLUSTER, error(code, message, reason)).get()
     assert type(raised.value) is kind
 
 
 @pytest.mark.parametrize("kind", ["zones", "locations"])
 def test_a_missing_cluster_is_named_either_way(answering, kind):
     missing = error(404, f"Not found: projects/shop/{kind}/us-central1-a/clusters/prod.")
-    assert CLUSTER._read(answering(missing)) is None
+    assert answering(CLUSTER, missing).get() is None
 
 
 @pytest.mark.parametrize(
@@ -76,7 +57,7 @@ def test_a_missing_cluster_is_named_either_way(answering, kind):
 )
 def test_only_a_complete_list_confirms_that_a_cluster_is_gone(answering, listing):
     with pytest.raises(UnreachableError):
-        CLUSTER._read(answering(error(404, "Not found: shop."), listing))
+        answering(CLUSTER, error(404, "Not found: shop."), listing).get()
 
 
 @pytest.mark.parametrize(
@@ -88,8 +69,10 @@ def test_only_a_complete_list_confirms_that_a_cluster_is_gone(answering, listing
 )
 def test_a_cancelled_operation_is_a_failure(answering, ending, reason):
     stages = [{"status": "PENDING"}, {"status": "ABORTING"}, {"status": "DONE"} | ending]
-    api = answering(*(Response.json({"name": "operation-1"} | stage) for stage in stages))
-    poll = CLUSTER._delete(api, None).send()
+    cluster = answering(
+        CLUSTER, *(Response.json({"name": "operation-1"} | stage) for stage in stages)
+    )
+    poll = cluster.delete(None).send()
     assert not poll()
     with pytest.raises(OperationFailedError, match=reason):
         poll()
@@ -103,7 +86,7 @@ MANAGER = {"name": "grp", "id": "1", "selfLink": GROUP, "targetSize": 1}
 @pytest.mark.parametrize(
     ("replies", "cause"),
     [
-        ([7], "not Google's"),
+        ([7], "wrong shape"),
         ([POOL | {"config": {"diskSizeGb": -1}}, MANAGER], "disk_gb"),
         ([POOL, MANAGER | {"targetSize": "many"}], "targetSize"),
         ([POOL, {"name": "grp", "id": "1"}], "lacks 'selfLink'"),
@@ -113,19 +96,19 @@ MANAGER = {"name": "grp", "id": "1", "selfLink": GROUP, "targetSize": 1}
     ],
 )
 def test_a_reply_of_the_wrong_shape_is_an_error_that_says_so(answering, replies, cause):
-    api, blue = answering(*map(Response.json, replies)), CLUSTER.pool("blue")
+    blue = answering(BLUE, *map(Response.json, replies))
     with pytest.raises(UnreachableError, match=cause):
-        blue._machines(api, blue._read(api))
+        blue.list_machines(blue.get())
 
 
 @pytest.mark.parametrize(
     ("body", "cause"),
-    [(b"[", "RecursionError|not Google's"), (b" " * 700, "over 64 MiB")],
+    [(b"[", "RecursionError|wrong shape"), (b" " * 700, "over 64 MiB")],
     ids=["deep", "long"],
 )
 def test_a_reply_has_limits(answering, body, cause):
     with pytest.raises(UnreachableError, match=cause):
-        CLUSTER._read(answering(Response(200, body * 100_000)))
+        answering(CLUSTER, Response(200, body * 100_000)).get()
 
 
 def test_odd_values_do_not_fail_a_read(answering):
@@ -133,24 +116,25 @@ def test_odd_values_do_not_fail_a_read(answering):
         "config": {"taints": [{}]},
         "autoscaling": {"enabled": True, "minNodeCount": 5, "maxNodeCount": 2},
     }
-    state = CLUSTER.pool("blue")._read(answering(Response.json(POOL | odd), Response.json(MANAGER)))
+    state = answering(BLUE, Response.json(POOL | odd), Response.json(MANAGER)).get()
     assert (state.spec.taints, str(state.sizing.autoscaling)) == ((), "2-2")
 
 
 def test_a_stale_read_does_not_pass_for_a_recreated_pool(answering):
     successor = POOL | {"instanceGroupUrls": [f"{GROUP}2"]}
-    api = answering(
+    blue = answering(
+        BLUE,
         Response.json(POOL),
         error(404, "The resource 'grp' was not found"),
         Response.json({"name": "prod", "nodePools": [successor]}),
         Response.json(MANAGER | {"id": "2", "selfLink": f"{GROUP}2"}),
     )
-    assert CLUSTER.pool("blue")._read(api).groups == {"grp2/2"}
+    assert blue.get().groups == {"grp2/2"}
 
 
 def test_an_operation_that_misses_something_else_has_failed(answering):
     missing = {"code": 5, "message": "Subnetwork not found"}
     operation = {"name": "operation-1", "operationType": "CREATE_NODE_POOL", "status": "DONE"}
-    api = answering(Response.json(operation | {"error": missing}))
+    blue = answering(BLUE, Response.json(operation | {"error": missing}))
     with pytest.raises(OperationFailedError, match="Subnetwork"):
-        follow(api, CLUSTER.pool("blue")._address, operation)()
+        poll_of(blue.client, blue.resource_id, operation)()

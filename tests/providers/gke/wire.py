@@ -36,6 +36,10 @@ ROUTES = {
     f"POST {POOL}:setAutoscaling": (gke.SetNodePoolAutoscalingRequest, gke.Operation),
     f"POST {POOL}:setManagement": (gke.SetNodePoolManagementRequest, gke.Operation),
     f"GET {ZONE}/operations/[^/]+": (compute.GetZoneOperationRequest, compute.Operation),
+    f"GET {ZONE}/instanceGroupManagers": (
+        compute.ListInstanceGroupManagersRequest,
+        compute.InstanceGroupManagerList,
+    ),
     f"GET {GROUP}": (compute.GetInstanceGroupManagerRequest, compute.InstanceGroupManager),
     f"POST {GROUP}/resize": (compute.ResizeInstanceGroupManagerRequest, compute.Operation),
     f"POST {GROUP}/deleteInstances": (

@@ -7,8 +7,7 @@ from pathlib import Path
 from requests.utils import DEFAULT_CA_BUNDLE_PATH
 
 from nodepools import InvalidInputError
-from nodepools_gke.api import Json
-from nodepools_gke.errors import well_formed
+from nodepools.provider import Json, well_formed
 
 
 def control_plane(cluster: Json) -> tuple[str, bytes | None]:

@@ -8,10 +8,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from nodepools import BlockedError
-from nodepools.provider import MARK_PREFIX
-from nodepools_eks.api import Json
-from nodepools_eks.findings import too_new
+from nodepools.provider import MARK_PREFIX, Json
+from nodepools_eks.errors import unknown_tag
 
 TAG = MARK_PREFIX + "max-unavailable"
 
@@ -22,22 +20,22 @@ def intended(nodegroup: Mapping[str, Any]) -> Json:
     """Return `updateConfig` as its owner set it. A value that we did not leave there is newer."""
     config: Json = nodegroup.get("updateConfig", {})
     kept = _FORMAT.fullmatch(nodegroup.get("tags", {}).get(TAG, ""))
-    most = nodegroup["scalingConfig"]["maxSize"]
-    if kept and config.get("maxUnavailable") == most < int(kept[1]):
+    max_size = nodegroup["scalingConfig"]["maxSize"]
+    if kept and config.get("maxUnavailable") == max_size < int(kept[1]):
         return config | {"maxUnavailable": int(kept[1])}
     return config
 
 
-def fitted(config: Json, most: int) -> tuple[Json, str | None]:
+def fitted(config: Json, max_size: int) -> tuple[Json, str | None]:
     """Return what of `config` EKS takes with this maximum, and the tag that keeps the rest."""
-    if (wanted := config.get("maxUnavailable", 1)) <= most:
+    if (wanted := config.get("maxUnavailable", 1)) <= max_size:
         return config, None
-    return config | {"maxUnavailable": most}, f"v1.{wanted}"
+    return config | {"maxUnavailable": max_size}, f"v1.{wanted}"
 
 
 def tag_on(pool: str, nodegroup: Mapping[str, Any]) -> str | None:
     """Return the tag, for a caller that is about to write."""
     tag: str | None = nodegroup.get("tags", {}).get(TAG)
     if tag is not None and not _FORMAT.fullmatch(tag):
-        raise BlockedError("A tag cannot be read.", findings=[too_new(pool, TAG, tag)])
+        raise unknown_tag(pool, TAG, tag)
     return tag

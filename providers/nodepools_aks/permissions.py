@@ -4,50 +4,44 @@ Only a certain "no" blocks. Where the question is denied or the answer is in dou
 itself will tell.
 """
 
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from nodepools import Finding, FindingCode, OperationFailedError
-from nodepools.provider import ResourceId
+from nodepools import Finding, FindingCode
+from nodepools.provider import Json, ResourceId, unless_refused
 from nodepools_aks import shapes
-from nodepools_aks.api import AksApi, Json
-from nodepools_aks.errors import Missing
-from nodepools_aks.ids import resource_id
+from nodepools_aks.client import AksClient
+from nodepools_aks.ids import arm_id
 
 _CLUSTERS = "Microsoft.ContainerService/managedClusters"
 _EVERYONE = "00000000-0000-0000-0000-000000000000"
 
 
-def objections(api: AksApi, subject: ResourceId, verb: str) -> list[Finding]:
+def lacking(client: AksClient, subject: ResourceId, verb: str) -> Iterator[Finding]:
     """`verb` is the end of an action on a pool or a cluster, such as `delete`."""
     kind = f"{_CLUSTERS}/agentPools" if subject.pool else _CLUSTERS
     action, objects = f"{kind}/{verb}", (str(subject),)
-    findings = []
     # What holds for a cluster holds for its pools, but a role may be assigned on one pool.
-    if all(_lacks(api, scope, action) for scope in (subject.cluster, subject)):
+    if all(_lacks(client, scope, action) for scope in (subject.cluster, subject)):
         message = f"These credentials lack {action} on {subject}."
-        findings.append(
-            Finding(FindingCode.MISSING_RIGHT, message, objects, "Grant it.", blocking=True)
-        )
-    for each in _list(api, subject.cluster, "denyAssignments", shapes.DENY_ASSIGNMENT):
+        yield Finding(FindingCode.MISSING_RIGHT, message, objects, "Grant it.", blocking=True)
+    for each in _list(client, subject.cluster, "denyAssignments", shapes.DENY_ASSIGNMENT):
         if _denies_everyone(denial := each["properties"], subject, action):
             name = denial.get("denyAssignmentName")
             message = f"The deny assignment {name!r} on {denial['scope']} forbids {action}."
             fix = "Lift the deny settings of the deployment stack or application that made it."
-            findings.append(
-                Finding(FindingCode.DELETION_PROTECTION, message, objects, fix, blocking=True)
-            )
-    return findings
+            yield Finding(FindingCode.DELETION_PROTECTION, message, objects, fix, blocking=True)
 
 
-def _lacks(api: AksApi, scope: ResourceId, action: str) -> bool:
-    roles = _list(api, scope, "permissions", shapes.PERMISSION)
+def _lacks(client: AksClient, scope: ResourceId, action: str) -> bool:
+    roles = _list(client, scope, "permissions", shapes.PERMISSION)
     # We have just read the cluster. An answer without that right is not the whole truth.
     return _cover(roles, f"{_CLUSTERS}/read") and not _cover(roles, action)
 
 
 def _denies_everyone(denial: Json, subject: ResourceId, action: str) -> bool:
     """With exclusions, it would take the caller's groups to tell, and only Entra ID has those."""
-    scope, resource = denial["scope"].lower(), resource_id(subject).lower()
+    scope, resource = denial["scope"].lower(), arm_id(subject).lower()
     is_above = resource.startswith(f"{scope}/") or not scope.startswith("/subscriptions/")
     permissions = [each for each in denial.get("permissions", ()) if not each.get("condition")]
     return (
@@ -69,9 +63,6 @@ def _cover(permissions: list[Json], action: str) -> bool:
     )
 
 
-def _list(api: AksApi, scope: ResourceId, what: str, shape: shapes.Shape) -> list[Json]:
-    path = f"{resource_id(scope)}/providers/Microsoft.Authorization/{what}"
-    try:
-        return api.list_once(path, {"api-version": "2022-04-01"}, shape) or []
-    except (Missing, OperationFailedError):
-        return []
+def _list(client: AksClient, scope: ResourceId, what: str, shape: object) -> list[Json]:
+    path = f"{arm_id(scope)}/providers/Microsoft.Authorization/{what}"
+    return unless_refused(client.list_once, path, {"api-version": "2022-04-01"}, shape) or []

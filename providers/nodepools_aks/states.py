@@ -1,21 +1,25 @@
 """AKS's descriptions of clusters, pools and machines, in the core's terms."""
 
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 from nodepools import Autoscaling, OperationFailedError, State, UnreachableError
 from nodepools.provider import (
     ClusterState,
+    Json,
     Machine,
     MachineState,
+    Missing,
     PoolState,
     ResourceId,
     Sizing,
+    checked,
     our_marks,
+    pruned,
 )
 from nodepools_aks import scale_sets, shapes, specs
-from nodepools_aks.api import AksApi, Json
-from nodepools_aks.errors import Missing, explanation
+from nodepools_aks.client import AksClient
+from nodepools_aks.errors import explanation
 
 _STATES = {
     "succeeded": State.READY,
@@ -43,22 +47,22 @@ def cluster_state(cluster: Json) -> ClusterState:
         provisions_nodes=properties.get("nodeProvisioningProfile", {}).get("mode") == "Auto",
         deletes_along=(f"/resourceGroups/{group}/",) if group else (),
         problems=_problems(properties),
-        raw=_without_secrets(cluster),
+        raw=pruned(cluster, lambda key, _: key in _SECRETS),
     )
 
 
-def pool_states(api: AksApi, cluster: ResourceId, pools: list[Json]) -> list[PoolState]:
-    groups = scale_sets.identify(api, cluster, pools)
-    states = (_pool_state(pool, groups[pool["name"].lower()]) for pool in pools)
-    return [_with_true_size(api, replace(cluster, pool=each.key), each) for each in states]
+def pool_states(client: AksClient, cluster: ResourceId, pools: list[Json]) -> list[PoolState]:
+    groups = scale_sets.identify(client, cluster, pools)
+    states = [_pool_state(pool, groups[pool["name"].lower()]) for pool in pools]
+    return client.connection.map(partial(_with_true_size, client, cluster), states)
 
 
-def list_machines(api: AksApi, pool: ResourceId, state: PoolState) -> list[Machine]:
+def list_machines(client: AksClient, pool: ResourceId, state: PoolState) -> list[Machine]:
     try:
-        listed = api.list_all(api.sdk.machines.list, pool, shapes.MACHINE)
-        machines = [_machine(each, state, api.node_group(pool.cluster)) for each in listed]
+        listed = client.list_all(client.sdk.machines.list, pool, shapes.MACHINE)
+        machines = [_machine(each, state, client.node_group(pool.cluster)) for each in listed]
         if state.spec.native["scaleDownMode"] == "Deallocate" and not _is_off(state):
-            return scale_sets.with_power(api, pool, state, machines)
+            return scale_sets.with_power(client, pool, state, machines)
     except Missing as error:
         # It may have no scale set. Otherwise it has just gone, and a read will say so.
         if state.sizing.size and state.state in (State.READY, State.UPDATING):
@@ -87,14 +91,15 @@ def _pool_state(pool: Json, groups: frozenset[str]) -> PoolState:
     )
 
 
-def _with_true_size(api: AksApi, pool: ResourceId, state: PoolState) -> PoolState:
+def _with_true_size(client: AksClient, cluster: ResourceId, state: PoolState) -> PoolState:
     """After a failed shrink, `count` is still its goal, and a PUT that repeats it goes on with it.
 
     A pool in the mode Machines has no count at all.
     """
     if state.state is not State.FAILED and state.spec.native.get("mode") != "Machines":
         return state
-    running = sum(each.state is MachineState.RUNNING for each in list_machines(api, pool, state))
+    machines = list_machines(client, replace(cluster, pool=state.key), state)
+    running = sum(each.state is MachineState.RUNNING for each in machines)
     return replace(state, sizing=replace(state.sizing, size=max(state.sizing.size, running)))
 
 
@@ -150,15 +155,9 @@ def _sizing(name: str, properties: Json) -> Sizing:
     size = sum(each.get("count", 0) for each in counts) or properties.get("count", 0)
     scale = properties.get("virtualMachinesProfile", {}).get("scale", {}).get("autoscale") or []
     scales = scale if isinstance(scale, list) else [scale]
-    return Sizing(max(size, 0), _bounds(shapes.checked(scales, shapes.VM_AUTOSCALING, name)))
+    return Sizing(max(size, 0), _bounds(checked(scales, shapes.VM_AUTOSCALING, name)))
 
 
 def _bounds(scales: list[Json]) -> Autoscaling | None:
     low, high = (sum(max(e.get(key, 0), 0) for e in scales) for key in ("minCount", "maxCount"))
     return Autoscaling(low, max(low, high)) if scales else None
-
-
-def _without_secrets(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_secrets(each) for key, each in value.items() if key not in _SECRETS}
-    return [_without_secrets(each) for each in value] if isinstance(value, list) else value

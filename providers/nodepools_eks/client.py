@@ -1,19 +1,29 @@
-"""The clients for one call: EKS, Auto Scaling and STS, and for a few checks EC2 and IAM."""
+"""The client for one call: EKS, Auto Scaling and STS, and for a few checks EC2 and IAM."""
 
 import base64
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import boto3
 from botocore.config import Config
 
 from nodepools import AccessDeniedError, InvalidInputError, OperationFailedError, UnreachableError
-from nodepools.provider import Deadline, ResourceId, close_pools
-from nodepools_eks.errors import Missing, is_denial, is_unknown_route, not_from_aws, translated
+from nodepools.provider import (
+    POOL_SIZE,
+    Client,
+    Connection,
+    Json,
+    Mismatch,
+    PoolState,
+    ResourceId,
+    close_pools,
+    malformed,
+    unless_missing,
+)
+from nodepools_eks.errors import is_denial, is_unknown_route, translated
+from nodepools_eks.ids import names_of
 
-Json: TypeAlias = dict[str, Any]
 Service: TypeAlias = Literal["eks", "autoscaling", "sts", "ec2", "iam"]
 T = TypeVar("T")
 
@@ -23,29 +33,20 @@ _SECONDS_TO_FIND_OUT = 3.0
 _MAKING_CLIENTS = threading.Lock()  # A client may be shared between threads, but a session not.
 
 
-class EksApi:
-    def __init__(
-        self, scope: ResourceId, credentials: object, endpoint: str | None, deadline: Deadline
-    ) -> None:
-        if not isinstance(credentials, boto3.Session):
+class EksClient(Client):
+    def __init__(self, scope: ResourceId, connection: Connection) -> None:
+        super().__init__(scope, connection)
+        if not isinstance(session := connection.credentials, boto3.Session):
             raise InvalidInputError(
-                f"EKS takes a boto3.Session as credentials, not {type(credentials).__name__}."
+                f"EKS takes a boto3.Session as credentials, not {type(session).__name__}."
             )
-        self._scope = scope
-        self._account, self._region = scope.parts[:2]
-        self._session = credentials
-        self._endpoint = endpoint
-        self._deadline = deadline
-        self._clients: dict[Service, Any] = {}
-        self._caller: str | None = None
-        self.forgone: set[str] = set()
-        """What this call has been denied and does without, so that it asks only once."""
+        self._session = session
+        self._sdk_clients: list[Any] = []
 
     def close(self) -> None:
-        for client in list(self._clients.values()):
-            connections = client._endpoint.http_session  # A client has no public way to them.
-            close_pools([connections._manager, *connections._proxy_managers.values()])
-            client.close()
+        for sdk in self._sdk_clients:
+            connections = sdk._endpoint.http_session  # A client has no public way to them.
+            close_pools(connections._manager, *list(connections._proxy_managers.values()))
 
     def call(self, service: Service, method: str, subject: object, **request: object) -> Json:
         """Call one of the SDK's methods, in the right account."""
@@ -54,7 +55,7 @@ class EksApi:
 
     def optional(self, action: str, ask: Callable[[], T]) -> T | None:
         """Return what `ask` does, or None if AWS will not answer a question that can go unasked."""
-        if action in self.forgone:
+        if action in self.refused:
             return None
         try:
             return ask()
@@ -66,29 +67,35 @@ class EksApi:
         except UnreachableError as error:
             if not (action.startswith(_DISPENSABLE) or is_unknown_route(error)):
                 raise
-        self.forgone.add(action)
+        self.refused.add(action)
         return None
 
     def get(self, method: str, key: str, subject: object, **request: object) -> Json:
         """Call one of EKS's methods, and return the object under `key` in its reply."""
         found: Json = _part(self.call("eks", method, subject, **request), key, subject)
         if "status" not in found:
-            raise not_from_aws(subject, "it lacks 'status'")
+            raise malformed(subject, "it lacks 'status'")
         return found
 
     def find(self, method: str, key: str, subject: object, **request: object) -> Json | None:
         """Like `get`, but None if EKS says that there is no such thing."""
-        try:
-            return self.get(method, key, subject, **request)
-        except Missing:
-            return None
+        return unless_missing(self.get, method, key, subject, **request)
 
-    def reply_if_any(self, method: str, subject: object, **request: object) -> Json:
-        """Call one of EKS's methods. The reply is empty if there is no such thing."""
-        try:
-            return self.call("eks", method, subject, **request)
-        except Missing:
-            return {}
+    def cluster(self, cluster: ResourceId) -> Json | None:
+        return self.find("describe_cluster", "cluster", cluster, name=cluster.parts[2])
+
+    def nodegroup(self, pool: ResourceId) -> Json | None:
+        return self.find("describe_nodegroup", "nodegroup", pool, **names_of(pool))
+
+    def confirm(self, pool: ResourceId, state: PoolState) -> None:
+        """Make sure of the pool at the last moment, since a write can give only its name."""
+        if (self.nodegroup(pool) or {}).get("nodegroupArn") != state.raw["nodegroupArn"]:
+            raise Mismatch(f"{pool} is no longer the node group that was read")
+
+    def list_in(self, cluster: ResourceId, method: str, key: str) -> list[Any]:
+        """List what a cluster holds. One that does not exist holds nothing."""
+        items = self.every("eks", method, key, cluster, clusterName=cluster.parts[2])
+        return unless_missing(lambda: list(items)) or []
 
     def every(
         self, service: Service, method: str, key: str, subject: object, **request: object
@@ -101,7 +108,7 @@ class EksApi:
             if not page.get(token):
                 return
             if page[token] == request.get(token):
-                raise not_from_aws(subject, "its pages repeat")
+                raise malformed(subject, "its pages repeat")
             request[token] = page[token]
 
     def kubernetes_token(self, cluster: str) -> str:
@@ -111,10 +118,8 @@ class EksApi:
             request.headers["x-k8s-aws-id"] = cluster
 
         # It must be addressed to STS itself, whatever endpoint our own requests go to.
-        with (
-            translated(self._scope),
-            closing(self._new_client("sts", None, ignore_configured_endpoint_urls=True)) as sts,
-        ):
+        with translated(self.scope):
+            sts = self._new_sdk_client("sts", None, ignore_configured_endpoint_urls=True)
             sts.meta.events.register("before-sign.sts.GetCallerIdentity", name_cluster)
             url = sts.generate_presigned_url("get_caller_identity", ExpiresIn=60, HttpMethod="GET")
         return "k8s-aws-v1." + base64.urlsafe_b64encode(url.encode()).decode().rstrip("=")
@@ -124,49 +129,52 @@ class EksApi:
 
         Requests name no account, so in the wrong one a pool looks gone, or is someone else's.
         """
-        if self._caller is not None:
-            return self._caller
-        identity = self._send("sts", "get_caller_identity", self._scope, {})
-        if (account := _part(identity, "Account", self._scope)) != self._account:
+        return self.once("caller", self._identify)
+
+    def _identify(self) -> str:
+        identity = self._send("sts", "get_caller_identity", self.scope, {})
+        if (account := _part(identity, "Account", self.scope)) != self.scope.parts[0]:
             raise AccessDeniedError(
-                f"{self._scope} is in account {self._account}, but the credentials are for "
+                f"{self.scope} is in account {self.scope.parts[0]}, but the credentials are for "
                 f"{account} ({identity.get('Arn')}). Choose another profile, or correct the id."
             )
-        self._caller = str(identity.get("Arn", ""))
-        return self._caller
+        return str(identity.get("Arn", ""))
 
     def _send(self, service: Service, method: str, subject: object, request: Json) -> Json:
+        self.deadline.check()  # Signing may take a request too, to renew the keys.
         with translated(subject, method):
-            if service not in self._clients:
-                self._clients[service] = self._new_client(service, self._endpoint)
-            reply: Json = getattr(self._clients[service], method)(**request)
+            sdk = self.once(
+                service, lambda: self._new_sdk_client(service, self.connection.endpoint)
+            )
+            reply: Json = getattr(sdk, method)(**request)
         return reply
 
-    def _new_client(self, service: Service, endpoint: str | None, **options: Any) -> Any:
-        def bound(context: Json, **_: object) -> None:
-            context["read_timeout"] = self._deadline.request_timeout()
+    def _new_sdk_client(self, service: Service, endpoint: str | None, **options: Any) -> Any:
+        def bound(request: Any, event_name: str, **_: object) -> None:
+            action = f"{service}:{event_name.rpartition('.')[2]}"
+            request.context["read_timeout"] = self.deadline.request_timeout(action)
 
-        timeout = self._deadline.request_timeout()
+        timeout = self.deadline.request_timeout()
+        to_connect = min(timeout, _SECONDS_TO_FIND_OUT) if service in _DISPENSABLE else timeout
         config = Config(
             retries={"mode": "standard", "total_max_attempts": 1},
-            connect_timeout=min(timeout, _SECONDS_TO_FIND_OUT)
-            if service in _DISPENSABLE
-            else timeout,
+            connect_timeout=to_connect,
             read_timeout=timeout,
+            max_pool_connections=POOL_SIZE,
             # The region's own STS, and no look at the instance's metadata.
             defaults_mode="standard",  # type: ignore[arg-type]
             **options,
         )
+        region = self.scope.parts[1]
         with _MAKING_CLIENTS:
-            client = self._session.client(
-                service, region_name=self._region, endpoint_url=endpoint, config=config
-            )
-        client.meta.events.register("before-call", bound)
-        return client
+            sdk = self._session.client(service, region, endpoint_url=endpoint, config=config)
+        sdk.meta.events.register("before-send", bound)
+        self._sdk_clients.append(sdk)
+        return sdk
 
 
 def _part(reply: Json, key: str, subject: object) -> Any:
     """The SDK reads any page that comes with a 200 as an empty reply."""
     if key not in reply:
-        raise not_from_aws(subject, f"it lacks {key!r}")
+        raise malformed(subject, f"it lacks {key!r}")
     return reply[key]

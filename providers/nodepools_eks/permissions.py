@@ -1,13 +1,12 @@
-"""Asking IAM beforehand about the rights that a call needs only once harm is done."""
+"""Asking IAM beforehand about the permissions that a call needs only once harm is done."""
 
 import re
 from collections.abc import Iterator, Mapping
 
 from nodepools import Finding, FindingCode
-from nodepools.provider import Intent
-from nodepools_eks.api import EksApi, Json
-from nodepools_eks.errors import shaped
-from nodepools_eks.reading import NodegroupState
+from nodepools.provider import Intent, Json, well_formed
+from nodepools_eks.client import EksClient
+from nodepools_eks.states import NodegroupState
 
 _SESSION = re.compile(r"arn:([\w-]+):sts::(\d+):assumed-role/([^/]+)/.*")
 
@@ -22,31 +21,28 @@ def needed_for(intent: Intent, state: NodegroupState) -> dict[str, str | None]:
     return needed
 
 
-def lacking(api: EksApi, subject: str, needed: Mapping[str, str | None]) -> Iterator[Finding]:
+def lacking(client: EksClient, subject: str, needed: Mapping[str, str | None]) -> Iterator[Finding]:
     for action, resource in needed.items():
-        if resource and _is_denied(api, action, resource):
+        if resource and _is_denied(client, action, resource):
             yield missing(subject, action, resource)
 
 
 def missing(subject: str, action: str, resource: str) -> Finding:
     message = f"IAM denies {action} on {resource}, so the call could not finish."
-    return Finding(
-        FindingCode.MISSING_RIGHT, message, (subject,), "Grant that action.", blocking=True
-    )
+    fix = "Grant that action."
+    return Finding(FindingCode.MISSING_RIGHT, message, (subject,), fix, blocking=True)
 
 
-def _is_denied(api: EksApi, action: str, resource: str) -> bool:
-    principal = _SESSION.sub(r"arn:\1:iam::\2:role/\3", api.caller())
+def _is_denied(client: EksClient, action: str, arn: str) -> bool:
+    principal = _SESSION.sub(r"arn:\1:iam::\2:role/\3", client.caller())
 
     def simulate() -> bool:
-        request = {"ActionNames": [action], "ResourceArns": [resource]}
-        reply = api.call(
-            "iam", "simulate_principal_policy", principal, PolicySourceArn=principal, **request
-        )
-        with shaped(principal):
+        request = {"PolicySourceArn": principal, "ActionNames": [action], "ResourceArns": [arn]}
+        reply = client.call("iam", "simulate_principal_policy", principal, **request)
+        with well_formed(principal):
             return any(map(_denies_for_certain, reply["EvaluationResults"]))
 
-    return bool(api.optional("iam:SimulatePrincipalPolicy", simulate))
+    return bool(client.optional("iam:SimulatePrincipalPolicy", simulate))
 
 
 def _denies_for_certain(result: Json) -> bool:

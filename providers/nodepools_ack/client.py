@@ -1,29 +1,38 @@
-"""ACK's API for the length of one call.
+"""The client for one call.
 
 Requests go through the SDK's `call_api`, as plain JSON. Its typed requests add an empty list for
 each list that is left unset, so that a mere resize could wipe a pool's tags and data disks.
 """
 
 import math
-import os
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
+from dataclasses import replace
 from itertools import count
 from types import SimpleNamespace
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 from alibabacloud_credentials.client import Client as Credentials
-from alibabacloud_cs20151215.client import Client
+from alibabacloud_cs20151215.client import Client as Sdk
 from alibabacloud_tea_openapi.utils_models import Config, OpenApiRequest, Params
 from darabonba.runtime import RuntimeOptions
 
 from nodepools import AccessDeniedError, InvalidInputError, OperationFailedError, UnreachableError
-from nodepools.provider import Deadline, RetryableError, is_loopback
+from nodepools.provider import (
+    Client,
+    Connection,
+    Json,
+    Missing,
+    ResourceId,
+    RetryableError,
+    at,
+    unless_missing,
+)
 from nodepools_ack import shapes
-from nodepools_ack.bodies import Json, secrets_in
-from nodepools_ack.errors import Missing, as_cause, translated, without_credentials
+from nodepools_ack.bodies import secrets_in
+from nodepools_ack.errors import as_cause, translated, without_credentials
 
 LARGEST_PAGE = 100
 LIFECYCLE_ROLE = "AliyunOOSLifecycleHook4CSRole"
@@ -50,38 +59,29 @@ _ACTIONS = {
 }
 
 
-class AckApi:
-    def __init__(
-        self, region: str, credentials: object, endpoint: str | None, deadline: Deadline
-    ) -> None:
-        if not isinstance(credentials, Credentials):
+class AckClient(Client):
+    """It has nothing to close: no connection outlives its request."""
+
+    def __init__(self, scope: ResourceId, connection: Connection) -> None:
+        super().__init__(scope, connection)
+        if not isinstance(credentials := connection.credentials, Credentials):
             raise InvalidInputError(
                 "credentials for ACK must be an alibabacloud_credentials.client.Client, "
                 f"not {type(credentials).__name__}."
             )
-        self.region = region
+        self.region = scope.parts[0]
         self.waits = False
         """Whether this call has followed a task, and so stays to see what its writes do."""
         self.tags_cleared: set[str] = set()
         """The pools to which this call has sent an empty list of tags."""
-        self.central = None if endpoint else _CENTRAL
+        self.central = None if connection.endpoint else _CENTRAL
         """The endpoint that knows every region. A caller's own endpoint is never bypassed."""
-        self._denied: set[str] = set()
         self._credentials = credentials
-        self._deadline = deadline
-        self._endpoint = urlsplit(endpoint or "")
-        self._route = _route(endpoint) if endpoint else {}
-
-    def close(self) -> None:
-        """Do nothing: no connection outlives its request."""
+        self._renewing = threading.Lock()
+        self._endpoint = urlsplit(connection.endpoint or "")
 
     def call(
-        self,
-        action: str,
-        *,
-        query: Mapping[str, object] | None = None,
-        body: Json | None = None,
-        **ids: str,
+        self, action: str, *, query: Json | None = None, body: Json | None = None, **ids: str
     ) -> Json:
         """Send one request, with `ids` in its path, and return the reply's body."""
         method, template = _ACTIONS[action]
@@ -103,42 +103,44 @@ class AckApi:
             query={name: str(value) for name, value in (query or {}).items()},
             body=body,
         )
-        client = self._client()
-        timeout = math.ceil(self._deadline.request_timeout() * 1000)
+        sdk = self._sdk()
+        timeout = math.ceil(self.deadline.request_timeout(f"{method} {path}") * 1000)
         options = RuntimeOptions(connect_timeout=timeout, read_timeout=timeout)
         try:
-            reply: Json = client.call_api(params, request, options)["body"]
+            reply: Json = sdk.call_api(params, request, options)["body"]
         except Exception as error:
             secrets = secrets_in(body or {})
             raise translated(action, error, secrets) from as_cause(error, secrets)
-        shapes.check(action, reply)
-        return reply
+        return shapes.as_documented(action, reply)
 
-    def _client(self) -> Any:
+    def _sdk(self) -> Any:
         # Fetched here, since the SDK would make a failure look like the network's.
-        self._deadline.request_timeout()
-        try:
-            credential = self._credentials.get_credential()
-        except Exception as error:
-            raise without_credentials(error) from error
+        with self._renewing:
+            self.deadline.check()
+            try:
+                credential = self._credentials.get_credential()
+            except Exception as error:
+                raise without_credentials(error) from error
         fetched = SimpleNamespace(get_credential=lambda: credential)
-        return Client(Config(credential=fetched, region_id=self.region, **self._route))
+        config, url = Config(credential=fetched, region_id=self.region), self._endpoint
+        if url.netloc:
+            config.endpoint, config.protocol = url.netloc, url.scheme
+            # The SDK ignores NO_PROXY. Plain http must stay on loopback, so it is its own proxy.
+            config.http_proxy = f"http://{url.netloc}"
+        return Sdk(config)
 
     # Reading
 
     def find(self, action: str, **ids: Any) -> Json | None:
         """Return None only if ACK says that there is no such pool or cluster in this region."""
-        try:
-            return self.call(action, **ids)
-        except Missing:
-            return None
+        return unless_missing(self.call, action, **ids)
 
     def call_if_allowed(self, action: str, **request: Any) -> Json | None:
         """Ask what we can do without. A policy that is scoped to one cluster denies most of it."""
         try:
-            return None if action in self._denied else self.call(action, **request)
+            return None if action in self.refused else self.call(action, **request)
         except AccessDeniedError:
-            self._denied.add(action)
+            self.refused.add(action)
             return None
         except (InvalidInputError, OperationFailedError, Missing):
             return None
@@ -156,7 +158,7 @@ class AckApi:
 
     def _ask_centrally(self, cluster: str, denial: AccessDeniedError) -> list[Json]:
         if self.central:
-            central = AckApi(self.region, self._credentials, self.central, self._deadline)
+            central = AckClient(self.scope, replace(self.connection, endpoint=self.central))
             with suppress(AccessDeniedError):
                 found = central.find("DescribeClusterDetail", cluster=cluster)
                 return [found] if found else []
@@ -165,21 +167,31 @@ class AckApi:
             f"cannot be told. {denial.message}"
         ) from denial
 
-    @cached_property
     def lacks_lifecycle_role(self) -> bool:
         """Whether the account is known to lack the role without which ACK sets no size."""
-        body = {"roles": [{"name": LIFECYCLE_ROLE}]}
-        try:
-            reply = self.call_if_allowed("CheckServiceRole", body=body) or {}
-        except UnreachableError:
-            return False
-        return any(role.get("granted") is False for role in reply.get("roles", ()))
+
+        def ask() -> Json | None:
+            with suppress(UnreachableError):
+                body = {"roles": [{"name": LIFECYCLE_ROLE}]}
+                return self.call_if_allowed("CheckServiceRole", body=body)
+            return None
+
+        roles = (self.once(LIFECYCLE_ROLE, ask) or {}).get("roles", ())
+        return any(role.get("granted") is False for role in roles)
 
     def check_region(self, cluster: str, actual: str | None) -> None:
         if actual and actual != self.region:
             raise InvalidInputError(
                 f"The cluster is in {actual}, not {self.region}. Use ack://{actual}/{cluster}."
             )
+
+    def pool(self, cluster: str, pool: str) -> Json | None:
+        found = self.find("DescribeClusterNodePoolDetail", cluster=cluster, pool=pool)
+        return found if found and at(found, "status.state") != "deleted" else None
+
+    def pools(self, cluster: str) -> list[Json]:
+        listing = (self.find("DescribeClusterNodePools", cluster=cluster) or {}).get("nodepools")
+        return [pool for pool in listing or () if at(pool, "status.state") != "deleted"]
 
     def nodes(self, cluster: str, pool: str) -> list[Json] | None:
         """Return the pool's nodes that have an instance, or None if the pool is gone."""
@@ -219,19 +231,3 @@ def _paged(page: Callable[[int], tuple[list[Json], Json]], key: str) -> list[Jso
     if len(totals) > 1:
         raise RetryableError("the list changed between its pages")
     return list(found.values())
-
-
-def _route(endpoint: str) -> dict[str, str]:
-    """Return the SDK's settings that send every request to `endpoint`."""
-    url = urlsplit(endpoint)
-    route = {"endpoint": url.netloc, "protocol": url.scheme}
-    variable = f"{url.scheme}_proxy"
-    if is_loopback(endpoint) and (os.environ.get(variable.upper()) or os.environ.get(variable)):
-        # The SDK ignores NO_PROXY and cannot be told to use none, so the endpoint is its own proxy.
-        if url.scheme == "https":
-            raise InvalidInputError(
-                f"Alibaba's SDK would send {endpoint} through HTTPS_PROXY, whatever NO_PROXY "
-                "says. Unset HTTPS_PROXY, or use plain http on loopback."
-            )
-        route["http_proxy"] = f"http://{url.netloc}"
-    return route
