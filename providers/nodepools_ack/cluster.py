@@ -114,11 +114,7 @@ class AckClusterDriver(ClusterDriver[AckClient]):
         return sum(self.client.connection.map(still_billed, self.client.pools(self._key)), found)
 
     def create_pool(
-        self,
-        state: ClusterState,
-        spec: PoolSpec,
-        marks: Mapping[str, str],
-        like: PoolState | None,
+        self, state: ClusterState, spec: PoolSpec, marks: Mapping[str, str], like: PoolState | None
     ) -> Change:
         if as_pool_id(spec.name):
             raise InvalidInputError(f"{spec.name} is a pool's id. A new pool needs a name.")

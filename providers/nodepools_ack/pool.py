@@ -63,11 +63,7 @@ class AckPoolDriver(PoolDriver[AckClient]):
         return states.instances(self.client, self._cluster, state.raw)
 
     def preflight(
-        self,
-        intent: Intent,
-        cluster: ClusterState,
-        state: PoolState,
-        staying: Sequence[PoolState],
+        self, intent: Intent, cluster: ClusterState, state: PoolState, staying: Sequence[PoolState]
     ) -> list[Finding]:
         refuse_later_formats(state.marks)
         empties = intent in (Intent.SCALE_TO_ZERO, Intent.DELETE)

@@ -100,11 +100,7 @@ class AksClusterDriver(ClusterDriver[AksClient]):
         return stores_in(self.client, group) if group else Stores()
 
     def create_pool(
-        self,
-        state: ClusterState,
-        spec: PoolSpec,
-        marks: Mapping[str, str],
-        like: PoolState | None,
+        self, state: ClusterState, spec: PoolSpec, marks: Mapping[str, str], like: PoolState | None
     ) -> Change:
         pool = replace(self.resource_id, pool=spec.name)
         body = {"properties": specs.new_pool(spec, marks, like)}

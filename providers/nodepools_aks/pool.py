@@ -42,11 +42,7 @@ class AksPoolDriver(PoolDriver[AksClient]):
         return list_machines(self.client, self.resource_id, state)
 
     def preflight(
-        self,
-        intent: Intent,
-        cluster: ClusterState,
-        state: PoolState,
-        staying: Sequence[PoolState],
+        self, intent: Intent, cluster: ClusterState, state: PoolState, staying: Sequence[PoolState]
     ) -> Sequence[Finding]:
         client, pool = self.client, self.resource_id
         found = list(_stoppages(self.id, intent, cluster, state))

@@ -40,6 +40,8 @@ class EksClient(Client):
             raise InvalidInputError(
                 f"EKS takes a boto3.Session as credentials, not {type(session).__name__}."
             )
+        self.has_terminated = False
+        """Whether this call has asked for an instance to go, with or without an answer."""
         self._session = session
         self._sdk_clients: list[Any] = []
 

@@ -100,11 +100,7 @@ class EksClusterDriver(ClusterDriver[EksClient]):
         ]
 
     def create_pool(
-        self,
-        state: ClusterState,
-        spec: PoolSpec,
-        marks: Mapping[str, str],
-        like: PoolState | None,
+        self, state: ClusterState, spec: PoolSpec, marks: Mapping[str, str], like: PoolState | None
     ) -> Change:
         pool = f"{self.id}/{spec.name}"
         new = NewNodegroup(self.client, pool, state, spec, like)

@@ -61,6 +61,7 @@ def terminate(client: EksClient, nodegroup: Mapping[str, Any], machine: Machine)
         raise RetryableError(f"{machine.id} is already leaving")
     method, subject = "terminate_instance_in_auto_scaling_group", f"the instance {machine.id}"
     request = {"InstanceId": machine.id, "ShouldDecrementDesiredCapacity": True}
+    client.has_terminated = True
     client.call("autoscaling", method, subject, **request)
 
 

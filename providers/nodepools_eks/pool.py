@@ -43,16 +43,13 @@ class EksPoolDriver(PoolDriver[EksClient]):
         return pool_state(nodegroup, group_of(self.client, nodegroup), read_at)
 
     def list_machines(self, state: PoolState) -> Sequence[Machine]:
-        if self.client.is_fresh(state):
+        # A stale read could have an instance terminated twice, so from then on each read counts.
+        if self.client.is_fresh(state) and not self.client.has_terminated:
             return machines_in(as_read(state).group)
         return machines_in(group_of(self.client, state.raw))
 
     def preflight(
-        self,
-        intent: Intent,
-        cluster: ClusterState,
-        state: PoolState,
-        staying: Sequence[PoolState],
+        self, intent: Intent, cluster: ClusterState, state: PoolState, staying: Sequence[PoolState]
     ) -> Sequence[Finding]:
         # Each raises on a value from a later release.
         self._hold(state).is_ours()

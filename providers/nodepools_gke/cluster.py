@@ -91,11 +91,7 @@ class GkeClusterDriver(ClusterDriver[GkeClient]):
         return lacking(self.client, self.resource_id, DELETE_CLUSTER, "delete")
 
     def create_pool(
-        self,
-        state: ClusterState,
-        spec: PoolSpec,
-        marks: Mapping[str, str],
-        like: PoolState | None,
+        self, state: ClusterState, spec: PoolSpec, marks: Mapping[str, str], like: PoolState | None
     ) -> Change:
         if is_autopilot(state.raw):
             raise blocked_by_autopilot(self.id)

@@ -65,11 +65,7 @@ class GkePoolDriver(PoolDriver[GkeClient]):
         return [machine for machines in found for machine in machines]
 
     def preflight(
-        self,
-        intent: Intent,
-        cluster: ClusterState,
-        state: PoolState,
-        staying: Sequence[PoolState],
+        self, intent: Intent, cluster: ClusterState, state: PoolState, staying: Sequence[PoolState]
     ) -> Sequence[Finding]:
         pool = self.id
         if is_autopilot(cluster.raw):

@@ -61,11 +61,15 @@ class Connection:
             work()
             self._spare_threads.release()
 
-        threads: list[threading.Thread] = []
-        while self.concurrent and len(pending) > 1 and self._spare_threads.acquire(blocking=False):
-            # Unlike a thread pool's, a daemon that hangs cannot keep Python from exiting.
-            threads.append(threading.Thread(target=assist, name="nodepools", daemon=True))
-            threads[-1].start()
+        wanted = min(len(pending), POOL_SIZE) - 1 if self.concurrent else 0
+        # Unlike a thread pool's, a daemon that hangs cannot keep Python from exiting.
+        threads = [
+            threading.Thread(target=assist, name="nodepools", daemon=True)
+            for _ in range(wanted)
+            if self._spare_threads.acquire(blocking=False)
+        ]
+        for thread in threads:
+            thread.start()
         work()
         for thread in threads:
             thread.join()

@@ -65,11 +65,7 @@ class PoolDriver(Driver[ClientT]):
 
     @abstractmethod
     def preflight(
-        self,
-        intent: Intent,
-        cluster: ClusterState,
-        state: PoolState,
-        staying: Sequence[PoolState],
+        self, intent: Intent, cluster: ClusterState, state: PoolState, staying: Sequence[PoolState]
     ) -> Sequence[Finding]:
         """Return what the cloud forbids, as blockers, and what it leaves behind, as warnings.
 
@@ -165,11 +161,7 @@ class ClusterDriver(Driver[ClientT]):
 
     @abstractmethod
     def create_pool(
-        self,
-        state: ClusterState,
-        spec: PoolSpec,
-        marks: Mapping[str, str],
-        like: PoolState | None,
+        self, state: ClusterState, spec: PoolSpec, marks: Mapping[str, str], like: PoolState | None
     ) -> Change:
         """Create a pool, never overwriting one. What `spec` leaves unset is as in `like`, if given.
 

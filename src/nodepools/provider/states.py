@@ -60,6 +60,8 @@ class NodeTemplate:
 
 @dataclass(frozen=True, kw_only=True)
 class PoolState:
+    """A pool as it was read. The core hands it back, so an adapter may subclass it."""
+
     key: str
     """The last segment of the pool's id."""
     state: State
@@ -90,6 +92,8 @@ class PoolState:
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterState:
+    """A cluster as it was read."""
+
     name: str
     state: State
     uid: str
@@ -116,6 +120,8 @@ class Stores:
 
 
 class MachineState(StrEnum):
+    """Where a machine is in its life."""
+
     STARTING = "starting"
     RUNNING = "running"
     LEAVING = "leaving"
@@ -125,6 +131,8 @@ class MachineState(StrEnum):
 
 @dataclass(frozen=True)
 class Machine:
+    """One of a pool's virtual machines, whether or not it is a Node."""
+
     id: str
     """What the cloud's call to remove it takes."""
     provider_id: str

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 import nodepools
 from nodepools import InvalidInputError
-from nodepools_aks.ids import IDS
+from nodepools_aks.ids import IDS, arm_id
 
 SUBSCRIPTION = "0a1b2c3d-0000-4000-8000-00000000abcd"
 ID = f"aks://{SUBSCRIPTION}/shop-rg/prod/blue"
@@ -40,13 +40,13 @@ def test_every_spelling_names_the_same_pool(spelling):
     st.sampled_from([str, str.upper, str.lower, str.title, str.swapcase]),
 )
 def test_any_pool_is_the_same_in_any_letter_case(subscription, group, cluster, pool, respell):
-    arm_id = (
+    theirs = (
         f"/subscriptions/{subscription}/resourceGroups/{group}"
         f"/providers/Microsoft.ContainerService/managedClusters/{cluster}/agentPools/{pool}"
     )
-    address = IDS.parse(respell(arm_id))
+    address = IDS.parse(respell(theirs))
     assert address == IDS.parse(respell(f"aks://{subscription}/{group}/{cluster}/{pool}"))
-    assert arm_id(address) == arm_id
+    assert arm_id(address) == theirs
 
 
 @given(st.integers(0, 3), st.text(st.sampled_from("./\\?#%:@ \n\0abc12-") | st.characters()))

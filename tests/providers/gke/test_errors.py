@@ -138,3 +138,37 @@ def test_an_operation_that_misses_something_else_has_failed(answering):
     blue = answering(BLUE, Response.json(operation | {"error": missing}))
     with pytest.raises(OperationFailedError, match="Subnetwork"):
         poll_of(blue.client, blue.resource_id, operation)()
+
+
+def many_pools(count):
+    urls = [f"{GROUP}{number}" for number in range(count)]
+    pools = [{"name": f"pool{n}", "instanceGroupUrls": [url]} for n, url in enumerate(urls)]
+    managers = [
+        {"name": f"grp{n}", "id": str(n), "selfLink": url, "targetSize": n}
+        for n, url in enumerate(urls)
+    ]
+    return Response.json({"name": "prod", "nodePools": pools}), managers
+
+
+def sizes(cluster):
+    return [state.sizing.size for state in cluster.list_pools()]
+
+
+def test_the_many_groups_of_a_zone_are_listed_together(answering):
+    described, managers = many_pools(5)
+    stranger = {"name": "grp-of-another-cluster"}
+    pages = [{"items": managers[:2], "nextPageToken": "2"}, {"items": [stranger, *managers[2:]]}]
+    assert sizes(answering(CLUSTER, described, *map(Response.json, pages))) == [0, 1, 2, 3, 4]
+
+
+def test_a_group_that_the_list_lacks_is_not_taken_for_gone(answering):
+    described, (*managers, last) = many_pools(5)
+    cluster = answering(CLUSTER, described, Response.json({"items": managers}), Response.json(last))
+    assert sizes(cluster) == [0, 1, 2, 3, 4]
+
+
+def test_groups_that_may_not_be_listed_are_read_one_by_one(answering):
+    described, managers = many_pools(5)
+    denial, each = error(403, "Required 'list' permission"), list(map(Response.json, managers))
+    cluster = answering(CLUSTER, described, denial, *each, described, *each)
+    assert sizes(cluster) == sizes(cluster) == [0, 1, 2, 3, 4]
