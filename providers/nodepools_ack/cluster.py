@@ -22,7 +22,6 @@ from nodepools.provider import (
     Change,
     ClusterDriver,
     ClusterState,
-    Json,
     KubeAccess,
     PoolState,
     ResourceId,
@@ -41,6 +40,7 @@ from nodepools_ack.pool import AckPool
 # The shortest that ACK issues. Asked for no duration, it issues one that lasts for years.
 _KUBECONFIG_MINUTES = 15
 _KUBECONFIG_USED_FOR = 10 * 60
+_BURST = 40
 
 
 class AckClusterDriver(ClusterDriver[AckClient]):
@@ -49,7 +49,7 @@ class AckClusterDriver(ClusterDriver[AckClient]):
     capabilities = Capabilities(
         title="ACK",
         operations_at_once=1,
-        request_quota=(40, 10.0),
+        request_quota=(_BURST, 10.0),
         polls_by_listing=True,
         empty_before_delete=True,
         in_place=frozenset({"labels", "taints", "native.management", "native.scaling_group.tags"}),
@@ -90,7 +90,7 @@ class AckClusterDriver(ClusterDriver[AckClient]):
     def list_pools(self) -> list[PoolState]:
         # The listing tells all, but of a pool that has failed or that stops its machines.
         read = partial(states.pool_state, self.client, self._key)
-        return self.client.connection.map(read, self.client.pools(self._key))
+        return self.client.connection.map(read, self.client.pools(self._key), _BURST)
 
     def kube_access(self) -> KubeAccess:
         cluster = self.client.call("DescribeClusterDetail", cluster=self._key)
@@ -106,12 +106,12 @@ class AckClusterDriver(ClusterDriver[AckClient]):
         return access
 
     def preflight(self, state: ClusterState) -> list[Finding]:
-        def still_billed(pool: Json) -> list[Finding]:
-            pool_id = f"{self.id}/{pool['nodepool_info']['nodepool_id']}"
-            return findings.never_released(pool_id, states.instances(self.client, self._key, pool))
-
         found = [findings.protected(self.id)] if state.raw.get("deletion_protection") else []
-        return sum(self.client.connection.map(still_billed, self.client.pools(self._key)), found)
+        for pool in self.client.pools(self._key):
+            machines = states.instances(self.client, self._key, pool)
+            key = pool["nodepool_info"]["nodepool_id"]
+            found += findings.never_released(f"{self.id}/{key}", machines)
+        return found
 
     def create_pool(
         self, state: ClusterState, spec: PoolSpec, marks: Mapping[str, str], like: PoolState | None

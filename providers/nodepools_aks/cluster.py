@@ -29,7 +29,7 @@ from nodepools_aks.client import AksClient
 from nodepools_aks.ids import IDS
 from nodepools_aks.operations import Kind, if_unchanged, last_failure, start
 from nodepools_aks.pool import AksPool
-from nodepools_aks.states import cluster_state, pool_states
+from nodepools_aks.states import BURST, cluster_state, pool_states
 from nodepools_aks.stores import stores_in
 
 
@@ -44,7 +44,7 @@ class AksClusterDriver(ClusterDriver[AksClient]):
     canonical = staticmethod(specs.canonical)
     capabilities = Capabilities(
         title="AKS",
-        request_quota=(60, 1.0),  # For a whole subscription.
+        request_quota=(BURST, 1.0),
         polls_by_listing=True,
         requests_per_listing=2,  # Most end with an empty page.
         in_place=frozenset({"labels", "taints", *(f"native.{key}" for key in specs.CHANGEABLE)}),

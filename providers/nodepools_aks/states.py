@@ -21,6 +21,9 @@ from nodepools_aks import scale_sets, shapes, specs
 from nodepools_aks.client import AksClient
 from nodepools_aks.errors import explanation
 
+BURST = 60
+"""Of reads of pools and machines, for a whole subscription. It refills at one a second."""
+
 _STATES = {
     "succeeded": State.READY,
     "failed": State.FAILED,
@@ -54,7 +57,7 @@ def cluster_state(cluster: Json) -> ClusterState:
 def pool_states(client: AksClient, cluster: ResourceId, pools: list[Json]) -> list[PoolState]:
     groups = scale_sets.identify(client, cluster, pools)
     states = [_pool_state(pool, groups[pool["name"].lower()]) for pool in pools]
-    return client.connection.map(partial(_with_true_size, client, cluster), states)
+    return client.connection.map(partial(_with_true_size, client, cluster), states, BURST)
 
 
 def list_machines(client: AksClient, pool: ResourceId, state: PoolState) -> list[Machine]:

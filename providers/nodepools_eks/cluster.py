@@ -34,6 +34,7 @@ from nodepools_eks.states import cluster_state, failed_delete, pool_state
 
 # A token lasts 15 minutes, but no longer than its keys, which the SDK renews with 10 to spare.
 _TOKEN_SECONDS = 600.0
+_BURST = 100
 
 
 class EksClusterDriver(ClusterDriver[EksClient]):
@@ -41,7 +42,7 @@ class EksClusterDriver(ClusterDriver[EksClient]):
     canonical = staticmethod(specs.canonical)
     capabilities = Capabilities(
         title="EKS",
-        request_quota=(100, 10.0),
+        request_quota=(_BURST, 10.0),
         requests_per_listing=2,  # The names, and then the Auto Scaling groups.
         requests_per_listed_pool=1,
         autoscaler_switch=False,
@@ -76,7 +77,7 @@ class EksClusterDriver(ClusterDriver[EksClient]):
         names = self.client.list_in(self.resource_id, "list_nodegroups", "nodegroups")
         pools = [replace(self.resource_id, pool=name) for name in names]
         # EKS describes one at a time, and one may have gone since the listing.
-        found = list(filter(None, self.client.connection.map(self.client.nodegroup, pools)))
+        found = list(filter(None, self.client.connection.map(self.client.nodegroup, pools, _BURST)))
         read_at, groups = self.client.now(), groups_of(self.client, found)
         return [pool_state(*each, read_at) for each in zip(found, groups, strict=True)]
 

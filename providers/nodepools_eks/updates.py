@@ -74,7 +74,7 @@ class Update:
 
     def _latest(self) -> Json | None:
         ids = list(self.client.every("eks", "list_updates", "updateIds", self.pool, **self._names))
-        found = self.client.connection.map(self._describe, ids if len(ids) <= _MAX_SEARCHED else ())
+        found = map(self._describe, ids if len(ids) <= _MAX_SEARCHED else ())
         return max(filter(None, found), key=lambda update: update["createdAt"], default=None)
 
     def _is_like(self, update: Json) -> bool:

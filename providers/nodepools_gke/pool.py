@@ -7,6 +7,7 @@ from functools import partial
 
 from nodepools import BlockedError, Finding, FindingCode, NodePool, Phase, PoolSpec, State, Taint
 from nodepools.provider import (
+    DETAIL,
     Change,
     ClusterState,
     Intent,
@@ -19,6 +20,7 @@ from nodepools.provider import (
     Sizing,
     listed,
     merged,
+    refuse_later_version,
     taint_constants,
     with_marks,
 )
@@ -26,7 +28,7 @@ from nodepools_gke import flex_start, permissions, specs
 from nodepools_gke.client import GkeClient
 from nodepools_gke.errors import autopilot
 from nodepools_gke.groups import groups_of, read_managers
-from nodepools_gke.marks import in_phase, recorded_detail, require_room
+from nodepools_gke.marks import in_phase, require_room
 from nodepools_gke.operations import gke_change
 from nodepools_gke.resizing import Resizer
 from nodepools_gke.sizing import Detail, autoscaling_settings
@@ -67,12 +69,11 @@ class GkePoolDriver(PoolDriver[GkeClient]):
     def preflight(
         self, intent: Intent, cluster: ClusterState, state: PoolState, staying: Sequence[PoolState]
     ) -> Sequence[Finding]:
-        pool = self.id
         if is_autopilot(cluster.raw):
-            return [autopilot(pool)]
-        findings = []
+            return [autopilot(self.id)]
+        pool, findings = self.id, []
         try:
-            recorded_detail(state.marks)
+            refuse_later_version(state.marks.get(DETAIL, ""))
         except BlockedError as error:
             findings += [replace(each, objects=(pool,)) for each in error.findings]
         if intent in _PERMISSIONS:
@@ -93,8 +94,7 @@ class GkePoolDriver(PoolDriver[GkeClient]):
         # Kubernetes labels, since a change of resource labels recreates every node.
         if state.marks == marks:
             return None
-        recorded_detail(state.marks)
-        recorded_detail(marks)
+        refuse_later_version(state.marks.get(DETAIL, ""), marks.get(DETAIL, ""))
         # A parked pool that autoscales counts as woken, and the next park would forget its size.
         stays_on = flex_start.is_flex_start(state.raw) and state.sizing.autoscaling
         ends_park = in_phase(state.marks, Phase.PARKING)
@@ -123,7 +123,7 @@ class GkePoolDriver(PoolDriver[GkeClient]):
         return None if what in self.client.refused else flex_start.attempt(self.client, what, off)
 
     def resize(self, state: PoolState, goal: Sizing) -> Change | None:
-        Detail.parse(goal.detail)
+        refuse_later_version(goal.detail)
         return Resizer(self.client, self.resource_id, state).towards(goal)
 
     def remove_machines(self, state: PoolState, machines: Sequence[Machine]) -> Change:

@@ -32,6 +32,12 @@ def test_reads_overlap_up_to_a_bound_and_come_back_in_order():
     assert shared.map(read, range(POOL_SIZE))[-1] == 1 - POOL_SIZE  # The threads were given back.
 
 
+def test_reads_past_a_burst_go_in_turn():
+    threads = connection().map(lambda _: time.sleep(0.005) or threading.get_ident(), range(60), 20)
+    assert len(set(threads[:20])) > 1
+    assert set(threads[20 + POOL_SIZE :]) == {threading.get_ident()}
+
+
 def test_nested_reads_wait_for_no_thread():
     shared = connection()
     table = shared.map(lambda row: shared.map(lambda column: row * column, range(40)), range(40))

@@ -48,6 +48,7 @@ class Option:
 
 
 def allow(*waivers: str) -> Option:
+    """Return the option that waives these blockers."""
     return Option("allow", waivers)
 
 

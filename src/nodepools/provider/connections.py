@@ -37,9 +37,10 @@ class Connection:
         default_factory=lambda: threading.Semaphore(POOL_SIZE - 1), init=False, repr=False
     )
 
-    def map(self, read: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
+    def map(self, read: Callable[[Item], T], items: Iterable[Item], burst: int = 0) -> list[T]:
         """Read side by side, and return the answers in order.
 
+        Those past a quota's `burst` go in turn, since a read that is throttled fails them all.
         No read starts after the deadline or after an error, and the first error is raised. The
         caller's thread reads too, so calls may nest or overlap without waiting for a thread.
         """
@@ -47,9 +48,9 @@ class Connection:
         answers: list[Any] = [None] * len(pending)
         errors: list[BaseException] = []
 
-        def work() -> None:
-            with suppress(IndexError):  # Nothing is pending.
-                while not errors:
+        def work(leaving: int = 0) -> None:
+            with suppress(IndexError):  # Another thread took the last.
+                while not errors and len(pending) > leaving:
                     place, item = pending.popleft()
                     try:
                         self.deadline.check()
@@ -58,7 +59,7 @@ class Connection:
                         errors.append(error)
 
         def assist() -> None:
-            work()
+            work(leaving=len(answers) - burst if burst else 0)
             self._spare_threads.release()
 
         wanted = min(len(pending), POOL_SIZE) - 1 if self.concurrent else 0
