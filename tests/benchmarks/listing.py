@@ -8,7 +8,7 @@ import statistics
 import time
 
 from nodepools.testing import Sandbox
-from nodepools.testing._sandbox import CLOUDS
+from tests.inside import CLOUDS, exchanges
 
 POOLS = 50
 LATENCY = 0.15
@@ -28,7 +28,7 @@ def measure(cloud, runs):
             if len(box.open_cluster().pools()) != POOLS:
                 raise SystemExit(f"{cloud}: some pools are missing.")
             seconds.append(time.monotonic() - began)
-        throttled = sum(exchange.response.status in (403, 429) for exchange in box._gateway.log)
+        throttled = sum(exchange.response.status in (403, 429) for exchange in exchanges(box))
         return statistics.median(seconds), len(box.requests()) - before, throttled
 
 

@@ -8,6 +8,7 @@ from nodepools._runtime import Deadline, Runtime
 from nodepools.provider import Connection
 from nodepools.provider.registry import resolve
 from nodepools.testing._http import Server
+from tests.inside import inside
 
 
 @pytest.fixture
@@ -31,7 +32,7 @@ def connect():
 @pytest.fixture
 def cluster_driver(box, connect):
     """The driver of the sandbox's cluster, with a minute of the sandbox's time."""
-    return connect(box.cluster_id, box.endpoint, deadline=Deadline(box._timeline, 60))
+    return connect(box.cluster_id, box.endpoint, deadline=Deadline(inside(box).timeline, 60))
 
 
 @pytest.fixture
@@ -51,5 +52,5 @@ def answering(connect):
 def opened():
     """Gives the pool `blue` on the sandbox's clock, with other credentials or another endpoint."""
     return lambda box, **access: pool_at(
-        f"{box.cluster_id}/blue", replace(box._access(None), **access)
+        f"{box.cluster_id}/blue", replace(inside(box).access(None), **access)
     )

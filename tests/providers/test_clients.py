@@ -18,6 +18,7 @@ from nodepools.provider import POOL_SIZE
 from nodepools.provider.registry import resolve
 from nodepools_aks.cluster import AksCluster
 from nodepools_eks.credentials import dummy_session
+from tests.inside import exchanges, inside
 
 PATIENCE = 30
 """Seconds after which threads that should have met are taken not to. A passing test waits none."""
@@ -32,8 +33,8 @@ def intercept(box, monkeypatch):
             before(request)
             return door(request)
 
-        door = box._server.handler
-        monkeypatch.setattr(box._server, "handler", handler)
+        door = inside(box).server.handler
+        monkeypatch.setattr(inside(box).server, "handler", handler)
 
     return install
 
@@ -75,7 +76,7 @@ def test_each_request_is_logged_without_its_query(box, caplog):
     said = [each.getMessage() for each in caplog.records if each.name == "nodepools"]
     logged = [each.removeprefix("request: ") for each in said if each.startswith("request: ")]
     to_cloud = [each for each in logged if " /api" not in each]
-    sent = [each.request for each in box._gateway.log[before:]]
+    sent = [each.request for each in exchanges(box)[before:]]
     named = (f"{request.method} {request.path}" for request in sent)
     if box.cloud == "eks":
         named = map(runpy.run_path(str(Path(__file__).parent / "eks/wire.py"))["action_of"], sent)
@@ -85,7 +86,7 @@ def test_each_request_is_logged_without_its_query(box, caplog):
 
 def test_no_request_follows_a_cancellation(box, connect, intercept):
     blue, cancel = box.add_pool("blue"), threading.Event()
-    pool = connect(blue.id, box.endpoint, deadline=Deadline(box._timeline, 60, [cancel]))
+    pool = connect(blue.id, box.endpoint, deadline=Deadline(inside(box).timeline, 60, [cancel]))
     before = len(box.requests())
     intercept(lambda _: cancel.set())
     with pytest.raises(Expired):
@@ -96,7 +97,7 @@ def test_no_request_follows_a_cancellation(box, connect, intercept):
 def test_no_request_follows_a_cancellation_during_the_signing_in(box, connect):
     cancel = threading.Event()
     credentials = watched(box.cloud, cancel.set)
-    deadline = Deadline(box._timeline, 60, [cancel])
+    deadline = Deadline(inside(box).timeline, 60, [cancel])
     with pytest.raises(Expired):
         connect(box.cluster_id, box.endpoint, credentials=credentials, deadline=deadline).get()
     assert box.requests() == []
@@ -130,13 +131,13 @@ def watched(cloud, on_use):
 
 
 def test_threads_share_one_sign_in_and_enough_connections(box, connect, meeting, caplog):
-    inside, overlaps = threading.Lock(), []
+    busy, overlaps = threading.Lock(), []
 
     def fetch():
-        overlaps.append(not inside.acquire(blocking=False))
+        overlaps.append(not busy.acquire(blocking=False))
         threading.Event().wait(0.02)  # Long enough for another thread to come in, if it can.
         with suppress(RuntimeError):
-            inside.release()
+            busy.release()
 
     cluster = connect(box.cluster_id, box.endpoint, credentials=watched(box.cloud, fetch))
     barrier = meeting(POOL_SIZE, lambda request: request.method == "GET")
@@ -162,7 +163,7 @@ def test_pools_and_kubernetes_credentials_are_read_at_once(box, cluster_driver):
 
     reads = [machines(driver(cluster_driver.client, each)) for each in ids]
     access, *counts = at_once(cluster_driver.kube_access, *reads)
-    assert (counts, access.server) == ([0, 1, 2], box._kubernetes.server)
+    assert (counts, access.server) == ([0, 1, 2], inside(box).kubernetes.server)
 
 
 def test_a_client_is_closed_beside_a_running_request(box, cluster_driver, intercept):
@@ -200,7 +201,7 @@ def test_a_listing_costs_no_more_than_its_capabilities_say(box, cluster_driver):
 @pytest.mark.parametrize(("box", "requests"), [("eks", 0), ("gke", 1)], indirect=["box"])
 def test_machines_are_not_read_where_a_fresh_state_has_shown_them(box, connect, requests):
     blue = box.add_pool("blue", size=1)
-    pool = connect(blue.id, box.endpoint, deadline=Deadline(box._timeline, 3600))
+    pool = connect(blue.id, box.endpoint, deadline=Deadline(inside(box).timeline, 3600))
     state = pool.get()
     before = len(box.requests())
     assert (len(pool.list_machines(state)), len(box.requests()) - before) == (1, requests)
@@ -211,7 +212,7 @@ def test_machines_are_not_read_where_a_fresh_state_has_shown_them(box, connect, 
 def test_polling_a_pool_that_is_being_deleted_takes_one_request(box, connect):
     blue = box.add_pool("blue", size=0)
     blue.delete(wait=False, drain=False)
-    pool = connect(blue.id, box.endpoint, deadline=Deadline(box._timeline, 60))
+    pool = connect(blue.id, box.endpoint, deadline=Deadline(inside(box).timeline, 60))
     state = pool.get()
     before = len(box.requests())
     again = pool.get()

@@ -4,10 +4,10 @@ import runpy
 from pathlib import Path
 
 import pytest
+from nodepools.testing._conformance import CHECKS, Scene
 
 from nodepools.testing import Sandbox
-from nodepools.testing._conformance import CHECKS, Scene
-from nodepools.testing._sandbox import CLOUDS, emulator_for
+from tests.inside import CLOUDS, emulator_for, exchanges, set_tick
 
 
 @pytest.mark.parametrize("check", CHECKS)
@@ -17,7 +17,7 @@ def test_conformance(cloud, quirky, check):
     quirks = emulator_for(cloud).QUIRKS if quirky else ()
     violations = runpy.run_path(str(Path(__file__).parent / cloud / "wire.py"))["violations"]
     with Sandbox(cloud, clock="virtual", quirks=quirks) as box:
-        box._timeline.tick = 15
+        set_tick(box, 15)
         bystander = box.add_pool("bystander", size=1)
         before = bystander.describe()
 
@@ -26,4 +26,4 @@ def test_conformance(cloud, quirky, check):
 
         assert box.pools() == ["bystander"]
         assert bystander.describe() == before
-        assert list(violations(box._gateway.log)) == []
+        assert list(violations(exchanges(box))) == []

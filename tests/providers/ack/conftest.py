@@ -7,6 +7,7 @@ from alibabacloud_cs20151215.client import Client
 from alibabacloud_tea_openapi.utils_models import Config
 
 from nodepools.testing import Sandbox
+from tests.inside import exchanges, inside, set_tick
 
 
 @pytest.fixture(scope="session")
@@ -24,9 +25,9 @@ def quirks():
 def box(quirks, violations):
     """A sandbox, all of whose traffic is afterwards checked against the SDK's models."""
     with Sandbox("ack", clock="virtual", quirks=quirks) as box:
-        box._timeline.tick = 15
+        set_tick(box, 15)
         yield box
-    assert violations(box._gateway.log) == []
+    assert violations(exchanges(box)) == []
 
 
 @pytest.fixture
@@ -34,7 +35,7 @@ def sent(box):
     """Gives the requests for one action that the cloud has received."""
 
     def requests(action):
-        every = (exchange.request for exchange in box._gateway.log)
+        every = (exchange.request for exchange in exchanges(box))
         return [request for request in every if request.headers["x-acs-action"] == action]
 
     return requests
@@ -50,4 +51,4 @@ def sdk(box):
 @pytest.fixture
 def ids(box):
     """Gives the cluster's and a pool's id, as the SDK takes them."""
-    return lambda name: (box._emulator.key, box._emulator.pools[name].id)
+    return lambda name: (inside(box).emulator.key, inside(box).emulator.pools[name].id)

@@ -22,6 +22,7 @@ from nodepools._runtime import Expired
 from nodepools.provider import ResourceId
 from nodepools.testing._http import Response, Server
 from nodepools_ack.cluster import AckCluster
+from tests.inside import exchanges, inside, set_tick
 
 SECRET = "must-stay-secret"
 
@@ -30,7 +31,7 @@ def test_the_certificate_is_short_lived_and_renewed_during_a_long_drain(box, sen
     blue = box.add_pool("blue")
     box.add_workload("web", replicas=3, max_unavailable=1)
     box.add_pool("green")
-    box._kubernetes.pod_start_seconds = 500
+    inside(box).kubernetes.pod_start_seconds = 500
     assert len(blue.drain().moves) == 3
     asked = sent("DescribeClusterUserKubeconfig")
     assert len(asked) > 1
@@ -39,7 +40,7 @@ def test_the_certificate_is_short_lived_and_renewed_during_a_long_drain(box, sen
 
 @pytest.mark.parametrize("public", [True, False])
 def test_the_private_endpoint_is_used_only_if_there_is_no_other(box, sent, public):
-    box._emulator.public = public
+    inside(box).emulator.public = public
     assert box.add_pool("blue").drain().changed
     (request,) = sent("DescribeClusterUserKubeconfig")
     assert request.param("PrivateIpAddress") == str(not public)
@@ -56,7 +57,7 @@ def test_no_credentials_is_an_error_with_the_fix(box, opened):
     with pytest.raises(AccessDeniedError, match="ALIBABA_CLOUD_ACCESS_KEY_ID") as raised:
         opened(box, credentials=Credentials(provider=NoneFound())).delete()
     assert SECRET not in str(raised.value)
-    assert box._gateway.log == []
+    assert exchanges(box) == []
 
 
 def test_credentials_of_another_kind_are_refused(box, opened):
@@ -68,12 +69,12 @@ def test_a_security_token_is_sent(box, opened):
     box.add_pool("blue")
     sts = Config(type="sts", access_key_id="id", access_key_secret="key", security_token="token")
     assert opened(box, credentials=Credentials(sts)).exists()
-    assert {each.request.headers["x-acs-security-token"] for each in box._gateway.log} == {"token"}
+    assert {each.request.headers["x-acs-security-token"] for each in exchanges(box)} == {"token"}
 
 
 def test_a_denial_names_the_action(box):
     blue = box.add_pool("blue")
-    box._emulator.denied.add("ModifyClusterNodePool")
+    inside(box).emulator.denied.add("ModifyClusterNodePool")
     with pytest.raises(AccessDeniedError, match="needs cs:ModifyClusterNodePool") as raised:
         blue.scale_to_zero()
     assert isinstance(raised.value.__cause__, ClientException)
@@ -82,7 +83,7 @@ def test_a_denial_names_the_action(box):
 
 def test_a_missing_service_role_is_named(box):
     blue = box.add_pool("blue")
-    box._emulator.has_lifecycle_role = False
+    inside(box).emulator.has_lifecycle_role = False
     with pytest.raises(AccessDeniedError, match="service role AliyunOOSLifecycleHook4CSRole"):
         blue.scale(4)
 
@@ -90,7 +91,7 @@ def test_a_missing_service_role_is_named(box):
 @pytest.mark.parametrize("verb", ["scale_to_zero", "delete"])
 def test_a_missing_service_role_blocks_before_the_drain(box, verb):
     blue = box.add_pool("blue")
-    box._emulator.has_lifecycle_role = False
+    inside(box).emulator.has_lifecycle_role = False
     with pytest.raises(BlockedError, match=r"missing-right.*AliyunOOSLifecycleHook4CSRole"):
         getattr(blue, verb)()
     assert (box.writes(), box.cordoned()) == ([], [])
@@ -98,7 +99,7 @@ def test_a_missing_service_role_blocks_before_the_drain(box, verb):
 
 def test_the_rights_to_check_a_role_and_to_list_tasks_are_optional(box):
     blue = box.add_pool("blue")
-    box._emulator.denied |= {"CheckServiceRole", "DescribeClusterTasks"}
+    inside(box).emulator.denied |= {"CheckServiceRole", "DescribeClusterTasks"}
     for _ in range(10):
         result = blue.delete(wait=False)
         box.advance(120)
@@ -107,10 +108,10 @@ def test_the_rights_to_check_a_role_and_to_list_tasks_are_optional(box):
 
 def test_throttling_is_a_400_whose_pause_is_in_milliseconds(box):
     blue = box.add_pool("blue")
-    box._timeline.tick = 0.01
+    set_tick(box, 0.01)
     box.inject("throttle")
     assert blue.exists()
-    refused, repeated, *_ = box._gateway.log
+    refused, repeated, *_ = exchanges(box)
     assert (refused.response.status, refused.response.headers["x-acs-retry-after"]) == (400, "1000")
     assert 1 <= repeated.at - refused.at < 3
 
@@ -150,12 +151,12 @@ def test_a_reply_that_holds_a_secret_is_in_no_traceback(box, opened, answer):
 
 def test_a_pools_description_holds_no_secret(box):
     blue = box.add_pool("blue")
-    settings = box._emulator.pools["blue"].settings
+    settings = inside(box).emulator.pools["blue"].settings
     settings["kubernetes_config"]["user_data"] = SECRET
     settings["scaling_group"]["login_password"] = SECRET
     settings["node_components"] = [{"config": {"envs": [{"name": "PROXY", "value": SECRET}]}}]
     assert SECRET not in json.dumps(blue.describe().to_dict())
-    box._gateway.log.clear()  # Older releases of the SDK have no such components.
+    exchanges(box).clear()  # Older releases of the SDK have no such components.
 
 
 def test_a_refusal_that_quotes_a_secret_of_the_request_is_masked(box, monkeypatch):
@@ -165,8 +166,8 @@ def test_a_refusal_that_quotes_a_secret_of_the_request_is_masked(box, monkeypatc
         error = {"code": "InvalidParameter.UserData", "message": f"{SECRET} is not base64"}
         return Response.json(error, 400)
 
-    handle = box._emulator.handle
-    monkeypatch.setattr(box._emulator, "handle", quoting)
+    handle = inside(box).emulator.handle
+    monkeypatch.setattr(inside(box).emulator, "handle", quoting)
     spec = PoolSpec("blue", size=1, native={"kubernetes_config": {"user_data": SECRET}})
     with pytest.raises(InvalidInputError, match=r"\(hidden\) is not base64") as raised:
         box.open_cluster().ensure_pool(spec)
@@ -180,7 +181,7 @@ def test_the_sdk_neither_retries_nor_outlives_the_deadline(box, cluster_driver):
     box.advance(60)
     with pytest.raises(Expired):
         cluster_driver.get()
-    assert len(box._gateway.log) == 1
+    assert len(exchanges(box)) == 1
 
 
 def test_a_plain_http_endpoint_is_kept_off_the_proxy(box, monkeypatch):
@@ -195,14 +196,14 @@ def test_a_plain_http_endpoint_is_kept_off_the_proxy(box, monkeypatch):
 def test_clusters_are_listed_by_region(box, connect, region, found):
     client = connect(f"ack://{region}", box.endpoint).client
     clusters = AckCluster.driver.list_clusters(client, ResourceId("ack", (region,)))
-    assert clusters == [("cn-hangzhou", box._emulator.key)] * found
+    assert clusters == [("cn-hangzhou", inside(box).emulator.key)] * found
 
 
 def test_a_state_that_is_new_to_us_counts_as_updating(box):
     blue = box.add_pool("blue")
-    box._emulator.pools["blue"].resting_state = "something_new"
+    inside(box).emulator.pools["blue"].resting_state = "something_new"
     assert blue.describe().state is State.UPDATING
-    box._gateway.log.clear()  # Those replies are outside the model on purpose.
+    exchanges(box).clear()  # Those replies are outside the model on purpose.
 
 
 @pytest.mark.parametrize(
@@ -216,7 +217,7 @@ def test_a_state_that_is_new_to_us_counts_as_updating(box):
 )
 def test_the_wire_check_can_fail(box, violations, before, after):
     box.add_pool("blue").describe()
-    good = next(each for each in box._gateway.log if "/nodepools/" in each.request.path)
+    good = next(each for each in exchanges(box) if "/nodepools/" in each.request.path)
     bad_reply = replace(good, response=Response(200, good.response.body.replace(before, after)))
     bad_query = replace(good, request=replace(good.request, query={"force": ["True"]}))
     bad_verb = replace(good, request=replace(good.request, method="DELETE"))

@@ -3,12 +3,13 @@ from alibabacloud_cs20151215 import models
 from alibabacloud_tea_openapi.exceptions import ClientException
 
 from nodepools import Autoscaling, BlockedError, OperationFailedError, State
+from tests.inside import exchanges, inside
 
 FORCED = models.DeleteClusterNodepoolRequest(force=True)
 
 
 def refusals(box):
-    return [each for each in box._gateway.log if each.write and each.response.status >= 400]
+    return [each for each in exchanges(box) if each.write and each.response.status >= 400]
 
 
 def test_a_pool_is_emptied_first_and_then_needs_no_force(box, sdk, ids, sent):
@@ -88,7 +89,7 @@ def test_busy_is_a_400_that_is_waited_out(box, busy):
             box.occupy(60, pending.pop())
 
     box.inject("reset")
-    box._gateway.injections[0].applies = occupy_just_before
+    inside(box).gateway.injections[0].applies = occupy_just_before
     blue.delete()
     assert {each.response.status for each in refusals(box)} == {400}
     assert box.pools() == ["green"]
@@ -122,7 +123,7 @@ def test_each_way_of_saying_gone_is_understood(box, by_name):
 
 def test_an_inactive_cluster_is_not_waited_for(box):
     blue = box.add_pool("blue")
-    box._emulator.resting_state = "inactive"
+    inside(box).emulator.resting_state = "inactive"
     with pytest.raises(BlockedError, match="overdue bill"):
         blue.delete(drain=False)
     assert box.writes() == []
@@ -130,7 +131,7 @@ def test_an_inactive_cluster_is_not_waited_for(box):
 
 def test_a_failed_cluster_is_not_taken_for_a_busy_one(box):
     blue = box.add_pool("blue", size=0)
-    box._emulator.break_cluster()
+    inside(box).emulator.break_cluster()
     with pytest.raises(OperationFailedError, match="state is failed"):
         blue.delete()
     assert len(box.writes()) == 1
@@ -139,7 +140,7 @@ def test_a_failed_cluster_is_not_taken_for_a_busy_one(box):
 def test_deletion_protection_blocks_before_any_change(box):
     cluster = box.add_pool("blue").cluster
     box.add_load_balancer("shop")
-    box._emulator.protect()
+    inside(box).emulator.protect()
     with pytest.raises(BlockedError, match="deletion-protection"):
         cluster.delete()
     assert (box.writes(), len(box.load_balancers())) == ([], 1)
@@ -148,4 +149,4 @@ def test_deletion_protection_blocks_before_any_change(box):
 def test_deleting_a_cluster_names_its_prepaid_machines(box):
     result = box.add_pool("blue", prepaid=True).cluster.delete()
     (message,) = [each.message for each in result.findings if each.code == "still-billed"]
-    assert [machine in message for machine in box._emulator.left_behind] == [True] * 3
+    assert [machine in message for machine in inside(box).emulator.left_behind] == [True] * 3

@@ -4,6 +4,7 @@ import pytest
 
 from nodepools import Autoscaling, OperationFailedError, PoolSpec
 from nodepools_ack.emulator.refusals import refused
+from tests.inside import inside
 
 REASON = "QuotaExceeded-7"
 CALLS = {
@@ -70,13 +71,13 @@ def test_a_failure_of_another_kind_or_pool_or_an_older_one_holds_nothing_back(bo
 
 def test_a_lack_of_stock_is_reported_though_the_size_is_set(box):
     blue = box.add_pool("blue", size=2)
-    box._emulator.out_of_stock = True
+    inside(box).emulator.out_of_stock = True
     blue.scale(4, wait=False)
     box.advance(600)
     for wait in (False, True):
         with pytest.raises(OperationFailedError, match="NoStock"):
             blue.scale(4, wait=wait)
-    box._emulator.out_of_stock = False
+    inside(box).emulator.out_of_stock = False
     box.advance(600)
     assert blue.scale(4, wait=False).done
 
@@ -91,9 +92,9 @@ def test_a_lack_of_stock_is_reported_though_the_size_is_set(box):
     ],
 )
 def test_a_mismatch_that_does_not_pass_is_an_error(box, monkeypatch, status, code, message):
-    handle, refusal = box._emulator.handle, refused(status, code, message).response
+    handle, refusal = inside(box).emulator.handle, refused(status, code, message).response
     monkeypatch.setattr(
-        box._emulator,
+        inside(box).emulator,
         "handle",
         lambda request: handle(request) if request.method == "GET" else refusal,
     )

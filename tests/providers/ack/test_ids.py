@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import nodepools
 from nodepools import InvalidInputError
 from nodepools_ack.ids import IDS
+from tests.inside import exchanges, inside
 
 CLUSTER = "c" + "0123456789abcdef" * 2
 CLUSTER_ID = f"ack://cn-hangzhou/{CLUSTER}"
@@ -59,9 +60,11 @@ def test_no_segment_that_parses_can_leave_its_place_in_a_url(position, text):
 
 def test_the_sdk_turns_a_pool_named_dot_dot_into_its_cluster(box, sdk):
     with pytest.raises(Exception, match="InvalidAction"):
-        sdk.delete_cluster_nodepool(box._emulator.key, "..", models.DeleteClusterNodepoolRequest())
-    assert box.writes() == [f"DELETE /clusters/{box._emulator.key}/"]
-    box._gateway.log.clear()  # That request is outside the model on purpose.
+        sdk.delete_cluster_nodepool(
+            inside(box).emulator.key, "..", models.DeleteClusterNodepoolRequest()
+        )
+    assert box.writes() == [f"DELETE /clusters/{inside(box).emulator.key}/"]
+    exchanges(box).clear()  # That request is outside the model on purpose.
     with pytest.raises(InvalidInputError, match="POOL_ID_OR_NAME"):
         box.open_pool("..")
 
@@ -127,13 +130,13 @@ def test_a_pool_given_by_both_name_and_id_is_handled_once(box, sent):
 
 
 def astray(box):
-    box._emulator.endpoint_region = "cn-beijing"
+    inside(box).emulator.endpoint_region = "cn-beijing"
     return box.open_pool(f"{box.cluster_id}/blue".replace("hangzhou", "beijing"))
 
 
 def test_a_denied_listing_does_not_make_a_wrong_region_an_absent_cluster(box):
     box.add_pool("blue")
-    box._emulator.denied.add("DescribeClustersV1")
+    inside(box).emulator.denied.add("DescribeClustersV1")
     pool = astray(box)
     for call in (pool.delete, pool.exists, pool.cluster.delete, pool.cluster.exists):
         with pytest.raises(nodepools.AccessDeniedError, match=r"region.*needs cs:GetClusters"):
@@ -141,20 +144,20 @@ def test_a_denied_listing_does_not_make_a_wrong_region_an_absent_cluster(box):
 
 
 def test_a_cluster_that_was_seen_needs_no_listing_to_be_gone(box, sent):
-    box._emulator.denied.add("DescribeClustersV1")
+    inside(box).emulator.denied.add("DescribeClustersV1")
     cluster = box.add_pool("blue").cluster
     assert cluster.delete().changed
     assert (cluster.exists(), sent("DescribeClustersV1")) == (False, [])
 
 
 def test_the_central_endpoint_stands_in_for_a_denied_listing(box, connect):
-    box._emulator.denied.add("DescribeClustersV1")
+    inside(box).emulator.denied.add("DescribeClustersV1")
     client = connect("ack://cn-beijing", box.endpoint).client
     client.central = box.endpoint
     with pytest.raises(InvalidInputError, match=f"Use {box.cluster_id}"):
-        client.rule_out_other_regions(box._emulator.key)
+        client.rule_out_other_regions(inside(box).emulator.key)
     box.remove_cluster()
-    client.rule_out_other_regions(box._emulator.key)
+    client.rule_out_other_regions(inside(box).emulator.key)
 
 
 def test_a_wrong_region_is_not_an_absent_cluster(box):

@@ -7,6 +7,7 @@ import pytest
 from nodepools import Taint, UnreachableError
 from nodepools.testing._http import Response
 from nodepools_ack.emulator.refusals import refused
+from tests.inside import exchanges, inside
 
 POOL = "DescribeClusterNodePoolDetail"
 
@@ -27,11 +28,11 @@ def alter(box, monkeypatch):
             block[name] = value
             return Response.json(body)
 
-        handle = box._emulator.handle
-        monkeypatch.setattr(box._emulator, "handle", altered)
+        handle = inside(box).emulator.handle
+        monkeypatch.setattr(inside(box).emulator, "handle", altered)
 
     yield install
-    box._gateway.log.clear()  # Those replies are outside the model on purpose.
+    exchanges(box).clear()  # Those replies are outside the model on purpose.
 
 
 @pytest.mark.parametrize(
@@ -94,9 +95,14 @@ def test_paging_does_not_rest_on_the_total(box, alter, total):
 
 def test_a_list_of_nodes_that_stays_missing_is_an_error(box, monkeypatch):
     blue = box.add_pool("blue")
-    handle, missing = box._emulator.handle, refused(404, "ErrorNodePoolNotFound", "").response
+    handle, missing = (
+        inside(box).emulator.handle,
+        refused(404, "ErrorNodePoolNotFound", "").response,
+    )
     monkeypatch.setattr(
-        box._emulator, "handle", lambda sent: missing if "/nodes" in sent.path else handle(sent)
+        inside(box).emulator,
+        "handle",
+        lambda sent: missing if "/nodes" in sent.path else handle(sent),
     )
     with pytest.raises(UnreachableError, match="lists no nodes"):
         blue.delete()

@@ -5,6 +5,7 @@ from alibabacloud_cs20151215 import models
 from alibabacloud_tea_openapi.exceptions import ClientException
 
 from nodepools import Autoscaling, BlockedError, OperationFailedError
+from tests.inside import inside
 
 
 def resize_request(size):
@@ -19,7 +20,7 @@ def finding(result, code):
 
 def test_a_resize_through_the_sdk_wipes_tags_and_disks(box, sdk, ids):
     box.add_pool("blue", tags={"team": "shop"})
-    truth = box._emulator.pools["blue"]
+    truth = inside(box).emulator.pools["blue"]
     truth.group["data_disks"] = [{"size": 500}]
     sdk.modify_cluster_node_pool(*ids("blue"), resize_request(0))
     box.advance(300)
@@ -28,7 +29,7 @@ def test_a_resize_through_the_sdk_wipes_tags_and_disks(box, sdk, ids):
 
 def test_our_requests_hold_only_what_they_change(box, sent):
     blue = box.add_pool("blue", autoscaling=Autoscaling(1, 5), tags={"team": "shop"})
-    truth = box._emulator.pools["blue"]
+    truth = inside(box).emulator.pools["blue"]
     truth.group["data_disks"] = [{"size": 500}]
     blue.scale_to_zero()
     assert truth.tags.keys() == {"team", "nodepools-record"}
@@ -59,7 +60,7 @@ def test_the_record_is_removed_even_if_it_is_the_last_tag(box, left, wait):
         result = box.open_pool("blue").restore(wait=wait)
         box.advance(60)
     assert result.done
-    assert box._emulator.pools["blue"].tags == left
+    assert inside(box).emulator.pools["blue"].tags == left
 
 
 def test_a_pool_with_no_room_for_the_record_is_left_as_it_is(box):
@@ -104,7 +105,7 @@ def test_the_autoscalers_size_is_recorded_and_not_the_stale_desired_one(box):
 def test_a_pool_without_a_desired_size_gets_one_only_to_grow(box):
     blue = box.add_pool("blue", legacy=True)
     assert blue.scale_to_zero().findings == ()
-    assert (box.machines("blue"), box._emulator.pools["blue"].desired_size) == ([], None)
+    assert (box.machines("blue"), inside(box).emulator.pools["blue"].desired_size) == ([], None)
     assert finding(blue.restore(), "desired-size").objects == (blue.id,)
     assert len(box.machines("blue")) == 3
 
@@ -127,7 +128,7 @@ def test_scaling_down_releases_the_drained_machines_and_no_others(box, sent):
     assert (request.param("drain_node"), request.param("release_node")) == ("False", "True")
     assert len(json.loads(request.param("instance_ids"))) == 2
     assert (blue.describe().size, len(box.machines("blue"))) == (3, 3)
-    assert (box.casualties(), box.cordoned(), box._emulator.left_behind) == ([], [], [])
+    assert (box.casualties(), box.cordoned(), inside(box).emulator.left_behind) == ([], [], [])
 
 
 def test_a_removal_whose_reply_is_lost_is_not_repeated(box, sent):
@@ -142,16 +143,16 @@ def test_a_removal_whose_reply_is_lost_is_not_repeated(box, sent):
 @pytest.mark.parametrize("verb", ["scale_to_zero", "delete"])
 def test_machines_that_go_on_being_billed_are_named(box, verb, options, kept):
     blue = box.add_pool("blue", **options)
-    truth = box._emulator.pools["blue"]
+    truth = inside(box).emulator.pools["blue"]
     message = finding(getattr(blue, verb)(allow={"buys-machines"}), "still-billed").message
     assert truth.machines == []
-    assert len(box._emulator.left_behind) == message.count("i-bp1") == kept
-    assert all(machine in message for machine in box._emulator.left_behind)
+    assert len(inside(box).emulator.left_behind) == message.count("i-bp1") == kept
+    assert all(machine in message for machine in inside(box).emulator.left_behind)
 
 
 def test_scaling_down_names_only_the_prepaid_machines_that_left(box):
     message = finding(box.add_pool("blue", prepaid=True).scale(2), "still-billed").message
-    (left,) = box._emulator.left_behind
+    (left,) = inside(box).emulator.left_behind
     assert (left in message, message.count("i-bp1")) == (True, 1)
 
 
@@ -169,9 +170,9 @@ def test_machines_count_before_they_have_joined(box):
     blue = box.add_pool("blue", size=1)
     blue.scale(3, wait=False)
     box.advance(30)
-    assert (blue.describe().machines, len(box._kubernetes.nodes())) == (3, 1)
+    assert (blue.describe().machines, len(inside(box).kubernetes.nodes())) == (3, 1)
     blue.wait_until_ready()
-    assert len(box._kubernetes.nodes()) == 3
+    assert len(inside(box).kubernetes.nodes()) == 3
 
 
 @pytest.mark.parametrize("quirks", [(), ["unjoined-unlisted"]])
@@ -187,7 +188,7 @@ def test_a_pool_can_shrink_while_its_machines_are_joining(box, size):
 
 def test_a_lack_of_stock_is_reported_with_its_code(box):
     blue = box.add_pool("blue")
-    box._emulator.out_of_stock = True
+    inside(box).emulator.out_of_stock = True
     with pytest.raises(OperationFailedError, match=r"on pool blue failed.*InstanceTypeNoStock"):
         blue.scale(5)
     before = box.machines("blue")
@@ -200,14 +201,14 @@ def test_a_lack_of_stock_is_reported_with_its_code(box):
     [("ack.standard", 0, True), ("ack.standard", 1, False), ("ack.pro.small", 0, False)],
 )
 def test_a_basic_cluster_left_without_nodes_is_warned_of(box, edition, other_nodes, warned):
-    box._emulator.edition = edition
+    inside(box).emulator.edition = edition
     box.add_pool("green", size=other_nodes)
     plan = box.add_pool("blue").plan("scale_to_zero")
     assert [each.code for each in plan.findings] == ["idle-cluster"] * warned
 
 
 def test_a_basic_cluster_is_warned_of_when_all_its_pools_are_parked_together(box):
-    box._emulator.edition = "ack.standard"
+    inside(box).emulator.edition = "ack.standard"
     box.add_pool("blue")
     plan = box.add_pool("green").cluster.plan("scale_to_zero", ["blue", "green"])
     assert [each.code for each in plan.findings] == ["idle-cluster"]

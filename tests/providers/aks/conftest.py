@@ -7,10 +7,10 @@ import pytest
 from azure.mgmt.containerservice import ContainerServiceClient
 
 from nodepools.testing import Sandbox
-from nodepools.testing._gateway import Injection
 from nodepools.testing._http import Response
 from nodepools_aks.cluster import AksCluster
 from nodepools_aks.emulator.model import SUBSCRIPTION
+from tests.inside import exchanges, inject_when, inside, set_tick
 
 
 @pytest.fixture(scope="session")
@@ -26,12 +26,12 @@ def sandbox(violations):
 
         def open_sandbox(*quirks):
             box = stack.enter_context(Sandbox("aks", clock="virtual", quirks=filter(None, quirks)))
-            box._timeline.tick = 15
+            set_tick(box, 15)
             boxes.append(box)
             return box
 
         yield open_sandbox
-    assert [problem for box in boxes for problem in violations(box._gateway.log)] == []
+    assert [problem for box in boxes for problem in violations(exchanges(box))] == []
 
 
 @pytest.fixture
@@ -53,8 +53,7 @@ def deny(box):
     """Takes away the right to the routes whose path contains some text."""
 
     def deny_route(text):
-        denial = Injection("denied", float("inf"), lambda each: text in each.request.path)
-        box._gateway.injections.append(denial)
+        inject_when(box, "denied", float("inf"), lambda each: text in each.request.path)
 
     return deny_route
 
@@ -64,18 +63,18 @@ def rewrite(box):
     """Edits, in place, the JSON of each good reply to a GET whose path ends with some text."""
 
     def arrange(path_end, edit):
-        handle = box._emulator.handle
+        handle = inside(box).emulator.handle
 
         def intercept(request):
             response = handle(request)
             if request.method != "GET" or not request.path.endswith(path_end):
                 return response
-            box._gateway.log[-1].fault = "proxy-page"  # So it is not held against the models.
+            exchanges(box)[-1].fault = "proxy-page"  # So it is not held against the models.
             body = json.loads(response.body)
             edit(body)
             return Response.json(body)
 
-        box._emulator.handle = intercept
+        inside(box).emulator.handle = intercept
 
     return arrange
 
@@ -92,6 +91,6 @@ def just_before(box):
                 pending.pop()()
             return False
 
-        box._gateway.injections.append(Injection("reset", 1, intervene))
+        inject_when(box, "reset", 1, intervene)
 
     return arrange

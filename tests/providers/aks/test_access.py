@@ -25,6 +25,7 @@ from nodepools_aks.emulator import descriptions
 from nodepools_aks.emulator.errors import arm_error
 from nodepools_aks.ids import IDS
 from nodepools_aks.pipeline import pipeline
+from tests.inside import exchanges, inside, set_tick
 
 
 class Refusing:
@@ -36,15 +37,15 @@ class Refusing:
 
 def answer(box, method, path_end, response):
     """Have something else than the emulator answer one route."""
-    handle = box._emulator.handle
+    handle = inside(box).emulator.handle
 
     def intercept(request):
         if request.method == method and request.path.endswith(path_end):
-            box._gateway.log[-1].fault = "proxy-page"
+            exchanges(box)[-1].fault = "proxy-page"
             return response
         return handle(request)
 
-    box._emulator.handle = intercept
+    inside(box).emulator.handle = intercept
 
 
 @pytest.mark.parametrize(
@@ -57,11 +58,11 @@ def answer(box, method, path_end, response):
 )
 def test_kubernetes_is_reached_with_what_the_cluster_takes(box, quirk, entra, user):
     box.add_pool("blue", entra=entra).drain()
-    assert ("patch", "nodes") in box._kubernetes.requests_by(user)
+    assert ("patch", "nodes") in inside(box).kubernetes.requests_by(user)
 
 
 def test_the_token_for_kubernetes_is_of_the_clusters_own_tenant(box):
-    box._emulator.tenant = "11111111-2222-4333-8444-555555555555"
+    inside(box).emulator.tenant = "11111111-2222-4333-8444-555555555555"
     assert box.add_pool("blue", entra=True).drain().changed
 
 
@@ -95,12 +96,12 @@ def test_both_tokens_are_renewed_in_a_long_call(box):
         "web", replicas=2, max_unavailable=1, node_selector={"kubernetes.io/os": "linux"}
     )
     box.add_pool("green")
-    box._kubernetes.pod_stop_seconds = 20
+    inside(box).kubernetes.pod_stop_seconds = 20
     box.occupy(4000)
-    box._timeline.tick = 500
+    set_tick(box, 500)
     assert blue.delete(timeout=20_000).changed
-    assert 401 in [each.response.status for each in box._gateway.log]
-    assert sum(each.request.path.endswith("Credential") for each in box._gateway.log) > 1
+    assert 401 in [each.response.status for each in exchanges(box)]
+    assert sum(each.request.path.endswith("Credential") for each in exchanges(box)) > 1
 
 
 def test_a_token_that_is_rejected_twice_is_a_denial(box):
@@ -108,7 +109,7 @@ def test_a_token_that_is_rejected_twice_is_a_denial(box):
     box.inject("expired", times=float("inf"))
     with pytest.raises(AccessDeniedError, match="expiry"):
         blue.cluster.describe()
-    assert len(box._gateway.log) == 2
+    assert len(exchanges(box)) == 2
 
 
 @pytest.mark.parametrize("credentials", ["a token", AccessToken("x", 0), object()], ids=type)
@@ -122,7 +123,7 @@ def test_credentials_without_a_token_say_how_to_sign_in(box):
     cluster = nodepools.open_cluster(box.cluster_id, credentials=Refusing(), endpoint=box.endpoint)
     with pytest.raises(AccessDeniedError, match="az login"):
         cluster.describe()
-    assert box._gateway.log == []
+    assert exchanges(box) == []
 
 
 @pytest.mark.parametrize(
@@ -148,10 +149,10 @@ def test_an_unknown_cloud_in_the_environment_is_named(box, monkeypatch):
 @pytest.mark.parametrize("quirk", ["short-pages"])
 def test_links_are_followed_at_our_endpoint_whatever_host_they_name(box, sandbox, quirk):
     other = sandbox()
-    box._emulator.url = other.endpoint
+    inside(box).emulator.url = other.endpoint
     assert box.add_pool("blue").delete().changed
-    assert any("/operations/" in each.request.path for each in box._gateway.log)
-    assert other._gateway.log == []
+    assert any("/operations/" in each.request.path for each in exchanges(box))
+    assert exchanges(other) == []
 
 
 @pytest.mark.parametrize(
@@ -187,7 +188,7 @@ def test_a_write_is_repeated_only_after_a_fresh_read(box, fault):
     blue = box.add_pool("blue")
     box.inject(fault, on="write")
     blue.scale(2, drain=False)
-    log = box._gateway.log
+    log = exchanges(box)
     spoiled = next(place for place, each in enumerate(log) if each.fault)
     assert (log[spoiled + 1].write, len(box.machines("blue"))) == (False, 2)
 
@@ -218,7 +219,7 @@ def test_no_token_key_or_signed_link_is_logged_or_shown(box, caplog):
     with pytest.raises(OperationFailedError) as failure:
         blue.delete(on_event=events.append)
     shown = f"{caplog.text} {events} {failure.value.to_dict()} {blue.cluster.describe().to_dict()}"
-    bearer = box._gateway.log[0].request.headers["Authorization"].split()[1]
+    bearer = exchanges(box)[0].request.headers["Authorization"].split()[1]
     assert not [each for each in (bearer, "signed-", "local-", "PRIVATE KEY") if each in shown]
 
 
@@ -232,7 +233,7 @@ def test_a_kubeconfig_that_cannot_be_read_is_not_quoted(box):
 
 
 def test_a_clusters_description_holds_no_secret(box):
-    cluster = descriptions.cluster(box._emulator)
+    cluster = descriptions.cluster(inside(box).emulator)
     cluster["properties"]["httpProxyConfig"] = {"httpProxy": "http://me:hunter2@proxy"}
     cluster["properties"]["servicePrincipalProfile"]["secret"] = "hunter2"
     answer(box, "GET", "/sandbox", Response.json(cluster))
@@ -259,7 +260,7 @@ def test_clusters_are_listed_by_subscription_or_group(box, connect, below, found
 )
 def test_the_check_of_the_wire_can_fail(box, violations, properties, complaint):
     box.add_pool("blue").scale(4, wait=False)
-    put = next(each for each in box._gateway.log if each.write)
+    put = next(each for each in exchanges(box) if each.write)
     body = json.dumps({"properties": properties}).encode()
     (problem,) = violations([replace(put, request=replace(put.request, body=body))])
     assert complaint in problem

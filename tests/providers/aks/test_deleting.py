@@ -23,6 +23,7 @@ from nodepools_aks.emulator.model import (
     SUBSCRIPTION_ID,
     Lock,
 )
+from tests.inside import emulated_pool, exchanges, inside
 
 AT_ONCE = {"polling": False, "enforce_https": False}
 
@@ -32,7 +33,7 @@ def codes(outcome):
 
 
 def statuses(box):
-    return [each.response.status for each in box._gateway.log if each.write]
+    return [each.response.status for each in exchanges(box) if each.write]
 
 
 def test_with_the_sdk_a_put_brings_a_deleted_pool_back(box, sdk):
@@ -61,7 +62,7 @@ def test_a_pool_recreated_just_before_our_delete_is_spared(box, just_before):
 
 
 def test_a_cluster_recreated_just_before_our_delete_is_spared(box, just_before):
-    just_before("DELETE", box._emulator.renew_cluster)
+    just_before("DELETE", inside(box).emulator.renew_cluster)
     assert not box.open_cluster().delete(drain=False).changed
     assert (box.open_cluster().describe().state, statuses(box)) == (State.READY, [412])
 
@@ -69,7 +70,7 @@ def test_a_cluster_recreated_just_before_our_delete_is_spared(box, just_before):
 def test_a_pool_created_just_before_ours_is_not_overwritten(box, just_before):
     just_before("PUT", lambda: box.add_pool("blue", size=1, tags={"owner": "them"}))
     box.open_cluster().ensure_pool(PoolSpec("blue", size=1))
-    assert (box._pool("blue").tags, statuses(box)) == ({"owner": "them"}, [412])
+    assert (emulated_pool(box, "blue").tags, statuses(box)) == ({"owner": "them"}, [412])
 
 
 @pytest.mark.parametrize("quirk", [None, "old-wording"])
@@ -175,12 +176,12 @@ def test_all_leaves_one_system_pool_which_goes_with_the_cluster(box):
 
 def test_the_only_system_pool_can_be_replaced(box):
     box.add_pool("old", size=1, mode="System").replace(PoolSpec("new"), old="delete")
-    assert (box.pools(), box._pool("new").is_system) == (["new"], True)
+    assert (box.pools(), emulated_pool(box, "new").is_system) == (["new"], True)
 
 
 def test_a_stopped_cluster_refuses_all_but_its_own_deletion(box):
     blue = box.add_pool("blue", stopped=True)
-    box._emulator.cluster.power = "Stopped"
+    inside(box).emulator.cluster.power = "Stopped"
     box.stop_api_server()
     for call in (blue.delete, lambda: blue.cluster.ensure_pool(PoolSpec("new"), drain=False)):
         with pytest.raises(BlockedError, match="az aks start"):
@@ -201,7 +202,7 @@ def test_a_stopped_pool_can_only_be_deleted(box):
 def test_a_cluster_whose_upgrade_failed_still_cleans_up_after_itself(box, state):
     box.add_pool("blue", size=1)
     box.add_load_balancer("shop")
-    box._emulator.cluster.state = state
+    inside(box).emulator.cluster.state = state
     assert "orphaned-load-balancers" not in codes(box.open_cluster().delete())
     assert not box.load_balancers()
 
@@ -232,7 +233,7 @@ def test_a_failed_cluster_is_deleted(box):
 def test_a_lock_stops_a_delete_before_any_change(box, quirk, scope):
     blue = box.add_pool("blue")
     box.add_load_balancer("shop")
-    box._emulator.locks.append(Lock(scope, "CanNotDelete"))
+    inside(box).emulator.locks.append(Lock(scope, "CanNotDelete"))
     for delete in (blue.delete, blue.cluster.delete):
         with pytest.raises(BlockedError, match="CanNotDelete lock 'keep'") as refusal:
             delete()
@@ -249,14 +250,14 @@ def test_a_lock_holds_only_what_it_covers(box):
 
 
 def test_a_lock_on_the_node_group_is_a_warning_for_a_shrink(box):
-    box._emulator.locks.append(Lock(NODE_GROUP_ID, "CanNotDelete"))
+    inside(box).emulator.locks.append(Lock(NODE_GROUP_ID, "CanNotDelete"))
     plan = box.add_pool("blue").plan("scale", 2)
     assert (codes(plan), plan.blocked) == (["deletion-protection"], False)
 
 
 def test_a_read_only_lock_keeps_even_the_kubeconfig_back(box):
     blue = box.add_pool("blue")
-    box._emulator.locks.append(Lock(CLUSTER_ID, "ReadOnly"))
+    inside(box).emulator.locks.append(Lock(CLUSTER_ID, "ReadOnly"))
     with pytest.raises(BlockedError, match="deletion-protection"):
         blue.drain()
     assert box.open_pool("blue", kubeconfig=box.kubeconfig).drain().changed
@@ -332,7 +333,7 @@ def test_scale_sets_are_listed_once_while_no_pool_changes(box):
     for name in "abc":
         box.add_pool(name, size=1)
     box.open_cluster().plan("delete_pools", ALL)
-    assert sum(each.request.path.endswith("ScaleSets") for each in box._gateway.log) == 1
+    assert sum(each.request.path.endswith("ScaleSets") for each in exchanges(box)) == 1
 
 
 @pytest.mark.parametrize("quirk", ["reused-scale-set-names"])

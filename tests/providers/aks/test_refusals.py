@@ -12,6 +12,7 @@ from nodepools import (
 )
 from nodepools_aks.emulator.errors import aks_error, arm_error
 from nodepools_aks.emulator.model import CLUSTER_ID, SUBSCRIPTION_ID, Assignment
+from tests.inside import inside
 
 CLUSTERS = "Microsoft.ContainerService/managedClusters"
 CALLS = {
@@ -27,14 +28,14 @@ CALLS = {
 
 
 def refuse(box, method, path_end, refusal):
-    handle = box._emulator.handle
+    handle = inside(box).emulator.handle
 
     def intercept(request):
         if request.method == method and request.path.endswith(path_end):
             raise refusal
         return handle(request)
 
-    box._emulator.handle = intercept
+    inside(box).emulator.handle = intercept
 
 
 def repeat_without_waiting(box, call, **options):
@@ -59,9 +60,9 @@ def test_what_azure_would_deny_is_refused_before_any_change(box, verb, action, c
     blue, action = box.add_pool("blue"), f"{CLUSTERS}/{action}"
     box.add_load_balancer("shop")
     if code == "missing-right":
-        box._emulator.roles = [Assignment(SUBSCRIPTION_ID, ("*",), (action,))]
+        inside(box).emulator.roles = [Assignment(SUBSCRIPTION_ID, ("*",), (action,))]
     else:
-        box._emulator.denials = [Assignment(CLUSTER_ID, (action,))]
+        inside(box).emulator.denials = [Assignment(CLUSTER_ID, (action,))]
     with pytest.raises(BlockedError, match=action) as refusal:
         CALLS[verb](blue)
     assert [finding.code for finding in refusal.value.findings] == [code]
@@ -70,11 +71,11 @@ def test_what_azure_would_deny_is_refused_before_any_change(box, verb, action, c
 
 def test_a_role_on_the_pool_alone_will_do_and_others_denials_do_no_harm(box):
     blue = box.add_pool("blue")
-    box._emulator.roles = [
+    inside(box).emulator.roles = [
         Assignment(SUBSCRIPTION_ID, ("*/read",)),
         Assignment(f"{CLUSTER_ID}/agentPools/blue", (f"{CLUSTERS}/agentPools/*",)),
     ]
-    box._emulator.denials = [
+    inside(box).emulator.denials = [
         Assignment(CLUSTER_ID, ("*/delete",), excludes_caller=True),
         Assignment(f"{CLUSTER_ID}/agentPools/bl", ("*",)),
     ]
@@ -85,7 +86,7 @@ def test_if_rights_cannot_be_read_the_request_itself_tells(box, deny):
     deny("/permissions")
     deny("/denyAssignments")
     assert box.add_pool("blue").delete().changed
-    box._emulator.roles = [Assignment(SUBSCRIPTION_ID, ("*/read",))]
+    inside(box).emulator.roles = [Assignment(SUBSCRIPTION_ID, ("*/read",))]
     with pytest.raises(AccessDeniedError):
         box.add_pool("green").delete()
 
@@ -122,18 +123,18 @@ def test_machines_that_stay_missing_are_an_error(box):
 @pytest.mark.parametrize("verb", CALLS)
 def test_a_call_that_never_waits_hears_of_a_failure_and_can_go_on(box, quirk, verb):
     box.add_pool("blue", autoscaling=Autoscaling(1, 5) if verb == "park" else None)
-    box._emulator.failures += ["no quota"] * 100
+    inside(box).emulator.failures += ["no quota"] * 100
     with pytest.raises(OperationFailedError, match="no quota"):
         repeat_without_waiting(box, CALLS[verb])
     assert len(box.writes()) <= 2
-    box._emulator.failures.clear()
+    inside(box).emulator.failures.clear()
     repeat_without_waiting(box, CALLS[verb], allow={"operation-failed"})
 
 
 def test_a_failed_growth_is_heard_of_without_the_right_to_operations(box, deny):
     deny("/operations/")
     box.add_pool("blue")
-    box._emulator.failures += ["no quota"] * 100
+    inside(box).emulator.failures += ["no quota"] * 100
     with pytest.raises(OperationFailedError, match="no quota"):
         repeat_without_waiting(box, CALLS["grow"])
 

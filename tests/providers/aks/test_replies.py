@@ -12,6 +12,7 @@ from nodepools import (
 )
 from nodepools_aks.emulator.model import NODE_GROUP_ID
 from nodepools_aks.states import cluster_state
+from tests.inside import emulated_pool
 
 MACHINES_MODE = {"type": "VirtualMachines", "mode": "Machines"}
 
@@ -19,7 +20,7 @@ MACHINES_MODE = {"type": "VirtualMachines", "mode": "Machines"}
 @pytest.mark.parametrize("operation", ["Succeeded", "Stopping", "Failed"])
 def test_a_stopped_pool_is_not_ready_though_it_has_its_count(box, operation):
     blue = box.add_pool("blue", stopped=True)
-    box._pool("blue").state = operation
+    emulated_pool(box, "blue").state = operation
     assert (blue.describe().state, blue.describe().size) == (State.STOPPED, 0)
     with pytest.raises(OperationFailedError, match="is stopped"):
         blue.wait_until_ready()
@@ -42,7 +43,7 @@ def test_the_machines_that_a_failed_stop_left_running_are_drained(box):
     blue = box.add_pool("blue", size=1)
     box.add_workload("web")
     box.add_pool("green")
-    box._pool("blue").power, box._pool("blue").state = "Stopped", "Failed"
+    emulated_pool(box, "blue").power, emulated_pool(box, "blue").state = "Stopped", "Failed"
     assert blue.plan("delete").moves
 
 
@@ -64,7 +65,7 @@ def test_the_state_of_local_dns_is_not_sent_back(box):
     blue = box.add_pool("blue", size=1, properties={"localDNSProfile": {"mode": "Required"}})
     assert blue.describe().raw["properties"]["localDNSProfile"]["state"] == "Enabled"
     blue.replace(PoolSpec("green"))
-    profiles = [box._pool(name).settings["localDNSProfile"] for name in ("blue", "green")]
+    profiles = [emulated_pool(box, name).settings["localDNSProfile"] for name in ("blue", "green")]
     assert profiles == [{"mode": "Required"}] * 2
 
 

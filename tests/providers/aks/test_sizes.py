@@ -11,17 +11,18 @@ from nodepools import (
     PoolSpec,
     State,
 )
+from tests.inside import before_each_request, emulated_pool, exchanges, inside, set_tick
 
 BOUNDS = Autoscaling(2, 5)
 
 
 def puts(box):
-    sent = [each.request for each in box._gateway.log if each.request.method == "PUT"]
+    sent = [each.request for each in exchanges(box) if each.request.method == "PUT"]
     return [request.json()["properties"] for request in sent]
 
 
 def throttled(box):
-    return [each.request.method for each in box._gateway.log if each.response.status == 429]
+    return [each.request.method for each in exchanges(box) if each.response.status == 429]
 
 
 @pytest.mark.parametrize(
@@ -32,11 +33,11 @@ def test_parking_and_restoring_leave_the_pool_as_it_was(box, quirk):
     blue = box.add_pool(
         "blue", autoscaling=BOUNDS, spot=True, labels={"team": "data"}, tags={"Owner": "Data"}
     )
-    before = box._pool("blue").properties()
+    before = emulated_pool(box, "blue").properties()
     blue.scale_to_zero()
-    assert (box.machines("blue"), box._pool("blue").autoscaling) == ([], None)
+    assert (box.machines("blue"), emulated_pool(box, "blue").autoscaling) == ([], None)
     box.open_pool("blue").restore()
-    after = box._pool("blue").properties()
+    after = emulated_pool(box, "blue").properties()
     assert (after, len(box.machines("blue"))) == (before, 3)
 
 
@@ -66,27 +67,27 @@ def test_what_the_autoscaler_did_just_before_our_put_stands(box, call, earlier_p
             box.resize_pool("blue", size)
 
     blue = box.add_pool("blue", autoscaling=BOUNDS)
-    box._gateway.observers.append(autoscale)
+    before_each_request(box, autoscale)
     call(blue)
     box.advance(200)
-    assert (box._pool("blue").size, len(box.machines("blue"))) == (size, size)
+    assert (emulated_pool(box, "blue").size, len(box.machines("blue"))) == (size, size)
 
 
 def test_a_tag_set_between_our_read_and_our_put_survives(box, just_before):
     def tag():
-        box._pool("blue").tags["owner"] = "them"
-        box._pool("blue").etag = "changed"
+        emulated_pool(box, "blue").tags["owner"] = "them"
+        emulated_pool(box, "blue").etag = "changed"
 
     blue = box.add_pool("blue")
     just_before("PUT", tag)
     blue.scale(4)
-    assert box._pool("blue").tags == {"owner": "them"}
+    assert emulated_pool(box, "blue").tags == {"owner": "them"}
 
 
 def test_a_record_whose_key_has_changed_case_is_still_ours(box):
     blue = box.add_pool("blue", size=2)
     blue.scale_to_zero()
-    truth = box._pool("blue")
+    truth = emulated_pool(box, "blue")
     truth.tags = {key.title(): value for key, value in truth.tags.items()}
     blue.restore()
     assert (truth.size, truth.tags) == (2, {})
@@ -104,7 +105,7 @@ def test_scaling_down_removes_exactly_the_drained_machines(box, quirk):
     blue = box.add_pool("blue", size=5, autoscaling=BOUNDS)
     box.add_workload("web", replicas=5, max_unavailable=1)
     blue.scale(3)
-    truth = box._pool("blue")
+    truth = emulated_pool(box, "blue")
     assert sorted(each.zone[-1] for each in truth.machines) == ["1", "2", "3"]
     assert (truth.size, truth.autoscaling, truth.born) == (3, BOUNDS, 5)
     assert (box.casualties(), box.cordoned(), box.fewest_ready("web")) == ([], [], 4)
@@ -146,7 +147,7 @@ def test_only_a_pool_that_deallocates_needs_a_right_to_its_scale_set(box, deny):
 @pytest.mark.parametrize(("verb", "left"), [("scale_to_zero", 0), ("restore", 3)])
 def test_a_failed_shrink_can_be_finished_or_undone(box, quirk, verb, left):
     def fail_the_resize(_):
-        if len(box.writes()) == 1 and not box._emulator.failures:
+        if len(box.writes()) == 1 and not inside(box).emulator.failures:
             box.fail_next_operation("the scale set is busy")
 
     blue = box.add_pool("blue")
@@ -161,7 +162,7 @@ def test_a_failed_shrink_can_be_finished_or_undone(box, quirk, verb, left):
 @pytest.mark.parametrize(("verb", "machines"), [("scale_to_zero", 0), ("restore", 3)])
 def test_a_failed_resize_is_resumed_after_an_upgrade_has_hidden_it(box, verb, machines):
     def fail_the_resize(_):
-        if len(box.writes()) == earlier + 1 and not box._emulator.failures:
+        if len(box.writes()) == earlier + 1 and not inside(box).emulator.failures:
             box.fail_next_operation("the scale set is busy")
 
     blue = box.add_pool("blue")
@@ -171,7 +172,7 @@ def test_a_failed_resize_is_resumed_after_an_upgrade_has_hidden_it(box, verb, ma
     with pytest.raises(OperationFailedError, match="the scale set is busy"):
         getattr(blue, verb)(on_event=fail_the_resize)
     box.occupy(10, "blue")
-    box._timeline.advance(20)
+    inside(box).timeline.advance(20)
     assert blue.describe().state is State.READY
 
     getattr(blue, verb)()
@@ -183,10 +184,10 @@ def test_a_failed_resize_is_resumed_after_an_upgrade_has_hidden_it(box, verb, ma
 def test_a_restore_that_ran_out_of_machines_can_be_repeated(box, quirk):
     blue = box.add_pool("blue")
     blue.scale_to_zero()
-    box._emulator.out_of_stock = True
+    inside(box).emulator.out_of_stock = True
     with pytest.raises(OperationFailedError, match="AllocationFailed"):
         blue.restore()
-    box._emulator.out_of_stock = False
+    inside(box).emulator.out_of_stock = False
     blue.restore()
     assert (len(box.machines("blue")), blue.describe().parked) == (3, None)
 
@@ -208,7 +209,7 @@ def test_the_autoscaling_of_single_machines_is_shown_and_said_to_go_on(box):
 
 def test_a_state_that_is_new_to_us_counts_as_busy(box):
     blue = box.add_pool("blue")
-    box._pool("blue").state = "RefreshingServicePrincipalProfile"
+    emulated_pool(box, "blue").state = "RefreshingServicePrincipalProfile"
     assert blue.describe().state is State.UPDATING
 
 
@@ -228,11 +229,11 @@ def test_many_pools_stay_within_the_read_quota(box):
 
 def test_the_write_quota_is_waited_out(box):
     blue = box.add_pool("blue", size=0, autoscaling=Autoscaling(0, 3))
-    box._timeline.tick = 21  # Just long enough for an update.
+    set_tick(box, 21)  # Just long enough for an update.
     for _ in range(12):
         blue.scale_to_zero()
         blue.restore()
         if throttled(box):
             break
     assert set(throttled(box)) == {"PUT"}
-    assert box._pool("blue").autoscaling == Autoscaling(0, 3)
+    assert emulated_pool(box, "blue").autoscaling == Autoscaling(0, 3)

@@ -2,6 +2,7 @@ import pytest
 
 from nodepools import BlockedError, InvalidInputError, PoolSpec, Taint
 from nodepools_aks.emulator.model import SUBNET_ID, VERSION
+from tests.inside import emulated_pool, exchanges
 
 PODS = SUBNET_ID.replace("Nodes", "Pods")
 
@@ -37,7 +38,7 @@ def test_native_fields_change_in_place_and_leave_the_rest(box):
     tags, upgrades = {"owner": "Web", "Tier": "1"}, {"drainTimeoutInMinutes": 5}
     native = {"tags": tags, "mode": "system", "upgradeSettings": upgrades}
     box.open_cluster().ensure_pool(PoolSpec("blue", native=native))
-    truth = box._pool("blue")
+    truth = emulated_pool(box, "blue")
     assert truth.tags == {"Owner": "Web", "Cost": "7", "Tier": "1"}
     assert truth.settings["upgradeSettings"] == {"maxSurge": "10%", **upgrades}
     assert (truth.is_system, box.machines("blue"), len(box.writes())) == (True, nodes, 1)
@@ -55,7 +56,7 @@ def test_what_would_reimage_nodes_is_refused(box, native):
 def test_the_last_label_and_taint_can_be_removed(box, quirk):
     box.add_pool("blue", labels={"a": "b"}, taints=[Taint("gpu")])
     box.open_cluster().ensure_pool(PoolSpec("blue", labels={}, taints=[]))
-    assert (box._pool("blue").labels, box._pool("blue").taints) == ({}, [])
+    assert (emulated_pool(box, "blue").labels, emulated_pool(box, "blue").taints) == ({}, [])
 
 
 def test_the_label_and_taint_of_a_spot_pool_are_kept_and_not_compared(box):
@@ -63,7 +64,7 @@ def test_the_label_and_taint_of_a_spot_pool_are_kept_and_not_compared(box):
     box.open_cluster().ensure_pool(spec)
     assert box.open_pool("blue").diff(spec) == ()
     box.open_cluster().ensure_pool(PoolSpec("blue", labels={}, taints=[]))
-    sent = [each for each in box._gateway.log if each.write][-1].request.json()["properties"]
+    sent = [each for each in exchanges(box) if each.write][-1].request.json()["properties"]
     assert sent["nodeLabels"] == {"kubernetes.azure.com/scalesetpriority": "spot"}
     assert sent["nodeTaints"] == ["kubernetes.azure.com/scalesetpriority=spot:NoSchedule"]
 
@@ -72,7 +73,7 @@ def test_the_label_and_taint_of_a_spot_pool_are_kept_and_not_compared(box):
 def test_a_clone_keeps_the_settings_that_suit_it(box, spot):
     old = box.add_pool("old", size=1, spot=not spot, tags={"a": "b"}, properties={"maxPods": 50})
     old.replace(PoolSpec("new", spot=spot), old="keep")
-    new = box._pool("new")
+    new = emulated_pool(box, "new")
     assert (new.settings["maxPods"], new.tags["a"], bool(new.taints)) == (50, "b", spot)
     assert ("scaleSetEvictionPolicy" in new.settings) == spot
 
@@ -112,7 +113,7 @@ def test_a_clone_drops_what_does_not_suit_it_and_no_security(box, properties, un
     old = box.add_pool("old", size=0, machine_type=A100, properties=properties | SECURITY)
     for name, fields in {"other": unsuited, "same": suited}.items():
         old.replace(PoolSpec(name, **fields), old="keep")
-        settings = box._pool(name).settings
+        settings = emulated_pool(box, name).settings
         assert (properties.items() <= settings.items()) == (name == "same")
         assert SECURITY.items() <= settings.items()
 
@@ -129,20 +130,20 @@ def test_a_clone_follows_the_control_plane(box, properties, native, version):
     snapshot = {"orchestratorVersion": "1.31", "creationData": {"sourceResourceId": "snapshot"}}
     old = box.add_pool("old", size=0, properties=snapshot | properties)
     old.replace(PoolSpec("new", native=native))
-    settings = box._pool("new").settings
+    settings = emulated_pool(box, "new").settings
     assert (settings["orchestratorVersion"], "creationData" in settings) == (version, False)
 
 
 def test_a_pool_on_a_withdrawn_version_can_be_replaced(box):
     old = box.add_pool("old", size=1)
-    box._pool("old").settings["orchestratorVersion"] = "1.27.7"
+    emulated_pool(box, "old").settings["orchestratorVersion"] = "1.27.7"
     assert old.replace(PoolSpec("new"), old="delete").done
 
 
 def test_a_clone_on_another_machine_type_lets_aks_choose_its_disk(box):
     old = box.add_pool("old", size=1, properties={"osDiskType": "Ephemeral"})
     old.replace(PoolSpec("new", machine_type="Standard_B2s"), old="keep")
-    new = box._pool("new")
+    new = emulated_pool(box, "new")
     assert (new.machine_type, new.settings["osDiskType"]) == ("Standard_B2s", "Managed")
 
 

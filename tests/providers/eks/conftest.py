@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from nodepools.testing import Sandbox
-from nodepools.testing._gateway import Injection
 from nodepools_eks.credentials import dummy_session
+from tests.inside import exchanges, inject_when, set_tick
 
 
 @pytest.fixture(scope="session")
@@ -23,12 +23,12 @@ def sandbox(wire):
 
         def open_sandbox(*quirks):
             box = stack.enter_context(Sandbox("eks", clock="virtual", quirks=quirks))
-            box._timeline.tick = 30
+            set_tick(box, 30)
             boxes.append(box)
             return box
 
         yield open_sandbox
-    assert [problem for box in boxes for problem in wire.violations(box._gateway.log)] == []
+    assert [problem for box in boxes for problem in wire.violations(exchanges(box))] == []
 
 
 @pytest.fixture
@@ -51,6 +51,6 @@ def spoil(wire):
         def applies(exchange):
             return wire.action_of(exchange.request) == action
 
-        box._gateway.injections.append(Injection(fault, times, applies))
+        inject_when(box, fault, times, applies)
 
     return inject

@@ -17,6 +17,7 @@ import nodepools
 from nodepools import AccessDeniedError, InvalidInputError, NotFoundError, UnreachableError
 from nodepools.testing._http import Response
 from nodepools_eks.credentials import dummy_session
+from tests.inside import exchanges, inside, set_tick
 
 
 def session_with(keys):
@@ -30,7 +31,7 @@ def session_with(keys):
 
 def answer(box, monkeypatch, service, response, times=math.inf):
     """Have something other than the emulator answer the requests to one service."""
-    door, left = box._server.handler, [times]
+    door, left = inside(box).server.handler, [times]
 
     def intercept(request):
         if f"/{service}/aws4_request" in request.headers["Authorization"] and left[0] > 0:
@@ -38,7 +39,7 @@ def answer(box, monkeypatch, service, response, times=math.inf):
             return response
         return door(request)
 
-    monkeypatch.setattr(box._server, "handler", intercept)
+    monkeypatch.setattr(inside(box).server, "handler", intercept)
 
 
 def test_credentials_for_another_account_never_make_a_pool_look_gone(box, wire):
@@ -46,7 +47,7 @@ def test_credentials_for_another_account_never_make_a_pool_look_gone(box, wire):
     elsewhere = box.open_pool("eks://999999999999/eu-west-1/sandbox/blue")
     with pytest.raises(AccessDeniedError, match="999999999999, but the credentials are for 1234"):
         elsewhere.delete()
-    assert {wire.action_of(each.request) for each in box._gateway.log} == {"sts:GetCallerIdentity"}
+    assert {wire.action_of(each.request) for each in exchanges(box)} == {"sts:GetCallerIdentity"}
 
 
 def test_the_region_is_the_ids(box):
@@ -67,7 +68,7 @@ def test_credentials_of_another_kind_are_refused(box, opened, sdk):
 
 def test_a_not_found_from_renewing_the_keys_does_not_mean_gone(box, opened):
     def renew():
-        if box._gateway.log:  # The account has been checked.
+        if exchanges(box):  # The account has been checked.
             error = {"Code": "ResourceNotFoundException", "Message": "No such role"}
             raise ClientError({"Error": error}, "GetRoleCredentials")
         soon = datetime.now(UTC) + timedelta(minutes=1)
@@ -111,18 +112,18 @@ def test_the_token_is_renewed_before_it_runs_out(box, monkeypatch):
     blue = box.add_pool("blue", size=1)
     box.add_workload("web", replicas=1, max_unavailable=1)
     box.add_pool("green", size=1)
-    users, check = [], box._emulator.authenticate
+    users, check = [], inside(box).emulator.authenticate
     monkeypatch.setattr(
-        box._emulator, "authenticate", lambda t: users.append(check(t)) or users[-1]
+        inside(box).emulator, "authenticate", lambda t: users.append(check(t)) or users[-1]
     )
-    box._timeline.tick = 120
+    set_tick(box, 120)
     box.occupy(2000, "blue")
 
     blue.scale_to_zero()
 
-    assert len(box._emulator._first_seen) > 1
+    assert len(inside(box).emulator._first_seen) > 1
     assert all(users)
-    assert check(next(iter(box._emulator._first_seen))) is None
+    assert check(next(iter(inside(box).emulator._first_seen))) is None
 
 
 @pytest.mark.parametrize("service", ["sts", "eks", "autoscaling"])
@@ -161,14 +162,14 @@ def test_without_a_read_nothing_is_guessed(box, spoil, action, fault):
 
 @pytest.mark.parametrize("fault", ["throttle", "server-error", "reset"])
 def test_the_sdk_does_not_retry_and_the_core_does(box, spoil, fault):
-    box._timeline.tick = 1
+    set_tick(box, 1)
     blue = box.add_pool("blue")
     for action in ("eks:DescribeNodegroup", "autoscaling:DescribeAutoScalingGroups"):
         spoil(box, action, fault)
     assert blue.describe().size == 3
-    attempts = {each.request.headers["amz-sdk-request"] for each in box._gateway.log}
+    attempts = {each.request.headers["amz-sdk-request"] for each in exchanges(box)}
     assert {each.partition(";")[0] for each in attempts} == {"attempt=1"}
-    assert [each.fault for each in box._gateway.log if each.fault] == [fault] * 2
+    assert [each.fault for each in exchanges(box) if each.fault] == [fault] * 2
 
 
 def test_throttling_in_disguise_is_waited_out(box, monkeypatch):
@@ -203,7 +204,7 @@ def test_more_pools_than_fit_a_page_are_all_listed(box):
 
 def test_the_wire_check_can_fail(box, wire):
     box.add_pool("blue", size=1).scale(2, drain=False)
-    by_action = {wire.action_of(each.request): each for each in box._gateway.log}
+    by_action = {wire.action_of(each.request): each for each in exchanges(box)}
 
     def spoiled(action, side, old, new):
         message = getattr(by_action[action], side)

@@ -2,6 +2,7 @@ import pytest
 
 from nodepools import BlockedError, OperationFailedError, PoolSpec, State
 from nodepools_eks.emulator import EksEmulator
+from tests.inside import inside
 
 BLUE = {"clusterName": "sandbox", "nodegroupName": "blue"}
 AUTO_MODE = {"computeConfig": {"enabled": True, "nodePools": ["general-purpose", "system"]}}
@@ -26,7 +27,7 @@ def test_ekss_own_delete_breaks_a_budget_and_ours_does_not(box, sdk):
 def test_nodes_of_a_custom_image_are_drained_though_they_lack_the_label(box):
     blue = box.add_pool("blue", size=1, nodegroup={"launchTemplate": {"name": "custom"}})
     blue.drain()
-    (node,) = box._kubernetes.nodes()
+    (node,) = inside(box).kubernetes.nodes()
     assert "eks.amazonaws.com/nodegroup" not in node["metadata"]["labels"]
     assert box.cordoned() == box.machines("blue")
 
@@ -122,7 +123,7 @@ def test_a_cluster_goes_after_its_pools_and_its_fargate_profiles(box, sdk):
         "/fargate-profiles/system",
         "",
     ]
-    assert not box._emulator.cluster_exists
+    assert not inside(box).emulator.cluster_exists
 
 
 def test_a_fargate_profile_that_someone_else_is_deleting_is_waited_for(box, sdk):
@@ -140,13 +141,13 @@ def test_a_fargate_profile_that_fails_to_go_gives_its_reason(box):
     with pytest.raises(OperationFailedError, match=r"profile batch.*interface is stuck"):
         box.open_cluster().delete()
     box.open_cluster().delete()
-    assert not box._emulator.cluster_exists
+    assert not inside(box).emulator.cluster_exists
 
 
 def test_an_update_that_holds_an_active_cluster_is_waited_out(box):
     box.occupy(200)
     box.open_cluster().delete()
-    assert (box._emulator.cluster_exists, len(box.writes()) > 1) == (False, True)
+    assert (inside(box).emulator.cluster_exists, len(box.writes()) > 1) == (False, True)
 
 
 def test_deletion_protection_spares_the_pools_too_unless_the_cluster_failed(box):
@@ -158,7 +159,7 @@ def test_deletion_protection_spares_the_pools_too_unless_the_cluster_failed(box)
 
     box.break_cluster()
     box.open_cluster().delete(allow={"orphaned-load-balancers"})
-    assert not box._emulator.cluster_exists
+    assert not inside(box).emulator.cluster_exists
 
 
 @pytest.mark.parametrize(("cluster", "blocked"), [({}, True), (AUTO_MODE, False)])

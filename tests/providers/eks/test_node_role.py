@@ -8,6 +8,7 @@ import pytest
 from nodepools import BlockedError
 from nodepools.testing._kubernetes.backend import NodeSpec
 from nodepools_eks.emulator.model import NODE_ROLE
+from tests.inside import inside, together
 
 OTHER_ROLE = "arn:aws:iam::123456789012:role/others"
 INSTANCE = "i-0aaaaaaaaaaaaaaaa"
@@ -21,10 +22,12 @@ def scene(box, *mapped, mode="CONFIG_MAP", role=None, labels=None, **options):
     blue = box.add_pool("blue", size=1, cluster=cluster, **options)
     lines = [{"rolearn": each, "groups": ["system:nodes"]} for each in mapped]
     aws_auth = {"metadata": {"name": "aws-auth"}, "data": {"mapRoles": json.dumps(lines)}}
-    box._kubernetes.request("POST", "/api/v1/namespaces/kube-system/configmaps", aws_auth)
-    box._kubernetes.put_node(NodeSpec("own-1", f"aws:///eu-west-1a/{INSTANCE}", labels or {}, ()))
+    inside(box).kubernetes.request("POST", "/api/v1/namespaces/kube-system/configmaps", aws_auth)
+    inside(box).kubernetes.put_node(
+        NodeSpec("own-1", f"aws:///eu-west-1a/{INSTANCE}", labels or {}, ())
+    )
     if role:
-        box._emulator.other_machines[INSTANCE] = role
+        inside(box).emulator.other_machines[INSTANCE] = role
     return blue
 
 
@@ -74,8 +77,8 @@ def test_a_node_group_that_stays_keeps_only_its_own_role(box, role, expected):
 
 def test_the_unlabelled_nodes_of_a_custom_image_are_no_outsiders(box):
     blue = scene(box, NODE_ROLE, OTHER_ROLE)
-    box._kubernetes.remove_node("own-1")
-    box._emulator.denied.add("ec2:DescribeInstances")
+    inside(box).kubernetes.remove_node("own-1")
+    inside(box).emulator.denied.add("ec2:DescribeInstances")
     custom = {"nodeRole": OTHER_ROLE, "launchTemplate": {"name": "custom"}}
     box.add_pool("green", size=1, nodegroup=custom)
     assert verdict(blue) == []
@@ -86,7 +89,7 @@ def test_the_unlabelled_nodes_of_a_custom_image_are_no_outsiders(box):
 )
 def test_a_role_without_an_access_entry_depends_on_aws_auth(box, entries, expected):
     blue = scene(box, NODE_ROLE, mode=BOTH)
-    box._emulator.access_entries = entries
+    inside(box).emulator.access_entries = entries
     assert verdict(blue) == expected
 
 
@@ -110,7 +113,7 @@ def test_without_kubernetes_it_warns(box):
 
 def test_it_is_no_concern_of_a_teardown(box):
     scene(box, NODE_ROLE).cluster.delete()
-    assert not box._emulator.cluster_exists
+    assert not inside(box).emulator.cluster_exists
 
 
 @pytest.mark.parametrize(("role", "blocking"), [("sandbox-nodes", [True]), ("others", [])])
@@ -123,9 +126,9 @@ def test_karpenter_needs_its_role_though_it_has_no_node_now(
     def read(path):
         if path.endswith("/ec2nodeclasses"):
             return {"items": [node_class]}
-        return box._kubernetes.request("GET", path)
+        return inside(box).kubernetes.request("GET", path)
 
-    box._kubernetes.remove_node("own-1")
+    inside(box).kubernetes.remove_node("own-1")
     pool = connect(blue.id, box.endpoint)
     found = pool.side_effects(cluster_driver.get(), pool.get(), [], read)
     assert [each.blocking for each in found] == blocking
@@ -140,6 +143,6 @@ def test_the_drain_before_a_tools_delete_blocks_too(box):
 
 def test_two_calls_do_not_each_count_on_the_others_pool_for_the_role(box):
     calls = scene(box, NODE_ROLE).delete, box.add_pool("green", size=1).delete
-    errors = [str(each.exception()) for each in box._timeline.together(*calls)]
+    errors = [str(each.exception()) for each in together(box, *calls)]
     assert box.pools()
     assert any(CODE in each for each in errors)

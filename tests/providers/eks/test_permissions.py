@@ -10,6 +10,7 @@ import nodepools
 from nodepools import Autoscaling, PoolSpec
 from nodepools_eks.credentials import dummy_session
 from nodepools_eks.emulator import EksEmulator
+from tests.inside import exchanges
 
 PAGE = (Path(__file__).parents[3] / "docs/clouds/eks.md").read_text()
 READING, TABLE = re.search(r"Every verb reads(.*?)\n\n(.*?)\n\n", PAGE, re.DOTALL).groups()
@@ -43,7 +44,7 @@ def after(step, verb):
 
     def run(box, blue):
         step(box, blue)
-        box._gateway.log.clear()
+        exchanges(box).clear()
         verb(blue)
 
     return run
@@ -82,7 +83,7 @@ def test_a_verb_uses_just_the_documented_actions(box, wire, verb):
 
     CALLS[verb](box, blue)
 
-    used = {wire.action_of(each.request) for each in box._gateway.log}
+    used = {wire.action_of(each.request) for each in exchanges(box)}
     used.remove("sts:GetCallerIdentity")  # It needs no permission.
     assert used - quoted(READING) - OPTIONAL == FURTHER[verb]
     if verb == "drain":
@@ -99,5 +100,5 @@ def test_a_verb_does_without_every_optional_right(box, spoil, verb):
 
     CALLS[verb](box, blue)
 
-    assert any(each.fault == "denied" for each in box._gateway.log)
+    assert any(each.fault == "denied" for each in exchanges(box))
     assert "blue" not in box.pools() or len(box.machines("blue")) < 2

@@ -14,6 +14,7 @@ from nodepools import (
 from nodepools.testing._http import Response
 from nodepools_eks.emulator import EksEmulator, identity
 from nodepools_eks.emulator.replies import not_found
+from tests.inside import before_each_request, exchanges, inside
 
 NEW = PoolSpec("green", size=0, **EksEmulator.POOL_TEMPLATE)
 CALLS = {
@@ -29,12 +30,12 @@ CALLS = {
 
 
 def rewrite(box, monkeypatch, wire, action, edit):
-    door = box._server.handler
+    door = inside(box).server.handler
 
     def intercept(request):
         return edit(request, door) if wire.action_of(request) == action else door(request)
 
-    monkeypatch.setattr(box._server, "handler", intercept)
+    monkeypatch.setattr(inside(box).server, "handler", intercept)
 
 
 def step(box, call, times):
@@ -63,7 +64,7 @@ def test_so_does_the_delete_of_a_cluster_or_a_profile(box, profiles):
 def test_a_cluster_that_never_came_up_has_had_no_failed_delete(box):
     box.break_cluster()
     step(box, CALLS["teardown"], 1)
-    assert not box._emulator.cluster_exists
+    assert not inside(box).emulator.cluster_exists
 
 
 def test_only_the_latest_update_counts_and_only_against_its_like(box):
@@ -103,7 +104,7 @@ def test_a_404_that_will_not_change_is_an_error(box, monkeypatch, wire, action, 
 
 def test_a_new_pool_waits_for_a_cluster_that_is_updating(box):
     box.add_pool("blue", size=0, cluster={"status": "UPDATING"})
-    box.after(900, lambda: box._emulator.cluster.update(status="ACTIVE"))
+    box.after(900, lambda: inside(box).emulator.cluster.update(status="ACTIVE"))
     box.open_cluster().ensure_pool(NEW)
     assert box.pools() == ["blue", "green"]
 
@@ -127,14 +128,14 @@ def test_a_new_pool_does_not_wait_for_a_cluster_that_has_failed(box):
 )
 def test_a_right_that_iam_denies_blocks_before_any_change(box, verb, action):
     blue = box.add_pool("blue", size=2, fargate_profiles=["batch"])
-    box._emulator.denied.add(action)
+    inside(box).emulator.denied.add(action)
     with pytest.raises(BlockedError, match=f"IAM denies {action}"):
         CALLS[verb](blue)
     assert (box.writes(), box.cordoned()) == ([], [])
 
 
 def test_a_right_that_depends_on_a_condition_does_not_block(box):
-    box._emulator.allowed_by_tag.add("eks:DeleteNodegroup")
+    inside(box).emulator.allowed_by_tag.add("eks:DeleteNodegroup")
     box.add_pool("blue", size=0).delete()
     assert box.pools() == []
 
@@ -142,7 +143,7 @@ def test_a_right_that_depends_on_a_condition_does_not_block(box):
 def test_iam_is_asked_about_the_role_behind_a_session(box, monkeypatch):
     monkeypatch.setattr(identity, "CALLER", "arn:aws:sts::123456789012:assumed-role/ops/ci-7")
     box.add_pool("blue", size=0).plan("delete")
-    (asked,) = [each.request.body for each in box._gateway.log if b"Simulate" in each.request.body]
+    (asked,) = [each.request.body for each in exchanges(box) if b"Simulate" in each.request.body]
     assert b"PolicySourceArn=arn%3Aaws%3Aiam%3A%3A123456789012%3Arole%2Fops&" in asked
 
 
@@ -151,7 +152,7 @@ def test_iam_out_of_reach_is_tried_once(box, spoil):
         box.add_pool(name, size=0)
     spoil(box, "iam:SimulatePrincipalPolicy", "reset", math.inf)
     box.open_cluster().delete_pools(["blue", "green"])
-    assert (box.pools(), [each.fault for each in box._gateway.log].count("reset")) == ([], 1)
+    assert (box.pools(), [each.fault for each in exchanges(box)].count("reset")) == ([], 1)
 
 
 def test_a_policy_that_leaves_out_fargate_profiles_blocks_a_teardown(box, spoil):
@@ -168,10 +169,10 @@ def test_a_capability_blocks_a_teardown_unless_it_is_going(box):
         box.open_cluster().delete()
     assert box.writes() == []
 
-    box._emulator.capabilities[0]["status"] = "DELETING"
-    box.after(900, box._emulator.capabilities.clear)
+    inside(box).emulator.capabilities[0]["status"] = "DELETING"
+    box.after(900, inside(box).emulator.capabilities.clear)
     box.open_cluster().delete()
-    assert not box._emulator.cluster_exists
+    assert not inside(box).emulator.cluster_exists
 
 
 def test_a_capability_that_cannot_be_listed_is_an_error_in_the_end(box, spoil):
@@ -184,7 +185,7 @@ def test_a_capability_that_cannot_be_listed_is_an_error_in_the_end(box, spoil):
 def test_a_pool_that_is_recreated_after_the_last_look_is_spared(box, wire):
     looks = []
     box.add_pool("blue", size=0).delete(drain=False)  # A rehearsal, to learn which look is last.
-    sent = [wire.action_of(each.request) for each in box._gateway.log]
+    sent = [wire.action_of(each.request) for each in exchanges(box)]
     last = max(n for n in range(sent.index("eks:DeleteNodegroup")) if "autoscaling" in sent[n])
     blue = box.add_pool("blue", size=0)
 
@@ -194,9 +195,9 @@ def test_a_pool_that_is_recreated_after_the_last_look_is_spared(box, wire):
             box.remove_pool("blue")
             box.add_pool("blue", size=0)
 
-    box._gateway.observers.append(recreate)
+    before_each_request(box, recreate)
     assert not blue.delete(drain=False).changed
-    assert box._emulator.pools["blue"].status == "ACTIVE"
+    assert inside(box).emulator.pools["blue"].status == "ACTIVE"
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from nodepools import (
     PoolSpec,
     State,
 )
+from tests.inside import exchanges, inside
 
 BLUE = {"clusterName": "sandbox", "nodegroupName": "blue"}
 TERMINATE = "autoscaling:TerminateInstanceInAutoScalingGroup"
@@ -18,7 +19,7 @@ TERMINATE = "autoscaling:TerminateInstanceInAutoScalingGroup"
 
 def group(box):
     """Return the minimum, the size and the maximum of blue's Auto Scaling group."""
-    blue = box._emulator.pools["blue"]
+    blue = inside(box).emulator.pools["blue"]
     return blue.bounds[0], blue.size, blue.bounds[1]
 
 
@@ -33,7 +34,7 @@ def test_a_parked_pool_has_a_maximum_of_one_and_says_that_it_may_regrow(box):
     assert (group(box), box.machines("blue")) == ((0, 0, 1), [])
 
     box.open_pool("blue").restore(drain=False)
-    assert (group(box), box._emulator.pools["blue"].tags) == ((3, 3, 3), {"owner": "data"})
+    assert (group(box), inside(box).emulator.pools["blue"].tags) == ((3, 3, 3), {"owner": "data"})
 
 
 @pytest.mark.parametrize("quirks", [(), ("stale-desired-size",)])
@@ -105,8 +106,8 @@ def test_a_lost_reply_and_stale_reads_do_not_terminate_a_machine_twice(
 
     blue.scale(1, drain=False, on_event=go_stale)
 
-    sent = [e.request.body for e in box._gateway.log if wire.action_of(e.request) == TERMINATE]
-    assert [each.fault for each in box._gateway.log].count("stale-read") == 2
+    sent = [e.request.body for e in exchanges(box) if wire.action_of(e.request) == TERMINATE]
+    assert [each.fault for each in exchanges(box)].count("stale-read") == 2
     assert (len(sent), len(set(sent)), group(box)) == (2, 2, (1, 1, 1))
 
 
@@ -142,7 +143,7 @@ def degraded(box):
 def test_a_pool_that_stays_degraded_is_parked_and_restored(box):
     blue = degraded(box)
     blue.scale_to_zero(drain=False)
-    box._emulator.out_of_stock = False
+    inside(box).emulator.out_of_stock = False
     blue.restore(drain=False)
     assert (blue.describe().state, len(box.machines("blue"))) == (State.DEGRADED, 2)
 

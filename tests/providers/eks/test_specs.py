@@ -2,6 +2,7 @@ import pytest
 
 from nodepools import InvalidInputError, PoolSpec, Taint
 from nodepools_eks.emulator import EksEmulator
+from tests.inside import exchanges, inside
 
 NEEDED = EksEmulator.POOL_TEMPLATE
 ROLE = NEEDED["native"]
@@ -10,7 +11,7 @@ ROLE = NEEDED["native"]
 def clone(box, spec, **options):
     """Return the result of replacing an empty pool, and the body that created the new one."""
     result = box.add_pool("blue", size=0, **options).replace(spec, old="keep")
-    (create,) = [e for e in box._gateway.log if e.write and e.request.path.endswith("node-groups")]
+    (create,) = [e for e in exchanges(box) if e.write and e.request.path.endswith("node-groups")]
     return result, create.request.json()
 
 
@@ -124,7 +125,7 @@ def test_a_clone_gets_an_image_that_suits_its_machines_and_version(
 
 
 def test_amazon_linux_2_stays_where_the_version_has_it(box):
-    box._emulator.cluster["version"] = "1.32"
+    inside(box).emulator.cluster["version"] = "1.32"
     _, body = clone(box, PoolSpec("green"), nodegroup={"amiType": "AL2_x86_64"})
     assert body["amiType"] == "AL2_x86_64"
 
@@ -159,7 +160,7 @@ def test_a_clone_leaves_to_a_new_template_just_what_that_holds(box, template, dr
 @pytest.mark.parametrize("quirks", [(), ("custom-ami-type-refused",)])
 def test_the_spec_can_say_that_a_template_which_cannot_be_read_has_an_image(sandbox, quirks):
     box = sandbox(*quirks)
-    box._emulator.denied.add("ec2:DescribeLaunchTemplateVersions")
+    inside(box).emulator.denied.add("ec2:DescribeLaunchTemplateVersions")
     native = {"launchTemplate": {"name": "custom"}, "amiType": "CUSTOM"}
     result, _ = clone(box, PoolSpec("green", native=native))
     assert box.open_pool("green").describe().raw["amiType"] == "CUSTOM"

@@ -7,6 +7,7 @@ from google.cloud.container_v1 import ClusterManagerClient
 
 from nodepools.testing import Sandbox
 from nodepools_gke.cluster import GkeCluster
+from tests.inside import exchanges, set_tick
 
 
 @pytest.fixture(scope="session")
@@ -28,11 +29,11 @@ def sandbox(violations):
 
         def open_sandbox(*quirks):
             boxes.append(stack.enter_context(Sandbox("gke", clock="virtual", quirks=quirks)))
-            boxes[-1]._timeline.tick = 15
+            set_tick(boxes[-1], 15)
             return boxes[-1]
 
         yield open_sandbox
-    assert [problem for box in boxes for problem in violations(box._gateway.log)] == []
+    assert [problem for box in boxes for problem in violations(exchanges(box))] == []
 
 
 @pytest.fixture

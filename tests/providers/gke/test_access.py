@@ -20,6 +20,7 @@ from nodepools.provider import ResourceId
 from nodepools.testing._http import Response, Server
 from nodepools_gke.client import SCOPES
 from nodepools_gke.cluster import GkeCluster
+from tests.inside import exchanges, inside
 
 
 def test_the_token_is_renewed_during_a_long_drain(box):
@@ -28,10 +29,10 @@ def test_the_token_is_renewed_during_a_long_drain(box):
     box.add_pool("green")
     blue.describe()
     box.advance(3590)
-    box._kubernetes.pod_start_seconds = 60
+    inside(box).kubernetes.pod_start_seconds = 60
     blue.drain()
     assert box.cordoned() == sorted(box.machines("blue"))
-    assert len({each.request.headers["Authorization"] for each in box._gateway.log}) == 2
+    assert len({each.request.headers["Authorization"] for each in exchanges(box)}) == 2
 
 
 @pytest.mark.parametrize("credentials", [AnonymousCredentials(), user.Credentials(None)])
@@ -73,13 +74,13 @@ def test_a_service_account_is_given_both_scopes_and_a_real_token(box, opened):
         assert opened(box, credentials=account).drain().changed
     (assertion,) = assertions
     assert jwt.decode(assertion, verify=False)["scope"].split() == list(SCOPES)
-    assert box._gateway.log[-1].request.headers["Authorization"] == "Bearer issued"
+    assert exchanges(box)[-1].request.headers["Authorization"] == "Bearer issued"
     assert not account.scopes
 
 
 def test_without_compute_the_size_is_not_guessed(box):
     blue = box.add_pool("blue")
-    box._emulator.denied.add("compute.instanceGroupManagers.get")
+    inside(box).emulator.denied.add("compute.instanceGroupManagers.get")
     with pytest.raises(AccessDeniedError, match=r"roles/compute\.viewer") as raised:
         blue.scale_to_zero()
     assert isinstance(raised.value.__cause__, Forbidden)
@@ -89,9 +90,11 @@ def test_without_compute_the_size_is_not_guessed(box):
 def test_computes_rate_limit_is_a_403_that_is_waited_out(box):
     blue = box.add_pool("blue")
     box.inject("throttle", times=3)
-    box._gateway.injections[0].applies = lambda each: each.request.path.startswith("/compute")
+    inside(box).gateway.injections[0].applies = lambda each: each.request.path.startswith(
+        "/compute"
+    )
     assert blue.describe().size == 3
-    assert [each.response.status for each in box._gateway.log if each.fault] == [403] * 3
+    assert [each.response.status for each in exchanges(box) if each.fault] == [403] * 3
 
 
 @pytest.mark.parametrize(
@@ -117,7 +120,7 @@ def test_a_redirect_is_not_followed(box, opened):
 
     with closing(Server(redirect)) as front, pytest.raises(UnreachableError):
         opened(box, endpoint=front.url).exists()
-    assert box._gateway.log == []
+    assert exchanges(box) == []
 
 
 def test_the_sdk_neither_retries_nor_outlives_the_deadline(box, cluster_driver):
@@ -127,7 +130,7 @@ def test_the_sdk_neither_retries_nor_outlives_the_deadline(box, cluster_driver):
     box.advance(60)
     with pytest.raises(Expired):
         cluster_driver.get()
-    assert len(box._gateway.log) == 1
+    assert len(exchanges(box)) == 1
 
 
 DNS = "gke-1234.us-central1.gke.goog"
@@ -141,8 +144,8 @@ DNS = "gke-1234.us-central1.gke.goog"
     ],
 )
 def test_the_dns_endpoint_is_trusted_by_public_roots(box, cluster_driver, endpoints):
-    assert cluster_driver.kube_access().ca_pem == box._kubernetes.ca_pem
-    box._emulator.cluster["controlPlaneEndpointsConfig"] = endpoints
+    assert cluster_driver.kube_access().ca_pem == inside(box).kubernetes.ca_pem
+    inside(box).emulator.cluster["controlPlaneEndpointsConfig"] = endpoints
     access = cluster_driver.kube_access()  # Only read: nothing connects to it.
     assert (access.server, access.ca_pem) == (f"https://{DNS}", None)
 
@@ -162,14 +165,14 @@ def test_clusters_are_listed_by_project_or_location(cluster_driver, scope, found
 @pytest.mark.parametrize("variable", ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"])
 def test_the_dns_endpoint_is_trusted_by_the_sdks_ca_bundle(box, monkeypatch, tmp_path, variable):
     blue = box.add_pool("blue")
-    dns = {"endpoint": urlsplit(box._kubernetes.server).netloc, "allowExternalTraffic": True}
-    box._emulator.cluster["controlPlaneEndpointsConfig"] = {"dnsEndpointConfig": dns}
+    dns = {"endpoint": urlsplit(inside(box).kubernetes.server).netloc, "allowExternalTraffic": True}
+    inside(box).emulator.cluster["controlPlaneEndpointsConfig"] = {"dnsEndpointConfig": dns}
     with pytest.raises(UnreachableError, match="cannot be trusted"):
         blue.drain()
     monkeypatch.setenv(variable, str(bundle := tmp_path / "bundle.pem"))
     with pytest.raises(InvalidInputError, match=r"bundle\.pem"):
         blue.drain()
-    bundle.write_bytes(box._kubernetes.ca_pem)
+    bundle.write_bytes(inside(box).kubernetes.ca_pem)
     assert blue.drain().changed
 
 
@@ -205,7 +208,7 @@ def test_metadata_and_registry_headers_are_cloned_and_not_shown(box):
     blue = box.add_pool("blue", labels={"metadata": "kept"}, config=config)
     assert "hunter2" not in json.dumps([each.describe().to_dict() for each in (blue, blue.cluster)])
     blue.replace(PoolSpec("green"))
-    assert str(box._emulator.pools["green"].settings).count("hunter2") == 2
+    assert str(inside(box).emulator.pools["green"].settings).count("hunter2") == 2
     assert blue.describe().labels == {"metadata": "kept"}
     host["header"][0]["value"] = "hunter2"
     with pytest.raises(InvalidInputError, match="registryHosts") as raised:
@@ -214,16 +217,16 @@ def test_metadata_and_registry_headers_are_cloned_and_not_shown(box):
 
 
 def test_a_clusters_description_holds_no_secret(box):
-    box._emulator.cluster["masterAuth"] = {"password": "hunter2", "clientKey": "hunter2"}
+    inside(box).emulator.cluster["masterAuth"] = {"password": "hunter2", "clientKey": "hunter2"}
     assert "hunter2" not in json.dumps(box.open_cluster().describe().to_dict())
 
 
 @pytest.mark.parametrize("status", ["SOMETHING_NEW", 99])
 def test_a_state_that_is_new_to_the_sdk_counts_as_updating(box, status):
     blue = box.add_pool("blue")
-    box._emulator.pools["blue"].status = status
+    inside(box).emulator.pools["blue"].status = status
     assert blue.describe().state is State.UPDATING
-    box._gateway.log.clear()  # Those replies are outside the model on purpose.
+    exchanges(box).clear()  # Those replies are outside the model on purpose.
 
 
 def test_computes_sdk_is_never_imported():
@@ -242,7 +245,7 @@ def test_computes_sdk_is_never_imported():
 )
 def test_the_wire_check_can_fail(box, violations, path, before, after):
     box.add_pool("blue").describe()
-    good = next(each for each in box._gateway.log if each.request.path.endswith(path))
+    good = next(each for each in exchanges(box) if each.request.path.endswith(path))
     bad_reply = replace(good, response=Response(200, good.response.body.replace(before, after)))
     bad_request = replace(good, request=replace(good.request, body=b'{"force": true}'))
     assert [len(violations([each])) for each in (good, bad_reply, bad_request)] == [0, 1, 1]

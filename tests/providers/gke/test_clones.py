@@ -3,6 +3,7 @@
 import pytest
 
 from nodepools import Autoscaling, PoolSpec, Taint
+from tests.inside import exchanges, inside
 
 GPU_TAINT = Taint("nvidia.com/gpu", "present")
 DRIVER = {"gpuDriverInstallationConfig": {"gpuDriverVersion": "LATEST"}}
@@ -65,7 +66,7 @@ def test_gpus_follow_the_machine_type_and_keep_their_driver(box):
 def test_a_gpu_taint_that_gke_would_not_add_again_is_copied(box, config):
     blue = box.add_pool("blue", machine_type="n1-standard-4", taints=[GPU_TAINT], config=config)
     cloned(box, blue)
-    assert box._emulator.pools["green"].taints == [GPU_TAINT]
+    assert inside(box).emulator.pools["green"].taints == [GPU_TAINT]
 
 
 @pytest.mark.parametrize("config", [T4, T4 | {"sandboxConfig": {"type": "GVISOR"}}, {}])
@@ -74,7 +75,7 @@ def test_a_gpu_taint_that_a_spec_names_is_set(box, config):
     spec = PoolSpec("blue", taints=[GPU_TAINT])
     assert [each.field for each in blue.diff(spec)] == ["taints"]
     blue.cluster.ensure_pool(spec)
-    assert GPU_TAINT in box._emulator.pools["blue"].taints
+    assert GPU_TAINT in inside(box).emulator.pools["blue"].taints
     assert not blue.diff(spec)
     assert bool(blue.diff(PoolSpec("blue", taints=[]))) == (not config)
 
@@ -83,13 +84,13 @@ def test_a_gpu_taint_that_gke_adds_is_no_difference(box):
     box.add_pool("system")
     spec = PoolSpec("blue", size=3, machine_type="n1-standard-4", taints=[], native={"config": T4})
     box.open_cluster().ensure_pool(spec)
-    assert box._emulator.pools["blue"].taints == [GPU_TAINT]
+    assert inside(box).emulator.pools["blue"].taints == [GPU_TAINT]
     assert not box.open_pool("blue").diff(spec)
 
 
 def test_the_version_is_the_clusters_unless_one_is_given(box):
     blue = box.add_pool("blue")
-    box._emulator.pools["blue"].settings["version"] = "1.30.1-gke.1"
+    inside(box).emulator.pools["blue"].settings["version"] = "1.30.1-gke.1"
     pinned = PoolSpec("green", native={"version": "1.32.1-gke.1"})
     assert "newer-version" not in [each.code for each in blue.plan("replace", pinned).findings]
     raw, findings = cloned(box, blue)
@@ -104,7 +105,9 @@ def test_a_pod_range_stays_with_its_subnet(box):
 
 def test_a_coming_upgrade_is_not_echoed(box):
     blue = box.add_pool("blue")
-    box._emulator.pools["blue"].settings["management"]["upgradeOptions"] = {"description": "Soon"}
+    inside(box).emulator.pools["blue"].settings["management"]["upgradeOptions"] = {
+        "description": "Soon"
+    }
     assert cloned(box, blue)[0]["management"] == {"autoUpgrade": True, "autoRepair": True}
 
 
@@ -122,10 +125,10 @@ def test_settings_that_are_newer_than_the_sdk_are_kept(box):
     }
     blue = box.add_pool("blue", machine_type="n1-standard-4", labels={"a": "b"}, config=config)
     cloned(box, blue, labels={})
-    green = box._emulator.pools["green"]
+    green = inside(box).emulator.pools["green"]
     assert config.items() <= green.settings["config"].items()
     assert "a" not in green.labels
-    box._gateway.log.clear()  # Those messages are outside the model on purpose.
+    exchanges(box).clear()  # Those messages are outside the model on purpose.
 
 
 def test_a_tpu_slice_gets_its_maximum_for_each_zone(box):

@@ -9,6 +9,7 @@ from nodepools import (
     RecreatedError,
     State,
 )
+from tests.inside import exchanges, inside
 
 BLUE = "projects/sandbox-project/locations/us-central1/clusters/sandbox/nodePools/blue"
 
@@ -51,7 +52,7 @@ def test_busy_is_a_400_that_is_waited_out(sandbox, quirks):
     blue = box.add_pool("blue")
     box.occupy(60)
     blue.delete()
-    statuses = [each.response.status for each in box._gateway.log if each.write]
+    statuses = [each.response.status for each in exchanges(box) if each.write]
     assert (statuses[0], statuses[-1], box.pools()) == (400, 200, [])
 
 
@@ -61,12 +62,12 @@ def test_gkes_own_operations_use_up_the_quota_of_five(box):
         box.add_pool(name, size=0)
         box.occupy(30, name)
     blue.delete()
-    statuses = [each.response.status for each in box._gateway.log if each.write]
+    statuses = [each.response.status for each in exchanges(box) if each.write]
     assert (statuses[0], statuses[-1]) == (429, 200)
 
 
 def test_operations_need_not_be_readable(box):
-    box._emulator.denied |= {"container.operations.get", "compute.zoneOperations.get"}
+    inside(box).emulator.denied |= {"container.operations.get", "compute.zoneOperations.get"}
     blue = box.add_pool("blue", size=4)
     blue.scale_to_zero()
     blue.restore()
@@ -79,10 +80,10 @@ def test_a_404_that_names_nothing_is_confirmed_by_a_list(sandbox):
     box = sandbox("terse-errors")
     blue = box.add_pool("blue")
     box.remove_cluster()
-    box._emulator.denied.add("container.clusters.list")
+    inside(box).emulator.denied.add("container.clusters.list")
     with pytest.raises(AccessDeniedError):
         blue.exists()
-    box._emulator.denied.clear()
+    inside(box).emulator.denied.clear()
     assert not blue.exists()
 
 
@@ -134,7 +135,7 @@ def test_a_clusters_delete_waits_for_an_operation_on_a_pool(box):
     cluster = box.add_pool("blue").cluster
     box.occupy(120, "blue")
     assert cluster.delete().changed
-    statuses = [each.response.status for each in box._gateway.log if each.write]
+    statuses = [each.response.status for each in exchanges(box) if each.write]
     assert (statuses[0], statuses[-1], cluster.exists()) == (400, 200, False)
 
 
@@ -160,4 +161,4 @@ def test_more_pools_than_the_quota_go_without_exceeding_it(box):
         box.add_pool(name, size=0, zones=["us-central1-a"])
     box.open_cluster().delete_pools(ALL)
     assert box.pools() == []
-    assert 429 not in [each.response.status for each in box._gateway.log]
+    assert 429 not in [each.response.status for each in exchanges(box)]

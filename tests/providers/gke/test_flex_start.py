@@ -1,6 +1,7 @@
 import pytest
 
 from nodepools import Autoscaling, BlockedError, InvalidInputError, OperationFailedError, PoolSpec
+from tests.inside import inside
 
 BOUNDS = Autoscaling(0, 6)
 FLEX = {"flexStart": True}
@@ -73,7 +74,7 @@ def test_autoscaling_is_never_said_to_be_off_while_it_is_on(sandbox):
 @pytest.fixture
 def queued(box):
     pool = box.add_pool("blue", autoscaling=BOUNDS, config=FLEX)
-    box._emulator.pools["blue"].settings["queuedProvisioning"] = {"enabled": True}
+    inside(box).emulator.pools["blue"].settings["queuedProvisioning"] = {"enabled": True}
     return pool
 
 

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 import nodepools
 from nodepools import InvalidInputError
 from nodepools_gke.ids import IDS, resource_name
+from tests.inside import inside
 
 ID = "gke://my-project/us-central1-a/prod/blue"
 NAME = "projects/my-project/locations/us-central1-a/clusters/prod/nodePools/blue"
@@ -97,8 +98,8 @@ def test_a_project_number_reaches_the_pool_and_its_nodes(box):
 
 
 def test_a_domain_scoped_project_works_in_both_apis(box):
-    box._emulator.project = "example.com:shop"
-    box._emulator.cluster_id = "gke://example.com:shop/us-central1/sandbox"
+    inside(box).emulator.project = "example.com:shop"
+    inside(box).emulator.cluster_id = "gke://example.com:shop/us-central1/sandbox"
     blue = box.add_pool("blue", size=4)
     blue.scale(3)
     assert len(box.machines("blue")) == 3

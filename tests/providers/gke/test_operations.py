@@ -9,6 +9,7 @@ from nodepools import (
     OperationFailedError,
     PoolSpec,
 )
+from tests.inside import emulated_pool, inside
 
 COMPUTE_WRITES = "compute.instanceGroupManagers.update"
 
@@ -27,7 +28,7 @@ def until_done(box, call, pool, **options):
 
 @pytest.mark.parametrize("wait", [True, False])
 def test_a_404_to_a_write_that_will_not_change_is_an_error(box, wait):
-    box._emulator.missing_subnets.add("typo")
+    inside(box).emulator.missing_subnets.add("typo")
     with pytest.raises(OperationFailedError, match='subnetwork "typo"'):
         box.open_cluster().ensure_pool(PoolSpec("blue", size=3, subnets=["typo"]), wait=wait)
     assert len(box.writes()) <= 6
@@ -73,7 +74,7 @@ def test_a_failure_counts_only_for_its_pool_its_kind_and_until_the_next_operatio
 @pytest.mark.parametrize("call", ["record", "taints"])
 def test_a_failed_upgrade_is_not_taken_for_a_write_of_ours(box, call):
     blue = box.add_pool("blue")
-    box._emulator.occupy(box._pool("blue"), 60, "No quota for a surge node")
+    inside(box).emulator.occupy(emulated_pool(box, "blue"), 60, "No quota for a surge node")
     box.advance(120)
     until_done(box, CALLS[call], blue)
     assert blue.describe().taints if call == "taints" else not box.machines("blue")
@@ -90,7 +91,7 @@ def test_a_failure_in_an_earlier_cluster_does_not_count(box):
 
 @pytest.mark.parametrize("call", ["grow", "shrink"])
 def test_operations_need_not_be_listable(box, call):
-    box._emulator.denied |= {"container.operations.list", "compute.zoneOperations.list"}
+    inside(box).emulator.denied |= {"container.operations.list", "compute.zoneOperations.list"}
     blue = box.add_pool("blue")
     box.fail_next_operation("Quota 7 is used up")
     until_done(box, CALLS[call], blue)
@@ -109,7 +110,7 @@ def test_operations_need_not_be_listable(box, call):
 def test_a_missing_permission_blocks_before_any_change(box, call, permission):
     blue = box.add_pool("blue")
     box.add_load_balancer("shop")
-    box._emulator.denied.add(permission)
+    inside(box).emulator.denied.add(permission)
     with pytest.raises(BlockedError, match=permission) as raised:
         CALLS[call](blue)
     assert [each.code for each in raised.value.findings if each.blocking] == ["missing-right"]
@@ -118,18 +119,18 @@ def test_a_missing_permission_blocks_before_any_change(box, call, permission):
 
 def test_permissions_need_not_be_knowable(box):
     blue = box.add_pool("blue")
-    box._emulator.answers_about_rights = False
-    box._emulator.denied.add(COMPUTE_WRITES)
+    inside(box).emulator.answers_about_rights = False
+    inside(box).emulator.denied.add(COMPUTE_WRITES)
     with pytest.raises(AccessDeniedError, match=COMPUTE_WRITES):
         blue.scale(2)
     assert blue.cluster.delete().changed
 
 
 def test_a_role_that_is_granted_on_a_condition_is_not_refused(box):
-    box._emulator.conditional |= {"container.clusters.get", "container.clusters.delete"}
+    inside(box).emulator.conditional |= {"container.clusters.get", "container.clusters.delete"}
     assert box.add_pool("blue").cluster.delete().changed
 
 
 def test_a_permission_that_is_granted_on_a_condition_can_be_vouched_for(box):
-    box._emulator.conditional.add("container.clusters.delete")
+    inside(box).emulator.conditional.add("container.clusters.delete")
     assert box.add_pool("blue").cluster.delete(allow={"missing-right"}).changed

@@ -17,13 +17,14 @@ from nodepools.provider import Sizing
 from nodepools.provider.marks import with_record
 from nodepools_gke.groups import Group
 from nodepools_gke.sizing import Detail, read_sizing
+from tests.inside import exchanges, inside
 
 A, B, C = (f"us-central1-{letter}" for letter in "abc")
 COMPUTE_WRITES = "compute.instanceGroupManagers.update"
 
 
 def zones(box, pool="blue"):
-    return [group.target for group in box._emulator.pools[pool].groups]
+    return [group.target for group in inside(box).emulator.pools[pool].groups]
 
 
 def codes(result):
@@ -36,11 +37,11 @@ def test_the_size_is_the_groups_total_and_not_the_initial_count(box):
 
 
 def test_even_zones_are_sized_through_gke_alone(box):
-    box._emulator.denied.add(COMPUTE_WRITES)
+    inside(box).emulator.denied.add(COMPUTE_WRITES)
     blue = box.add_pool("blue", size=6)
     blue.scale_to_zero()
     assert codes(blue.restore()) == []
-    sent = [each.request for each in box._gateway.log if each.request.path.endswith(":setSize")]
+    sent = [each.request for each in exchanges(box) if each.request.path.endswith(":setSize")]
     assert [request.json() for request in sent] == [{}, {"nodeCount": 2}]
     assert zones(box) == [2, 2, 2]
 
@@ -56,7 +57,7 @@ def test_uneven_zones_come_back_exactly(box):
 def test_uneven_zones_are_rounded_up_when_compute_is_read_only(box, wait):
     blue = box.add_pool("blue", size=4)
     blue.scale_to_zero()
-    box._emulator.denied.add(COMPUTE_WRITES)
+    inside(box).emulator.denied.add(COMPUTE_WRITES)
     found, events = [], []
     for _ in range(10):
         found += codes(result := blue.restore(wait=wait, on_event=events.append))
@@ -80,7 +81,7 @@ def test_growing_lowers_no_zone(box):
 
 def test_a_new_size_is_never_rounded_up(box):
     blue = box.add_pool("blue", size=4, zones={A: 4, B: 0, C: 0})
-    box._emulator.denied.add(COMPUTE_WRITES)
+    inside(box).emulator.denied.add(COMPUTE_WRITES)
     with pytest.raises(AccessDeniedError, match=f"{COMPUTE_WRITES}.* the same size") as raised:
         blue.scale(6)
     assert (raised.value.changed, zones(box), box.cordoned()) == (False, [4, 0, 0], [])
@@ -88,7 +89,7 @@ def test_a_new_size_is_never_rounded_up(box):
 
 def test_a_group_that_gke_lists_and_compute_has_deleted_counts_as_empty(box):
     blue = box.add_pool("blue", size=3, zones={A: 2, B: 1, C: 0})
-    box._emulator.pools["blue"].groups[2].exists = False
+    inside(box).emulator.pools["blue"].groups[2].exists = False
     info = blue.describe()
     assert (len(info.raw["instanceGroupUrls"]), info.size, info.machines) == (3, 3, 3)
     assert blue.delete().changed
@@ -111,7 +112,7 @@ def test_scaling_down_deletes_the_drained_instances_and_no_others(box):
 def test_machines_that_never_came_are_called_off_first(box):
     blue = box.add_pool("blue", size=3)
     before = box.machines("blue")
-    box._emulator.out_of_stock = True
+    inside(box).emulator.out_of_stock = True
     with pytest.raises(DeadlineError):
         blue.scale(5, timeout=120)
     info = blue.describe()
@@ -154,7 +155,7 @@ def test_new_bounds_stay_per_zone_if_they_divide(box, bounds, expected):
 @pytest.mark.parametrize("size", [0, 3])
 def test_autoscaling_up_to_zero_is_left_as_it_is(box, size):
     blue = box.add_pool("blue", size=size)
-    box._emulator.pools["blue"].bounds = {"enabled": True}
+    inside(box).emulator.pools["blue"].bounds = {"enabled": True}
     blue.scale_to_zero()
     blue.restore(to=ParkedRecord(size, Autoscaling(0, 0)) if size == 0 else None)
     info = blue.describe()
@@ -241,7 +242,7 @@ def test_the_record_goes_in_kubernetes_labels_and_recreates_no_node(box):
     before = set(box.machines("blue"))
     blue.scale_to_zero(wait=False)
     box.advance(60)
-    (put,) = [each.request for each in box._gateway.log if each.request.method == "PUT"]
+    (put,) = [each.request for each in exchanges(box) if each.request.method == "PUT"]
     body = json.loads(put.body)
     assert body.keys() == {"labels", "etag"}
     assert body["labels"]["labels"].keys() == {"team", "nodepools-record", "nodepools-detail"}
@@ -253,13 +254,13 @@ def test_a_label_that_someone_adds_meanwhile_is_kept(box):
 
     def race(exchange):
         if exchange.request.method == "PUT":
-            box._emulator.pools["blue"].labels.setdefault("late", "yes")
+            inside(box).emulator.pools["blue"].labels.setdefault("late", "yes")
 
     box.inject("reset")
-    box._gateway.injections[0].applies = race
+    inside(box).gateway.injections[0].applies = race
     blue.scale_to_zero()
     assert blue.describe().labels == {"late": "yes"}
-    assert 409 in [each.response.status for each in box._gateway.log]
+    assert 409 in [each.response.status for each in exchanges(box)]
 
 
 @pytest.mark.parametrize("quirks", [(), ("forgets-added-labels",)])
@@ -270,7 +271,7 @@ def test_labels_and_taints_that_gke_adds_are_hidden_and_kept(sandbox, quirks):
     box.open_cluster().ensure_pool(PoolSpec("blue", labels={"a": "b"}, taints=["c=d:NoSchedule"]))
     blue.scale_to_zero()
     blue.restore()
-    truth = box._emulator.pools["blue"]
+    truth = inside(box).emulator.pools["blue"]
     assert truth.labels == {"a": "b", "sandbox.gke.io/runtime": "gvisor"}
     assert {taint.key for taint in truth.taints} == {"c", "sandbox.gke.io/runtime"}
 

@@ -4,6 +4,7 @@ import pytest
 from google.api_core import exceptions
 
 from nodepools import Autoscaling, PoolSpec, RecreatedError
+from tests.inside import inside, set_tick
 
 CLUSTER = "projects/sandbox-project/locations/us-central1/clusters/sandbox"
 BLUE = f"{CLUSTER}/nodePools/blue"
@@ -14,8 +15,8 @@ def blue(box):
     blue = box.add_pool("blue", autoscaling=Autoscaling(1, 5))
     box.add_workload("web", replicas=3, max_unavailable=1)
     box.add_pool("green")
-    box._kubernetes.pod_start_seconds = 20
-    box._timeline.tick = 2
+    inside(box).kubernetes.pod_start_seconds = 20
+    set_tick(box, 2)
     return blue
 
 
@@ -50,7 +51,7 @@ def test_the_clusters_delete_may_begin_in_the_middle_of_a_drain(box, sdk, blue):
         if box.cordoned() and len(box.writes()) == 2:
             sdk.delete_cluster(name=CLUSTER)
 
-    box._kubernetes.pod_start_seconds = 60  # The API server stops before the drain can end.
+    inside(box).kubernetes.pod_start_seconds = 60  # The API server stops before the drain can end.
     assert blue.delete(on_event=delete_cluster).done
     assert (box.pools(), box.writes()[-1]) == ([], f"DELETE /v1/{CLUSTER}")
 
