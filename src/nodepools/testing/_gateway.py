@@ -1,12 +1,10 @@
 """The door to an emulator: it logs each request, and injects faults."""
 
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from nodepools.testing._http import Disconnect, Refusal, Request, Response
-from nodepools.testing._timeline import VirtualTimeline
 from nodepools.testing.emulator import Emulator, Trouble
 
 Fault: TypeAlias = Trouble | Literal["reset", "hang", "proxy-page", "lost-reply", "stale-read"]
@@ -53,7 +51,6 @@ class Gateway:
         self._emulator = emulator
         self._timeline = emulator.timeline
         self._earlier: dict[tuple[str, str, bytes], Response] = {}
-        self._closed = threading.Event()
 
     def __call__(self, request: Request) -> Response:
         if not self._emulator.owns(request):
@@ -67,21 +64,10 @@ class Gateway:
                 observer(exchange)
             exchange.fault = self._fault_for(exchange)
             exchange.response = self._answer(exchange)
-        if exchange.fault == "hang":
-            self.hang()
-        self._timeline.delay_answer(self.latency)
+        self._timeline.delay_answer(_HANG_SECONDS if exchange.fault == "hang" else self.latency)
         if exchange.response is None:
             raise Disconnect
         return exchange.response
-
-    def hang(self) -> None:
-        if isinstance(self._timeline, VirtualTimeline):
-            self._timeline.skip(_HANG_SECONDS)
-        else:
-            self._closed.wait(_HANG_SECONDS)
-
-    def close(self) -> None:
-        self._closed.set()
 
     def _fault_for(self, exchange: Exchange) -> Fault | None:
         for injection in self.injections:

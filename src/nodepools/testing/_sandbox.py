@@ -95,7 +95,6 @@ class Sandbox:
             self._server = Server(self._gateway)
             self._emulator.url, self._emulator.kubernetes = self._server.url, self._kubernetes
             stack.callback(self._server.close)
-            stack.callback(self._gateway.close)
             SANDBOX_RUNTIMES[self.endpoint] = self._timeline.runtime
             self._open_together.append(self)
             stack.callback(self._leave)

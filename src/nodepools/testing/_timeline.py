@@ -23,7 +23,7 @@ class Timeline(ABC):
     runtime: Runtime
     """What a handle needs to live on this timeline."""
     slow_answers = False
-    """Whether `delay_answer` is in use."""
+    """Whether requests overlap while their answers are delayed, even on virtual time."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
@@ -73,7 +73,7 @@ class RealTimeline(SystemClock, Timeline):
         super().__init__()
         self.runtime = Runtime()
         self._changed = threading.Condition(self.lock)
-        self._closed = False
+        self._closed = threading.Event()
         self._failure: Exception | None = None
         self._thread = threading.Thread(target=self._tick, name="sandbox", daemon=True)
         self._thread.start()
@@ -83,7 +83,7 @@ class RealTimeline(SystemClock, Timeline):
         self._report_failure()
 
     def delay_answer(self, seconds: float) -> None:
-        time.sleep(seconds)
+        self._closed.wait(seconds)
 
     def after(self, seconds: float, action: Callable[[], object]) -> None:
         with self._changed:
@@ -96,7 +96,7 @@ class RealTimeline(SystemClock, Timeline):
 
     def close(self) -> None:
         with self._changed:
-            self._closed = True
+            self._closed.set()
             self._changed.notify()
         self._thread.join()
         self._report_failure()
@@ -109,7 +109,7 @@ class RealTimeline(SystemClock, Timeline):
     def _tick(self) -> None:
         while True:
             with self._changed:
-                if self._closed:
+                if self._closed.is_set():
                     return
                 pause = self._agenda[0][0] - self.monotonic() if self._agenda else None
                 if pause is None or pause > 0:
@@ -175,11 +175,6 @@ class VirtualTimeline(Timeline):
     def delay_answer(self, seconds: float) -> None:
         self._answer_delay += seconds
 
-    def skip(self, seconds: float) -> None:
-        """Move on by `seconds` without giving another caller a turn, as a server does."""
-        with self.lock:
-            self._run_until(self._elapsed + seconds)
-
     def together(self, *callers: Callable[[], T]) -> list[Future[T]]:
         with ThreadPoolExecutor(len(callers)) as threads:
             futures = [
@@ -198,8 +193,11 @@ class VirtualTimeline(Timeline):
         try:
             return request()
         finally:
-            if self._answer_delay:
+            if self.slow_answers:
                 self.advance(self._answer_delay)
+            else:  # It keeps its turn.
+                with self.lock:
+                    self._run_until(self._elapsed + self._answer_delay)
 
     def _take_turns(self, caller: Callable[[], T], turn: threading.Event) -> T:
         turn.wait()

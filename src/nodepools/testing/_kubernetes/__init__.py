@@ -28,8 +28,6 @@ def start_backend(
     """
     if kind == "embedded":
         return EmbeddedBackend(timeline, authenticate)
-    if kind != "real":
-        raise InvalidInputError(f"Kubernetes is 'embedded' or 'real', not {kind!r}.")
     if not isinstance(timeline, RealTimeline):
         raise InvalidInputError("A real control plane runs on the real clock.")
     return RealBackend(timeline, authenticate, control_plane)

@@ -1,6 +1,7 @@
 """Creates the objects of manifests on either back end: all of them, or none."""
 
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
@@ -14,6 +15,7 @@ from nodepools.testing._kubernetes.objects import ApiError, Object, name_of, nam
 _FIRST = ("Namespace", "CustomResourceDefinition", "PriorityClass", "RuntimeClass")
 # No container runs here, so these would have the API server wait for an answer from nobody.
 _NEVER = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration", "APIService")
+_KNOWN = {(kind.api_version, kind.name) for kind in KINDS.values()}
 
 
 def apply(cluster: Backend, path: Path) -> list[str]:
@@ -26,7 +28,7 @@ def apply(cluster: Backend, path: Path) -> list[str]:
         for file, obj in sorted(given, key=lambda each: each[1]["kind"] not in _FIRST):
             try:
                 if not (kind := _kind_of(cluster, obj)):
-                    left_out.add(obj["kind"])
+                    left_out.add("{kind} ({apiVersion})".format_map(obj))
                     continue
                 namespace = (namespace_of(obj) or "default") if kind.namespaced else ""
                 obj["metadata"]["namespace"] = namespace
@@ -35,7 +37,8 @@ def apply(cluster: Backend, path: Path) -> list[str]:
                     checked.append((kind, obj))
                 elif _put(cluster, kind, obj):
                     undo.callback(_remove, cluster, kind.path(name=name_of(obj)))
-                    _wait_until_served(cluster, kind, obj)
+                    if kind.name == "CustomResourceDefinition":
+                        cluster.timeline.wait_for(partial(_is_served, cluster, obj), name_of(obj))
             # The embedded API server has no schemas, and trips over a field of the wrong type.
             except (ApiError, AttributeError, LookupError, TypeError) as error:
                 raise InvalidInputError(f"{file}: {obj['kind']} {name_of(obj)}: {error}") from None
@@ -44,7 +47,7 @@ def apply(cluster: Backend, path: Path) -> list[str]:
         batch = [each for each in checked if (each[0].name == "PodDisruptionBudget") == budgets]
         for kind, obj in batch:
             _put(cluster, kind, obj)
-        cluster.settle([obj for kind, obj in batch if kind.is_built_in and kind.name in KINDS])
+        cluster.settle([obj for _, obj in batch if (obj["apiVersion"], obj["kind"]) in _KNOWN])
     return sorted(left_out)
 
 
@@ -53,14 +56,19 @@ def _kind_of(cluster: Backend, obj: Object) -> Kind | None:
     name, version = obj["kind"], obj["apiVersion"]
     if name in _NEVER:
         return None
-    asked = Kind(name, "", version)
+    if (kind := _discovered(cluster, name, version)) or cluster.lacks(Kind(name, "", version)):
+        return kind
+    raise LookupError(f"{version} has no such kind. Is it misspelt, too old, or without its CRD?")
+
+
+def _discovered(cluster: Backend, name: str, version: str) -> Kind | None:
     with unless(404):
-        for each in cluster.request("GET", quote(asked.root)).get("resources", ()):
+        for each in cluster.request("GET", quote(Kind(name, "", version).root)).get(
+            "resources", ()
+        ):
             if each["kind"] == name and "/" not in each["name"]:
                 return Kind(name, each["name"], version, each["namespaced"])
-    if cluster.lacks(asked):
-        return None
-    raise LookupError(f"{version} has no such kind. Is it misspelt, too old, or without its CRD?")
+    return None
 
 
 def _put(cluster: Backend, kind: Kind, obj: Object, query: str = "") -> bool:
@@ -72,17 +80,10 @@ def _put(cluster: Backend, kind: Kind, obj: Object, query: str = "") -> bool:
     return False
 
 
-def _wait_until_served(cluster: Backend, kind: Kind, obj: Object) -> None:
-    def is_served() -> bool:
-        spec = obj["spec"]
-        versions = (each["name"] for each in spec["versions"] if each["served"])
-        with unless(404):
-            pages = [cluster.request("GET", f"/apis/{spec['group']}/{each}") for each in versions]
-            return all(spec["names"]["kind"] in [r["kind"] for r in p["resources"]] for p in pages)
-        return False
-
-    if kind.name == "CustomResourceDefinition":
-        cluster.timeline.wait_for(is_served, f"the CRD {name_of(obj)}")
+def _is_served(cluster: Backend, definition: Object) -> bool:
+    spec = definition["spec"]
+    versions = (f"{spec['group']}/{each['name']}" for each in spec["versions"] if each["served"])
+    return all(_discovered(cluster, spec["names"]["kind"], each) for each in versions)
 
 
 def _remove(cluster: Backend, path: str) -> None:

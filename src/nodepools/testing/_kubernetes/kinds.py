@@ -20,10 +20,6 @@ class Kind:
         return self.api_version.rpartition("/")[0]
 
     @property
-    def is_built_in(self) -> bool:
-        return "." not in self.group or self.group.endswith(".k8s.io")
-
-    @property
     def qualified(self) -> str:
         """As error messages spell it: `deployments.apps`."""
         return f"{self.plural}.{self.group}".rstrip(".")

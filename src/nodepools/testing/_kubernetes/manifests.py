@@ -57,11 +57,12 @@ def pod_template(
     pod_spec: Object | None,
 ) -> Object:
     container = {"name": "app", "image": "app", "resources": {"requests": {"cpu": cpu}}}
-    template = {
-        "metadata": {"labels": {**(labels or {}), "app": name}, "annotations": annotations},
-        "spec": {"containers": [container], "nodeSelector": node_selector, **(pod_spec or {})},
+    metadata = {
+        "labels": {**(labels or {}), "app": name},
+        "annotations": dict(annotations or {}) or None,
     }
-    return dict(merged({}, template))
+    spec = {"containers": [container], "nodeSelector": dict(node_selector or {}) or None}
+    return dict(merged({}, {"metadata": metadata, "spec": spec | (pod_spec or {})}))
 
 
 def workload(

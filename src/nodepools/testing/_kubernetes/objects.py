@@ -1,8 +1,11 @@
 """Reading Kubernetes objects, which are plain JSON and are never changed in place."""
 
+import json
 import time
 from collections.abc import Mapping
 from typing import Any, TypeAlias
+
+from nodepools.testing._kubernetes.extras import testing_extra
 
 Object: TypeAlias = dict[str, Any]
 
@@ -28,16 +31,11 @@ def dig(obj: Any, path: str, default: Any = None) -> Any:
 
 
 def merged(base: Any, patch: Any) -> Any:
-    """Apply a JSON merge patch (RFC 7386)."""
-    if not isinstance(patch, Mapping):
-        return patch
-    result = dict(base) if isinstance(base, Mapping) else {}
-    for key, value in patch.items():
-        if value is None:
-            result.pop(key, None)
-        else:
-            result[key] = merged(result.get(key), value)
-    return result
+    """Apply a JSON merge patch (RFC 7386) to a copy."""
+    with testing_extra():
+        from json_merge_patch import merge  # type: ignore[import-untyped]
+
+    return merge(json.loads(json.dumps(base)), patch)
 
 
 def name_of(obj: Object) -> str:

@@ -1,4 +1,7 @@
-"""What every adapter must do, checked through the public interface in a sandbox or a real cloud."""
+"""What every adapter must do, checked through the public interface in a sandbox or a real cloud.
+
+This package is provisional: it may change in any release, with a note in the changelog.
+"""
 
 from nodepools.testing.conformance.checks import CHECKS
 from nodepools.testing.conformance.scene import Nonconformance, Scene

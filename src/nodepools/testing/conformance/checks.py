@@ -17,6 +17,8 @@ from nodepools import (
     State,
     Taint,
 )
+from nodepools.events import Event, PodEvicted
+from nodepools.testing.conformance.app import REPLICAS, App
 from nodepools.testing.conformance.scene import KEEP_OUT, Nonconformance, Scene
 
 Check: TypeAlias = Callable[[Scene], None]
@@ -74,6 +76,24 @@ def a_drain_is_undone_and_leaves_the_machines(scene: Scene) -> None:
     expect_once("drain", pool.drain)
     expect_sizing(pool, 2, None)
     expect_once("uncordon", scene.pool(pool.name).uncordon)
+
+
+@check
+def a_budgeted_app_moves_before_its_pool_goes(scene: Scene) -> None:
+    app, ready_at_evictions = App(scene.open_cluster(), scene.spec().name), []
+    old = scene.create(size=2, labels=app.labels)
+
+    def count(event: Event) -> None:
+        if isinstance(event, PodEvicted) and event.pod.startswith(f"default/{app.name}-"):
+            ready_at_evictions.append(app.ready_pods())
+
+    with app.running():
+        scene.wait_for(lambda: app.ready_pods() == REPLICAS, "the app to be Ready")
+        scene.create(size=2, labels=app.labels)
+        old.delete(on_event=count)
+        expect("Ready pods afterwards", app.ready_pods(), REPLICAS)
+    expect("evictions", len(ready_at_evictions), REPLICAS)
+    expect("the budget held", min(ready_at_evictions) >= REPLICAS - 1, True)
 
 
 @check

@@ -52,8 +52,11 @@ class Scene:
         return self.open_cluster().pool(name)
 
     def step_by_step(self, call: Callable[[], Result]) -> None:
+        self.wait_for(lambda: call().done, "calls with wait=False to be done")
+
+    def wait_for(self, condition: Callable[[], bool], what: str) -> None:
         for _ in range(_MOST_CALLS):
-            if call().done:
+            if condition():
                 return
             self.sleep(_BETWEEN_CALLS)
-        raise Nonconformance(f"Not done after {_MOST_CALLS} calls with wait=False.")
+        raise Nonconformance(f"Waited in vain for {what}.")

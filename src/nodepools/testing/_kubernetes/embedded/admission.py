@@ -77,7 +77,8 @@ def newborn(obj: Object) -> Object:
 
 def admitted(obj: Object) -> Object:
     """Refuse a malformed object, apply defaults, and drop what the server omits when empty."""
-    _check(obj)
+    _check_metadata(obj)
+    _check_spec(obj)
     kind = obj["kind"]
     obj = obj | {"metadata": {k: v for k, v in obj["metadata"].items() if v or v == 0}}
     if kind in _SPECS:
@@ -90,7 +91,7 @@ def admitted(obj: Object) -> Object:
     return obj
 
 
-def _check(obj: Object) -> None:
+def _check_metadata(obj: Object) -> None:
     kind, name = KINDS[obj["kind"]], name_of(obj)
     if not _NAME.fullmatch(name):
         raise invalid(kind, name, "metadata.name: must be a lowercase RFC 1123 subdomain")
@@ -99,6 +100,10 @@ def _check(obj: Object) -> None:
             raise invalid(kind, name, f"metadata.labels: Invalid value: {value!r}")
     if not all(isinstance(value, str) for value in annotations_of(obj).values()):
         raise invalid(kind, name, "metadata.annotations: values must be strings")
+
+
+def _check_spec(obj: Object) -> None:
+    kind, name = KINDS[obj["kind"]], name_of(obj)
     if not isinstance(replicas := dig(obj, "spec.replicas", 0), int) or replicas < 0:
         raise invalid(kind, name, "spec.replicas: must be greater than or equal to 0")
     if "template" in _SPECS.get(kind.name, {}):
@@ -106,6 +111,10 @@ def _check(obj: Object) -> None:
         if not selects(selector, dig(obj, "spec.template.metadata.labels", {})):
             raise invalid(kind, name, "spec.selector: does not match the template's labels")
         _check_containers(obj, dig(obj, "spec.template"), "spec.template.spec.containers")
+    if kind.name == "PodDisruptionBudget":
+        limits = [dig(obj, f"spec.{key}") for key in ("minAvailable", "maxUnavailable")]
+        if None not in limits or not all(re.fullmatch(r"None|\d+%?", str(e)) for e in limits):
+            raise invalid(kind, name, "spec: takes one limit, as a number or a percentage")
     if kind.name == "Pod":
         _check_containers(obj, obj, "spec.containers")
 
