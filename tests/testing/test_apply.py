@@ -167,10 +167,16 @@ MISTAKES = {
 }
 
 
-@pytest.mark.parametrize("mistake", MISTAKES)
+@pytest.mark.parametrize(
+    ("either", "mistake"),
+    [
+        *(("embedded", each) for each in MISTAKES),
+        # Only two, since a real namespace takes seconds to go.
+        *(pytest.param("real", e, marks=pytest.mark.control_plane) for e in ("kind", "quantity")),
+    ],
+    indirect=["either"],
+)
 def test_bad_input_names_its_file_and_creates_nothing(either, save, tmp_path, mistake):
-    if either.is_real and mistake not in ("kind", "quantity"):
-        pytest.skip("A real namespace takes seconds to go.")
     save(IN_SHOP, "a.yaml")
     bad = save(MISTAKES[mistake], "b.yaml")
 

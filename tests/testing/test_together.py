@@ -36,10 +36,8 @@ def test_a_subprocess_reaches_each(nodepools_sandbox):
     ids = []
     for size, (cloud, name) in enumerate([("gke", "dev"), ("eks", "dev"), ("gke", "prod")], 1):
         ids.append(nodepools_sandbox(cloud, cluster=name).add_pool("blue", size=size).id)
-    code = (
-        "import sys, nodepools as n; print(*(n.open_pool(i).describe().size for i in sys.argv[1:]))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code, *ids]).split() == [b"1", b"2", b"3"]
+    code = f"from nodepools import *; print(*(open_pool(id).describe().size for id in {ids}))"
+    assert subprocess.check_output([sys.executable, "-c", code]).split() == [b"1", b"2", b"3"]
 
 
 def test_another_spelling_of_an_id_reaches_the_same_sandbox(nodepools_sandbox):

@@ -12,12 +12,12 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from nodepools._runtime import Runtime
-from nodepools._runtime.clock import SystemClock
+from nodepools._runtime.clock import Clock, SystemClock
 
 T = TypeVar("T")
 
 
-class Timeline(ABC):
+class Timeline(Clock, ABC):
     """Runs scheduled actions in order. Whoever reads or changes the sandbox holds `lock`."""
 
     runtime: Runtime
@@ -29,13 +29,6 @@ class Timeline(ABC):
         self.lock = threading.RLock()
         self._agenda: list[tuple[float, int, Callable[[], object]]] = []
         self._order = itertools.count()
-
-    @abstractmethod
-    def monotonic(self) -> float: ...
-
-    @abstractmethod
-    def time(self) -> float:
-        """Seconds since the epoch."""
 
     @abstractmethod
     def advance(self, seconds: float) -> None:

@@ -17,6 +17,7 @@ from nodepools import (
     State,
     Taint,
 )
+from nodepools._model.codes import FindingCode
 from nodepools.events import Event, PodEvicted
 from nodepools.testing.conformance.app import REPLICAS, App
 from nodepools.testing.conformance.scene import KEEP_OUT, Nonconformance, Scene
@@ -65,7 +66,7 @@ def labels_taints_and_bounds_change_in_place(scene: Scene) -> None:
 @check
 def a_change_that_recreates_nodes_is_refused(scene: Scene) -> None:
     pool = scene.create(size=1)
-    with refused(BlockedError, "needs-replacement"):
+    with refused(BlockedError, FindingCode.NEEDS_REPLACEMENT):
         scene.open_cluster().ensure_pool(PoolSpec(pool.name, disk_gb=333, labels={"a": "b"}))
     expect("labels", pool.describe().labels, {})
 
@@ -124,7 +125,7 @@ def a_deleted_pool_is_gone_and_can_be_deleted_again(scene: Scene) -> None:
 
     fresh = scene.pool(pool.name)
     expect("exists", fresh.exists(), False)
-    expect("findings", [each.code for each in fresh.delete().findings], ["pool-absent"])
+    expect("findings", [each.code for each in fresh.delete().findings], [FindingCode.POOL_ABSENT])
     expect("wait_until_gone is done", fresh.wait_until_gone().done, True)
     with refused(NotFoundError):
         fresh.delete(missing_ok=False)
@@ -138,7 +139,7 @@ def an_old_handle_spares_a_new_pool_of_the_same_name(scene: Scene) -> None:
     old.delete()
     scene.open_cluster().ensure_pool(spec)
 
-    expect("findings", [each.code for each in old.delete().findings], ["recreated"])
+    expect("findings", [each.code for each in old.delete().findings], [FindingCode.RECREATED])
     expect_sizing(scene.pool(spec.name), 1, None)
 
 
