@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from nodepools import AccessDeniedError, InvalidInputError, OperationFailedError, UnreachableError
-from nodepools.provider import Mismatch, Missing, RetryableError
+from nodepools.provider import Advice, Mismatch, Missing, Option, RetryableError
 
 _NO_CLUSTER = "ErrorClusterNotFound"
 _NO_POOL = ("ErrorNodePoolNotFound", "ErrorClusterNodePoolNotFound")
@@ -78,8 +78,8 @@ def _failure(action: str, status: int, code: str, text: str) -> Exception:
             f"ACK needs the service role {role}: authorize it in the RAM console. {text}"
         )
     if status in (401, 403) or code.startswith(("Forbidden.RAM", "StatusForbidden")):
-        right = _RAM_ACTIONS.get(action, action)
-        return AccessDeniedError(f"ACK denied the request, which needs cs:{right}. {text}")
+        ram_action = _RAM_ACTIONS.get(action, action)
+        return AccessDeniedError(f"ACK denied the request, which needs cs:{ram_action}. {text}")
     if code.startswith(("InvalidParameter", "MissingParameter")):
         return InvalidInputError(f"ACK refused {action}. {text}")
     return OperationFailedError(f"ACK refused {action}. {text}")
@@ -103,5 +103,5 @@ def without_credentials(error: Exception) -> Exception:
     return AccessDeniedError(
         f"Found no Alibaba Cloud credentials ({type(error).__name__}). Set "
         "ALIBABA_CLOUD_ACCESS_KEY_ID and ALIBABA_CLOUD_ACCESS_KEY_SECRET, run `aliyun configure`, "
-        "or pass credentials=."
+        "or pass " + Advice(Option("credentials", ...), ".")
     )

@@ -25,9 +25,19 @@ from nodepools import (
     OperationFailedError,
     UnreachableError,
 )
-from nodepools.provider import Mismatch, Missing, RetryableError, malformed, retry_after
+from nodepools.provider import (
+    Advice,
+    Mismatch,
+    Missing,
+    Option,
+    RetryableError,
+    malformed,
+    retry_after,
+)
 
-_SIGN_IN = "Run `az login`, set the AZURE_* variables, or pass credentials=."
+_SIGN_IN = Advice(
+    "Run `az login`, set the AZURE_* variables, or pass ", Option("credentials", ...), "."
+)
 _ABSENT = {"ResourceNotFound", "ParentResourceNotFound", "ResourceGroupNotFound"}
 # Anything may answer with the code NotFound, so that one must also say what is missing.
 _RESOURCE = re.compile(r"agent ?pool|managed ?cluster|scale ?set", re.IGNORECASE)
@@ -54,7 +64,7 @@ def translated(subject: object) -> Iterator[None]:
         yield
     except ClientAuthenticationError as error:
         reason = error.message.partition("\nCode:")[0]
-        raise AccessDeniedError(f"No usable Azure credentials: {reason} {_SIGN_IN}") from error
+        raise AccessDeniedError(f"No usable Azure credentials: {reason} " + _SIGN_IN) from error
     except (AzureError, OSError) as error:
         if isinstance(error, HttpResponseError) and error.response is not None:
             raise _refusal(error.response, subject) from error

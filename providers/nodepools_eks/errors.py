@@ -21,9 +21,13 @@ from nodepools import (
     OperationFailedError,
     UnreachableError,
 )
-from nodepools.provider import Mismatch, Missing, RetryableError, malformed
+from nodepools.provider import Advice, Mismatch, Missing, Option, RetryableError, malformed
 
-_SIGN_IN = "Sign in with the AWS CLI, set AWS_PROFILE, or pass credentials=boto3.Session(...)."
+_SIGN_IN = Advice(
+    "Sign in with the AWS CLI, set AWS_PROFILE, or pass a boto3.Session as ",
+    Option("credentials", ...),
+    ".",
+)
 _MISSING = {"ResourceNotFoundException", "NotFoundException"}
 _BUSY = {"ResourceInUseException", "ScalingActivityInProgress"}
 _THROTTLED = re.compile(r"Throttl|TooManyRequests|Request ?limit ?exceeded", re.IGNORECASE)
@@ -55,7 +59,7 @@ def translated(subject: object, method: str = "") -> Iterator[None]:
     except sdk.ParamValidationError as error:
         raise InvalidInputError(f"AWS takes no such request about {subject}: {error}") from error
     except (sdk.BotoCoreError, RuntimeError) as error:  # The latter: keys that renew as expired.
-        raise AccessDeniedError(f"No usable AWS credentials ({error}). {_SIGN_IN}") from error
+        raise AccessDeniedError(f"No usable AWS credentials ({error}). " + _SIGN_IN) from error
     except (ResponseParserError, AttributeError, LookupError, TypeError, ValueError) as error:
         # The SDK's parsers stumble in all of these ways over a body of another shape.
         raise malformed(subject, "it is not AWS's") from error
@@ -98,7 +102,7 @@ def _refusal(
         return UnreachableError(f"AWS answered {status} about {subject}: {message}")
     # Renewing credentials takes requests of its own, whose "not found" is not about a pool.
     if _REJECTED.search(code) or xform_name(error.operation_name) != method:
-        return AccessDeniedError(f"AWS rejects the credentials: {message} {_SIGN_IN}")
+        return AccessDeniedError(f"AWS rejects the credentials: {message} " + _SIGN_IN)
     if code in _MISSING:
         return Missing(message)
     if status == 412 or _OVERTAKEN.search(message):

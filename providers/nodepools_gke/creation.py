@@ -46,7 +46,7 @@ def create_pool(
         if not (bounds := bounds or (record and record.autoscaling) or False):
             raise InvalidInputError("A flex-start pool needs PoolSpec.autoscaling.")
         if size and flex_start.is_queued(body):
-            raise flex_start.cannot_grow(pool, "Give the spec size=0.")
+            raise flex_start.cannot_grow(pool, "Set PoolSpec.size to 0.")
         size = 0
     body["initialNodeCount"], rest = divmod(size, zones)
     if bounds:

@@ -23,8 +23,10 @@ from nodepools import (
     UnreachableError,
 )
 from nodepools.provider import (
+    Advice,
     Mismatch,
     Missing,
+    Option,
     RetryableError,
     forbidden,
     malformed,
@@ -32,9 +34,10 @@ from nodepools.provider import (
     well_formed,
 )
 
-_SIGN_IN = (
-    "Run `gcloud auth application-default login`, set GOOGLE_APPLICATION_CREDENTIALS, "
-    "or pass credentials=."
+_SIGN_IN = Advice(
+    "Run `gcloud auth application-default login`, set GOOGLE_APPLICATION_CREDENTIALS, or pass ",
+    Option("credentials", ...),
+    ".",
 )
 _PASSING_REASONS = {
     "CLUSTER_ALREADY_HAS_OPERATION",
@@ -87,7 +90,7 @@ def translated(subject: object) -> Iterator[None]:
     except GoogleAuthError as error:
         if error.retryable:
             raise UnreachableError(f"Google could not issue a token: {error}") from error
-        raise AccessDeniedError(f"No usable Google credentials ({error}). {_SIGN_IN}") from error
+        raise AccessDeniedError(f"No usable Google credentials ({error}). " + _SIGN_IN) from error
     except (ProtobufError, *_MISSHAPEN) as error:
         # These quote the reply, which may hold a cluster's keys.
         raise malformed(subject, f"reading it gave a {type(error).__name__}") from None
@@ -111,7 +114,7 @@ def _refusal(response: requests.Response, subject: object) -> RetryableError | N
     if code in (409, 412):  # A stale etag, or a name that is taken.
         return Mismatch(message)
     if code == 401:
-        return AccessDeniedError(f"Google rejects the credentials: {message} {_SIGN_IN}")
+        return AccessDeniedError(f"Google rejects the credentials: {message} " + _SIGN_IN)
     if _AUTOPILOT.search(message):
         return blocked_by_autopilot(subject)
     if code == 403 or "USER_PROJECT_DENIED" in reasons:

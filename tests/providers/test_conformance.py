@@ -4,9 +4,9 @@ import runpy
 from pathlib import Path
 
 import pytest
-from nodepools.testing._conformance import CHECKS, Scene
 
 from nodepools.testing import Sandbox
+from nodepools.testing.conformance import CHECKS, Scene
 from tests.inside import CLOUDS, emulator_for, exchanges, set_tick
 
 

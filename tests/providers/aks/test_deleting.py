@@ -14,16 +14,9 @@ from nodepools import (
     RecreatedError,
     State,
 )
-from nodepools_aks.emulator.model import (
-    CLUSTER,
-    CLUSTER_ID,
-    GROUP,
-    NODE_GROUP_ID,
-    SUBSCRIPTION,
-    SUBSCRIPTION_ID,
-    Lock,
-)
+from nodepools_aks.emulator.model import GROUP, SUBSCRIPTION, SUBSCRIPTION_ID, Lock
 from tests.inside import emulated_pool, exchanges, inside
+from tests.providers.aks.names import CLUSTER, CLUSTER_ID, NODE_GROUP_ID
 
 AT_ONCE = {"polling": False, "enforce_https": False}
 

@@ -11,8 +11,9 @@ from nodepools import (
     UnreachableError,
 )
 from nodepools_aks.emulator.errors import aks_error, arm_error
-from nodepools_aks.emulator.model import CLUSTER_ID, SUBSCRIPTION_ID, Assignment
+from nodepools_aks.emulator.model import SUBSCRIPTION_ID, Assignment
 from tests.inside import inside
+from tests.providers.aks.names import CLUSTER_ID
 
 CLUSTERS = "Microsoft.ContainerService/managedClusters"
 CALLS = {

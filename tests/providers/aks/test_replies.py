@@ -10,9 +10,9 @@ from nodepools import (
     State,
     UnreachableError,
 )
-from nodepools_aks.emulator.model import NODE_GROUP_ID
 from nodepools_aks.states import cluster_state
 from tests.inside import emulated_pool
+from tests.providers.aks.names import NODE_GROUP_ID
 
 MACHINES_MODE = {"type": "VirtualMachines", "mode": "Machines"}
 

@@ -3,7 +3,8 @@
 import pytest
 
 from nodepools import PoolSpec
-from nodepools_aks.emulator.model import CLUSTER, CLUSTER_ID, GROUP, SUBNET_ID
+from nodepools_aks.emulator.model import GROUP, SUBNET_ID
+from tests.providers.aks.names import CLUSTER, CLUSTER_ID
 
 BLUE_ID = f"{CLUSTER_ID}/agentPools/blue".replace("resourcegroups", "resourceGroups")
 WANTED = {"count": 2, "vmSize": "Standard_D2s_v5", "mode": "User"}
