@@ -13,14 +13,21 @@ from botocore.parsers import ResponseParserError
 
 from nodepools import (
     AccessDeniedError,
+    BlockedError,
+    Finding,
+    FindingCode,
     InvalidInputError,
     NodePoolError,
     OperationFailedError,
     UnreachableError,
 )
-from nodepools.provider import Mismatch, RetryableError
+from nodepools.provider import Advice, Mismatch, Missing, Option, RetryableError, malformed
 
-_SIGN_IN = "Sign in with the AWS CLI, set AWS_PROFILE, or pass credentials=boto3.Session(...)."
+_SIGN_IN = Advice(
+    "Sign in with the AWS CLI, set AWS_PROFILE, or pass a boto3.Session as ",
+    Option("credentials", ...),
+    ".",
+)
 _MISSING = {"ResourceNotFoundException", "NotFoundException"}
 _BUSY = {"ResourceInUseException", "ScalingActivityInProgress"}
 _THROTTLED = re.compile(r"Throttl|TooManyRequests|Request ?limit ?exceeded", re.IGNORECASE)
@@ -32,10 +39,6 @@ _OVERTAKEN = re.compile(
     re.IGNORECASE,
 )
 _DENIALS = ("AccessDenied", "UnauthorizedOperation")
-
-
-class Missing(Mismatch):
-    """EKS says that something does not exist."""
 
 
 class Busy(RetryableError):
@@ -56,25 +59,17 @@ def translated(subject: object, method: str = "") -> Iterator[None]:
     except sdk.ParamValidationError as error:
         raise InvalidInputError(f"AWS takes no such request about {subject}: {error}") from error
     except (sdk.BotoCoreError, RuntimeError) as error:  # The latter: keys that renew as expired.
-        raise AccessDeniedError(f"No usable AWS credentials ({error}). {_SIGN_IN}") from error
+        raise AccessDeniedError(f"No usable AWS credentials ({error}). " + _SIGN_IN) from error
     except (ResponseParserError, AttributeError, LookupError, TypeError, ValueError) as error:
         # The SDK's parsers stumble in all of these ways over a body of another shape.
-        raise not_from_aws(subject) from error
+        raise malformed(subject, "it is not AWS's") from error
 
 
-@contextmanager
-def shaped(subject: object) -> Iterator[None]:
-    """The SDK checks neither that a reply has the fields which it must, nor their values."""
-    try:
-        yield
-    except KeyError as error:
-        raise not_from_aws(subject, f"it lacks {error}") from error
-    except (AttributeError, IndexError, TypeError, ValueError) as error:
-        raise not_from_aws(subject, str(error).rstrip(".")) from error
-
-
-def not_from_aws(subject: object, why: str = "it has another shape") -> UnreachableError:
-    return UnreachableError(f"The reply about {subject} is not AWS's: {why}.")
+def unknown_tag(pool: str, tag: str, value: object) -> BlockedError:
+    message = f"{tag}={value!r} on {pool} was not written by this release of nodepools."
+    fix = "Upgrade nodepools."
+    finding = Finding(FindingCode.RECORD_TOO_NEW, message, (pool,), fix, blocking=True)
+    return BlockedError("A tag cannot be read.", findings=[finding])
 
 
 def is_denial(error: AccessDeniedError) -> bool:
@@ -107,7 +102,7 @@ def _refusal(
         return UnreachableError(f"AWS answered {status} about {subject}: {message}")
     # Renewing credentials takes requests of its own, whose "not found" is not about a pool.
     if _REJECTED.search(code) or xform_name(error.operation_name) != method:
-        return AccessDeniedError(f"AWS rejects the credentials: {message} {_SIGN_IN}")
+        return AccessDeniedError(f"AWS rejects the credentials: {message} " + _SIGN_IN)
     if code in _MISSING:
         return Missing(message)
     if status == 412 or _OVERTAKEN.search(message):

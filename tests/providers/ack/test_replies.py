@@ -7,6 +7,7 @@ import pytest
 from nodepools import Taint, UnreachableError
 from nodepools.testing._http import Response
 from nodepools_ack.emulator.refusals import refused
+from tests.inside import exchanges, inside
 
 POOL = "DescribeClusterNodePoolDetail"
 
@@ -27,26 +28,27 @@ def alter(box, monkeypatch):
             block[name] = value
             return Response.json(body)
 
-        handle = box._emulator.handle
-        monkeypatch.setattr(box._emulator, "handle", altered)
+        handle = inside(box).emulator.handle
+        monkeypatch.setattr(inside(box).emulator, "handle", altered)
 
     yield install
-    box._gateway.log.clear()  # Those replies are outside the model on purpose.
+    exchanges(box).clear()  # Those replies are outside the model on purpose.
 
 
 @pytest.mark.parametrize(
     ("action", "path", "value", "complaint"),
     [
         (POOL, "nodepool_info", {}, "nodepool_id is missing"),
-        (POOL, "status", [], "status is list, not dict"),
-        (POOL, "scaling_group.desired_size", "3", "desired_size is str, not int"),
-        (POOL, "scaling_group.tags", {"a": "b"}, "tags is dict, not list"),
-        (POOL, "kubernetes_config.taints", ["a"], "an item of taints is str"),
-        ("DescribeClusterNodePools", "nodepools", [None], "an item of nodepools"),
+        (POOL, "nodepool_info.nodepool_id", "", "nodepool_id is empty"),
+        (POOL, "status", [], "status is not an object"),
+        (POOL, "scaling_group.desired_size", "3", "desired_size is not a whole number"),
+        (POOL, "scaling_group.tags", {"a": "b"}, "tags is not a list"),
+        (POOL, "kubernetes_config.taints", ["a"], r"taints\[0\] is not an object"),
+        ("DescribeClusterNodePools", "nodepools", [None], r"nodepools\[0\]"),
         ("DescribeClusterNodes", "page", None, "page is missing"),
-        ("DescribeClusterDetail", "state", {}, "state is dict"),
+        ("DescribeClusterDetail", "state", {}, "state is not text"),
         ("DescribeClusterDetail", "master_url", "[]", "no address"),
-        ("DescribeClusterUserKubeconfig", "config", "clusters: 7", "no client certificate"),
+        ("DescribeClusterUserKubeconfig", "config", "clusters: 7", "kubeconfig .* cannot be read"),
     ],
 )
 def test_a_wrong_shape_is_named(box, alter, action, path, value, complaint):
@@ -93,9 +95,14 @@ def test_paging_does_not_rest_on_the_total(box, alter, total):
 
 def test_a_list_of_nodes_that_stays_missing_is_an_error(box, monkeypatch):
     blue = box.add_pool("blue")
-    handle, missing = box._emulator.handle, refused(404, "ErrorNodePoolNotFound", "").response
+    handle, missing = (
+        inside(box).emulator.handle,
+        refused(404, "ErrorNodePoolNotFound", "").response,
+    )
     monkeypatch.setattr(
-        box._emulator, "handle", lambda sent: missing if "/nodes" in sent.path else handle(sent)
+        inside(box).emulator,
+        "handle",
+        lambda sent: missing if "/nodes" in sent.path else handle(sent),
     )
     with pytest.raises(UnreachableError, match="lists no nodes"):
         blue.delete()
