@@ -13,8 +13,8 @@ import pytest
 
 from nodepools import NodePoolError, UnreachableError, open_nodes
 from nodepools._kube import KubeClient, Node, client, listing, transport
+from nodepools._kube.informer import Informer, Store
 from nodepools._kube.listing import NODES, read_pages
-from nodepools._kube.mirror import Mirror, Store
 from nodepools._runtime import Context, RetryableError, Runtime, Wait
 from nodepools.testing._http import Response, Server
 from nodepools.testing._kubernetes.credentials import write_kubeconfig
@@ -140,12 +140,12 @@ def test_a_refusal_of_the_wrong_shape_is_still_a_refusal(server, kube):
 )
 def test_an_event_of_the_wrong_shape(server, run, kube, event, cause):
     server.handler = lambda _: Response(200, json.dumps(event).encode() + b"\n")
-    mirror = Mirror(run, kube)
+    informer = Informer(run, kube)
 
     async def follow():
-        await mirror.follow([Store(NODES, Node.parse)])
-        await Wait(60, until=mirror.has_news)
-        await mirror.follow([])
+        await informer.follow([Store(NODES, Node.parse)])
+        await Wait(60, until=informer.has_events)
+        await informer.follow([])
 
     with pytest.raises(UnreachableError, match=f"a watch of {NODES} .*{cause}"):
         run.run(follow())
@@ -184,9 +184,9 @@ def test_a_list_that_comes_no_nearer_to_its_end_is_not_parsed(
 def test_a_watch_that_tells_more_than_is_taken_in_is_ended(server, run, kube):
     events = (json.dumps({"type": "MODIFIED", "object": NODE}).encode() + b"\n") * 100
     server.handler = lambda _: Response(200, itertools.repeat(events, 500))
-    mirror = Mirror(run, kube)
+    informer = Informer(run, kube)
     with pytest.raises(RetryableError, match="more than can be taken in"):
-        mirror._listen(Store(NODES, Node.parse), {})
+        informer._listen(Store(NODES, Node.parse), {})
 
 
 def test_empty_pages_do_not_go_on_for_ever(server, kube, monkeypatch):

@@ -1,14 +1,18 @@
-"""Emptying nodes: pure decisions over a snapshot, and one loop that acts on them."""
+"""Emptying nodes: `plan` draws conclusions from a snapshot, and `run` acts on them."""
 
-from nodepools._drain.baseline import Baseline
-from nodepools._drain.caller import caller_inside
-from nodepools._drain.comeback import until_back, webhooks_in_the_way
+from nodepools._drain.baseline import Baseline, key_of
 from nodepools._drain.consent import Consent
-from nodepools._drain.departure import DrainRequest, NodeGroup
-from nodepools._drain.edits import take_back_surges, uncordon
-from nodepools._drain.loop import Drain
+from nodepools._drain.plan import annotations as marks
+from nodepools._drain.plan import data
+from nodepools._drain.plan.caller import caller_inside
+from nodepools._drain.plan.load import Right
+from nodepools._drain.plan.queries import nodes_to_spare, volumes_lost_with
+from nodepools._drain.plan.simulation import is_custom_daemon
 from nodepools._drain.policy import DrainPolicy
-from nodepools._drain.questions import nodes_to_spare, volumes_lost_with
+from nodepools._drain.request import DrainRequest, NodeGroup
+from nodepools._drain.run.loop import Drain
+from nodepools._drain.run.patches import take_back_surges, uncordon
+from nodepools._drain.run.restore import until_back, webhooks_in_the_way
 
 __all__ = [
     "Baseline",
@@ -17,7 +21,12 @@ __all__ = [
     "DrainPolicy",
     "DrainRequest",
     "NodeGroup",
+    "Right",
     "caller_inside",
+    "data",
+    "is_custom_daemon",
+    "key_of",
+    "marks",
     "nodes_to_spare",
     "take_back_surges",
     "uncordon",

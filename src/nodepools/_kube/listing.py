@@ -25,7 +25,7 @@ _AT_ONCE = 16
 METADATA = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
 
 
-class Listing(NamedTuple, Generic[T]):
+class ObjectList(NamedTuple, Generic[T]):
     items: list[T]
     version: int
     """0 if it is no number, which an aggregated API is free to send."""
@@ -37,7 +37,7 @@ def read_pages(
     parse: Callable[[Object], T],
     query: Mapping[str, object],
     accept: str = JSON,
-) -> Listing[T]:
+) -> ObjectList[T]:
     """Read a collection. Each page is parsed and dropped before the next, to bound memory.
 
     Only parsing fills memory, so it waits where the server has not said that the list will end.
@@ -61,7 +61,7 @@ def read_pages(
         finally:
             packed.clear()  # An error's traceback would keep it.
     version = meta.get("resourceVersion", "")
-    return Listing(items, int(version) if version.isdecimal() and len(version) < 40 else 0)
+    return ObjectList(items, int(version) if version.isdecimal() and len(version) < 40 else 0)
 
 
 def _pages(

@@ -9,7 +9,7 @@ from nodepools._kube.needs import Needs, Requests, held_by
 from nodepools._kube.nodes import condition
 from nodepools._kube.quantities import moment
 
-_MARK_PREFIXES = (
+_DRAIN_ANNOTATIONS = (
     "karpenter.sh/do-not-",
     "cluster-autoscaler.kubernetes.io/safe-to-evict",
     "pod.alpha.kubernetes.io/drain",
@@ -54,8 +54,8 @@ class Pod(NamedTuple):
     name: str
     node: str
     labels: Mapping[str, str]
-    marks: Mapping[str, str]
-    """The annotations by which owners speak to those who drain."""
+    annotations: Mapping[str, str]
+    """Only those by which owners speak to those who drain."""
     owner: Ref
     """The workload that would replace it, or the pod itself if there is none."""
     owner_api: str
@@ -115,10 +115,10 @@ class Pod(NamedTuple):
             name=meta["name"],
             node=spec.get("nodeName", ""),
             labels=meta.get("labels") or {},
-            marks={
+            annotations={
                 key: value
                 for key, value in (meta.get("annotations") or {}).items()
-                if key.startswith(_MARK_PREFIXES)
+                if key.startswith(_DRAIN_ANNOTATIONS)
             },
             owner=_workload_of(owner, meta),
             owner_api=owner_api,

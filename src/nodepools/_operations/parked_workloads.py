@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple, Self
 
-from nodepools._drain import Baseline, DrainPolicy, DrainRequest, until_back
-from nodepools._drain.baseline import key_of
+from nodepools._drain import Baseline, DrainPolicy, DrainRequest, key_of, until_back
 from nodepools._kube import PEER, ApiError, Purpose
 from nodepools._kube.client import Object, answer_or_refusal
 from nodepools._kube.nodes import maps_to

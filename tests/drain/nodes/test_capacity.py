@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from nodepools import Autoscaling, BlockedError, DrainPolicy, Taint
 from nodepools._drain import Consent, DrainRequest
-from nodepools._drain.outlook import Outlook
-from nodepools._drain.proofs import Prospect
-from nodepools._drain.snapshot import Snapshot
+from nodepools._drain.plan.scheduling.capacity import Fit
+from nodepools._drain.plan.simulation import Simulation
+from nodepools._drain.plan.snapshot import Snapshot
 from nodepools._kube import Node, Purpose
 from nodepools._kube.pods import Pod
 from nodepools.testing import Sandbox
@@ -205,10 +205,10 @@ def test_a_verdict_of_certain_or_of_fitting_is_borne_out_by_trying_every_placeme
 
     departure = DrainRequest(Purpose.DRAIN, lambda node: node.name == "0", Consent(), DrainPolicy())
     prospects = {
-        each.prospect for each in Outlook(snapshot, departure, 0).packing.shortfalls.values()
+        each.fit for each in Simulation(snapshot, departure, 0).packing.shortfalls.values()
     }
     possible = any(map(works, itertools.product(range(len(nodes)), repeat=len(pods))))
-    if prospects & {Prospect.HOMELESS, Prospect.CROWDED}:
+    if prospects & {Fit.UNSCHEDULABLE, Fit.CROWDED}:
         assert not possible
     elif not prospects:
         assert possible

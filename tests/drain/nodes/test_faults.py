@@ -9,8 +9,8 @@ import sys
 import pytest
 
 from nodepools._kube import KubeClient
+from nodepools._kube.informer import Informer, Store
 from nodepools._kube.listing import PODS
-from nodepools._kube.mirror import Mirror, Store
 from nodepools._kube.pods import Pod
 from nodepools._runtime import Context, Runtime, Wait
 from nodepools.events import NodeCordoned, PodEvicted
@@ -71,16 +71,16 @@ def test_a_drain_rides_out_a_restart_of_the_api_server(scene):
 
 def test_a_watch_that_has_expired_is_replaced_by_a_list(real):
     run = Context(Runtime(), 60)
-    mirror = Mirror(run, KubeClient.from_kubeconfig(run, real.kube.kubeconfig, None))
+    informer = Informer(run, KubeClient.from_kubeconfig(run, real.kube.kubeconfig, None))
     pods = Store(PODS, Pod.parse)
 
     async def follow():
-        await mirror.refresh([pods])
+        await informer.refresh([pods])
         real.app("web", 2)
         pods.version = 1  # From before the server's watch cache began.
         while len(pods.items) < 2:
-            await mirror.follow([pods])
-            await Wait(1, until=mirror.has_news)
+            await informer.follow([pods])
+            await Wait(1, until=informer.has_events)
 
     run.run(follow())
     assert real.asked("list", "pods") == 2

@@ -3,7 +3,7 @@
 import pytest
 
 from nodepools import BlockedError
-from nodepools._drain import caller
+from nodepools._drain.plan import caller
 from nodepools.events import NodeCordoned, PodEvicted
 
 TOLERANT = {"tolerations": [{"operator": "Exists"}]}

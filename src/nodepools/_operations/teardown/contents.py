@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from nodepools._drain.survey import Right
+from nodepools._drain import Right
 from nodepools._kube import PEER, Node, list_nodes
 from nodepools._kube.client import Object, lacks_right
 from nodepools._kube.listing import read_pages

@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from nodepools._drain import Consent, data, marks
-from nodepools._drain.outlook import is_custom_daemon
+from nodepools._drain import Consent, data, is_custom_daemon, marks
 from nodepools._kube.client import Object
 from nodepools._kube.pods import Pod
 from nodepools._kube.selectors import NODE_NAME, matches

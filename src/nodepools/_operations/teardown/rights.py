@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import partial
 
-from nodepools._drain.survey import Right
+from nodepools._drain import Right
 from nodepools._kube import PEER, ApiError, KubeClient
 from nodepools._kube.client import answer_or_refusal
 from nodepools._operations.objects import Item

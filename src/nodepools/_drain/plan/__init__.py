@@ -1,0 +1,1 @@
+"""What follows from a snapshot of the cluster. Nothing here changes it."""

@@ -1,0 +1,74 @@
+"""What owners tell Karpenter, the cluster autoscaler, Cluster API and eksctl about their pods."""
+
+import math
+import re
+
+from nodepools._kube.pods import Pod
+from nodepools._kube.quantities import duration, moment
+
+_KARPENTER = ("karpenter.sh/do-not-disrupt", "karpenter.sh/do-not-evict")
+_SAFE = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+_CLUSTER_API = "cluster.x-k8s.io/drain"
+_EKSCTL = "pod.alpha.kubernetes.io/drain"
+_CLOUDS_OWN = re.compile(r"(gke-)?gmp-system|gke-managed-.+")
+_ADD_ON_MARKS = {
+    "addonmanager.kubernetes.io/mode",
+    "components.gke.io/component-name",
+    "eks.amazonaws.com/component",
+    "kubernetes.azure.com/managedby",
+    "kubernetes.io/cluster-service",
+}
+
+
+def is_mirror(pod: Pod) -> bool:
+    return "kubernetes.io/config.informer" in pod.annotations
+
+
+def is_skipped(pod: Pod) -> bool:
+    """Whether its owner wants it left where it is."""
+    return pod.labels.get(_CLUSTER_API) == "skip" or _said(pod, _EKSCTL) == "ignore"
+
+
+def is_disposable(pod: Pod) -> bool:
+    return _said(pod, _SAFE) == "true" or _said(pod, _EKSCTL) == "force"
+
+
+def disposable_volumes(pod: Pod) -> set[str]:
+    """Return the volumes that its owner has listed as such."""
+    return {name.strip() for name in _said(pod, f"{_SAFE}-local-volumes").split(",")} - {""}
+
+
+def is_add_on(pod: Pod) -> bool:
+    """Whether the cloud has put it there."""
+    labelled = not _ADD_ON_MARKS.isdisjoint((*pod.labels, *pod.annotations))
+    return bool(_CLOUDS_OWN.fullmatch(pod.namespace)) or (labelled and is_system(pod))
+
+
+def is_dns(pod: Pod) -> bool:
+    return pod.namespace == "kube-system" and pod.labels.get("k8s-app") in ("kube-dns", "coredns")
+
+
+def is_system(pod: Pod) -> bool:
+    return pod.namespace == "kube-system" or bool(_CLOUDS_OWN.fullmatch(pod.namespace))
+
+
+def protection(pod: Pod) -> tuple[str, float] | None:
+    """Return the mark that protects it, and until when: infinity means for as long as it runs."""
+    if pod.labels.get(_CLUSTER_API) == "wait-completed":
+        return _CLUSTER_API, math.inf
+    if not pod.annotations:
+        return None
+    for key, word in (*((key, "true") for key in _KARPENTER), (_SAFE, "false"), (_EKSCTL, "never")):
+        if _said(pod, key) == word:
+            return key, math.inf
+    if seconds := duration(_said(pod, _KARPENTER[0])):
+        return _KARPENTER[0], (moment(pod.started) or 0) + seconds
+    return None
+
+
+def will_finish(pod: Pod) -> bool:
+    return pod.finite or pod.labels.get(_CLUSTER_API) == "wait-completed"
+
+
+def _said(pod: Pod, key: str) -> str:
+    return pod.annotations.get(key, "").strip().lower()

@@ -1,0 +1,341 @@
+"""The findings that need consent. They are sought for the plan, and again before each eviction."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+from nodepools._drain.plan import annotations, backends, daemons, data, health, surge
+from nodepools._drain.plan.budgets import Verdict, verdict_on, waits_for_operator
+from nodepools._drain.plan.caller import Caller, caller_on
+from nodepools._drain.plan.scheduling.capacity import Fit
+from nodepools._drain.plan.shortage import never_admitted, refusal_of, standbys, stuck_pods
+from nodepools._drain.plan.simulation import Simulation, is_put_there, per_simulation
+from nodepools._kube.budgets import Budget
+from nodepools._kube.nodes import unreadable_record
+from nodepools._kube.pods import Pod, Ref
+from nodepools._kube.quantities import share_of
+from nodepools._kube.workloads import unreadable_surge
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.values import counted, listed
+
+BUDGET_CODES = (FindingCode.BUDGET_NEVER, FindingCode.BUDGET_OVERLAP, FindingCode.BUDGET_STARVED)
+
+_UNDO_OTHER = "Put that call's nodes back in service"
+
+
+def to_evicting(sim: Simulation, pod: Pod, budgets: Sequence[Budget]) -> Iterator[Finding]:
+    """Findings name the workload, so those for its several pods are equal."""
+    owner = pod.owner
+    if not pod.has_controller and not annotations.is_disposable(pod):
+        message = f"Nothing would recreate the pod {pod.title}."
+        yield _finding(sim, FindingCode.NO_CONTROLLER, owner, message, "Move it yourself")
+    yield from _to_losing_data(sim, pod)
+    yield from _to_disrupting(sim, owner, annotations.protection(pod))
+    yield from to_moving(sim, owner)
+    from_budgets = [*_from_budgets(sim, pod, budgets)] if budgets else []
+    yield from from_budgets
+    if pod.ready and sim.comes_back(pod):
+        yield from _from_order(sim, pod)
+        bypassed = any(not each.blocking for each in from_budgets)
+        if not budgets or (sim.policy.max_unavailable and not bypassed):
+            yield from _from_degradation(sim, owner)
+
+
+@per_simulation
+def to_moving(sim: Simulation, owner: Ref) -> list[Finding]:
+    """Return what speaks against moving a workload, whichever pod of it is next."""
+    findings = list(_from_room(sim, owner))
+    if (loss := backends.losses(sim).get(owner)) and loss.needs_consent:
+        fix = "Give it a replica on a node that stays"
+        findings.append(_finding(sim, FindingCode.LAST_BACKEND, owner, loss.message, fix))
+    job, pods = sim.snapshot.jobs.items.get(owner), len(sim.evictees.get(owner, ()))
+    if job and pods > max(job.retries_left, 0):
+        message = f"{owner.title} would fail for good: it has no retries for its evicted pods."
+        fix = "Pass DrainPolicy(wait_for_jobs=True)"
+        findings.append(_finding(sim, FindingCode.JOB_FAILS, owner, message, fix))
+    return findings
+
+
+def to_emptying(sim: Simulation, caller: Caller) -> Iterator[Finding]:
+    """Yield what speaks against the nodes themselves going."""
+    snapshot = sim.snapshot
+    yield from to_guessing(sim)
+    home = caller.node(snapshot.nodes.items.values(), snapshot.pods.items.values())
+    if home and home in sim.departing:
+        yield caller_on(home, "Run it on a node that stays, or from outside the cluster.")
+    others = sim.others.cordons
+    yield from data.volume_blockers(snapshot, sim.consent, sim.departing, also_going=others)
+    for owner in backends.losses(sim).keys() - sim.evictees.keys():
+        yield from to_moving(sim, owner)
+    yield from to_losing_daemons(sim, sim.now)
+
+
+@per_simulation
+def to_guessing(sim: Simulation) -> list[Finding]:
+    """Return the records that we cannot read. Those on other nodes bear on room and pace too."""
+    nodes, deployments = sim.snapshot.nodes, sim.snapshot.workloads["Deployment"]
+    return [
+        *(unreadable_record(node) for node in nodes.items.values() if node.unreadable),
+        *(unreadable_surge(each) for each in deployments.items.values() if each.unreadable),
+    ]
+
+
+def to_losing_daemons(sim: Simulation, now: float) -> Iterator[Finding]:
+    """Yield what speaks against the pods that are never evicted going with their machines."""
+    for pod in daemons.left_on_nodes(sim):
+        yield from _to_disrupting(sim, pod.owner, daemons.protection(pod))
+        if annotations.protection(pod) or not sim.belongs_to_node(pod):
+            yield from _to_losing_data(sim, pod)
+    for budget, daemon, needed, ready, starting in daemons.breaches(sim, now):
+        if ready + starting < needed:
+            message = (
+                f"The budget {budget.title} ({budget.rule}) cannot be kept: {daemon.owner.title} "
+                f"would have {counted(ready + starting, 'pod')} left, and needs {needed}."
+            )
+            fix = "Add nodes on which it runs"
+            yield _finding(sim, FindingCode.BUDGET_STARVED, daemon.owner, message, fix, [budget])
+
+
+def _to_disrupting(
+    sim: Simulation, owner: Ref, mark: tuple[str, float] | None
+) -> Iterator[Finding]:
+    if mark and mark[1] == math.inf:
+        message = f"{owner.title} is protected by {mark[0]}, with no end in sight."
+        yield _finding(
+            sim, FindingCode.DO_NOT_DISRUPT, owner, message, "Ask its owner to lift the mark"
+        )
+
+
+def to_taking_room(sim: Simulation) -> Iterator[Finding]:
+    """Yield what speaks against closing nodes to the pods that other calls are moving."""
+    shortfalls, others = sim.packing.shortfalls, sim.others
+    for owner in sorted(others.promised & shortfalls.keys()):
+        if not (shortfall := shortfalls[owner]).fit.is_certain:
+            continue
+        if owner in sim.evictees and not sim.may_strand(owner):
+            continue  # `to_moving` says so.
+        waiting = (pod for pod in sim.snapshot.pods_of(owner) if pod.live and not pod.node)
+        pod = next(chain(others.evictees.get(owner, ()), waiting), None)
+        if pod and (shortfall.fit is Fit.CROWDED or sim.would_suit(pod)):
+            message = (
+                f"{owner.title} would have nowhere to run {counted(shortfall.pods, 'pod')}: "
+                f"{shortfall.why}.{others.remark}"
+            )
+            yield _finding(
+                sim, FindingCode.NO_CAPACITY, owner, message, f"{_UNDO_OTHER}, add nodes"
+            )
+
+
+def to_removing(sim: Simulation) -> Iterator[Finding]:
+    """Yield what speaks against taking away the pods that have come back to emptied nodes."""
+    snapshot = sim.snapshot
+    for owner, pod in returned(sim).items():
+        live = [each for each in snapshot.pods_of(owner) if each.live]
+        safe = sum(each.node not in sim.departing for each in live)
+        budgets = snapshot.budgets_of(pod)
+        waived = sim.may_strand(owner)
+        if budgets:
+            waived = sim.would_waive(FindingCode.BUDGET_STARVED, owner, budgets)
+        if waived and all(node.unschedulable for node in sim.staying):
+            continue
+        # The cloud's own agents tolerate everything, and it removes their nodes all the time.
+        needed = int(len(live) > 1 and pod.namespace != "kube-system")
+        if needed and pod.has_identity:  # They may be a quorum.
+            needed = max(len(live) - allowance(sim, owner), 1)
+        if budgets:
+            needed = max(budget.needed - _elsewhere(budget, live) for budget in budgets)
+        if safe < needed:
+            message = (
+                f"Pods of {owner.title} have come back to the cordoned nodes. Removing those "
+                f"would leave it {safe} of {len(live)}, where it needs {needed}."
+            )
+            fix = "Narrow its tolerations and roll it out"
+            if is_put_there(pod):
+                fix = "Have its operator place them on other nodes"
+            yield _finding(sim, FindingCode.IGNORES_CORDON, owner, message, fix, budgets)
+
+
+def returned(sim: Simulation) -> dict[Ref, Pod]:
+    """Return a pod of each workload that has come back to a cordoned node."""
+    present = (pod for name in sorted(sim.departing) for pod in sim.snapshot.pods_on(name))
+    return {pod.owner: pod for pod in present if pod.live and sim.has_returned(pod)}
+
+
+def must_return(sim: Simulation, pod: Pod) -> bool:
+    """Whether a pod that goes with its machine is awaited elsewhere."""
+    may_be_a_daemon = is_put_there(pod) and sim.waives(FindingCode.IGNORES_CORDON, pod.owner)
+    return pod.owner in sim.baseline.ready and not may_be_a_daemon
+
+
+def allowance(sim: Simulation, owner: Ref) -> int:
+    """Return how many of a workload's pods may be down at once, were there no budget."""
+    workload = sim.snapshot.workload(owner)
+    limit = sim.policy.max_unavailable or (workload.max_unavailable if workload else 1)
+    return max(share_of(limit, sim.replicas(owner), round_up=False), 1)
+
+
+@per_simulation
+def degradation(sim: Simulation, owner: Ref) -> list[str]:
+    """Return a sentence for each replica that was not Ready before we came, and will not be."""
+    standing_by = {pod.uid for pod in standbys(sim, owner, sim.now)}
+    stuck = (pod for pod in stuck_pods(sim, owner, sim.now) if pod.uid not in standing_by)
+    refused = f"A pod is not admitted: {refusal_of(sim, owner).rstrip('.')}."
+    sentences = [health.describe(sim.snapshot, pod) for pod in stuck]
+    return sentences + [refused] * never_admitted(sim, owner)
+
+
+def _elsewhere(budget: Budget, family: Sequence[Pod]) -> int:
+    """Return how many healthy pods of other workloads a budget counts."""
+    return max(budget.healthy - sum(pod.ready for pod in family), 0)
+
+
+# Data
+
+
+def _to_losing_data(sim: Simulation, pod: Pod) -> Iterator[Finding]:
+    owner = pod.owner
+    if at_stake := data.at_stake(pod):
+        names = listed(f"{volume.kind} volume {volume.name}" for volume in at_stake)
+        message = f"{owner.title} would lose the data in its {names}."
+        fix = "Annotate its pods cluster-autoscaler.kubernetes.io/safe-to-evict=true"
+        yield _finding(sim, FindingCode.LOCAL_DATA, owner, message, fix)
+    for name in pod.claims:
+        if (claim := sim.snapshot.claims.items.get((pod.namespace, name))) and claim.deleted:
+            message = (
+                f"The claim {pod.namespace}/{name} has been deleted, and lasts only while a pod of "
+                f"{owner.title} uses it. An eviction would release its volume."
+            )
+            fix = "Copy its data first"
+            yield _finding(sim, FindingCode.CLAIM_DELETED, owner, message, fix)
+
+
+# Moves that cannot end
+
+
+def _from_room(sim: Simulation, owner: Ref) -> Iterator[Finding]:
+    shortfall = sim.packing.shortfalls.get(owner)
+    if not (shortfall and shortfall.fit.is_certain):
+        return
+    message = f"{owner.title} has nowhere to run {counted(shortfall.pods, 'pod')}: {shortfall.why}."
+    fix = "Add nodes that can take it"
+    if remark := sim.others.remark:
+        message, fix = message + remark, f"{_UNDO_OTHER}, add nodes that can take it"
+    if shortfall.fit is Fit.OBSTRUCTED:
+        fix = "Give the constraint nodeTaintsPolicy: Honor, add nodes"
+    # A park may leave pods Pending. It may not harm others, or pods that do have room.
+    if sim.may_strand(owner) and shortfall.fit >= Fit.UNSCHEDULABLE:
+        sim.waives(FindingCode.NO_CAPACITY, owner)  # If there is a waiver, it has matched.
+        yield Finding(FindingCode.NO_CAPACITY, message, (str(owner),))
+    else:
+        yield _finding(sim, FindingCode.NO_CAPACITY, owner, message, fix)
+
+
+def _from_order(sim: Simulation, pod: Pod) -> Iterator[Finding]:
+    if (first := _first_member_down(sim, pod.owner)) and first.ordinal < pod.ordinal:
+        message = (
+            f"{pod.owner.title} creates a pod again only once all before it are Ready. "
+            f"{health.describe(sim.snapshot, first)}"
+        )
+        yield _finding(sim, FindingCode.NOT_RECREATED, pod.owner, message, _way_to_mend(sim, first))
+
+
+@per_simulation
+def _first_member_down(sim: Simulation, owner: Ref) -> Pod | None:
+    snapshot, now = sim.snapshot, sim.now
+    if not ((workload := snapshot.workload(owner)) and workload.ordered):
+        return None
+    stuck = {pod.uid for pod in stuck_pods(sim, owner, now)}
+
+    def is_down(pod: Pod) -> bool:
+        stays = pod.live and pod.node and not sim.must_leave(pod, now)
+        return pod.uid in stuck or bool(stays and not (pod.ready or health.is_starting(pod, now)))
+
+    return min(filter(is_down, snapshot.pods_of(owner)), key=lambda pod: pod.ordinal, default=None)
+
+
+def _from_degradation(sim: Simulation, owner: Ref) -> Iterator[Finding]:
+    sentences = degradation(sim, owner)
+    if not sentences or len(sentences) < allowance(sim, owner):
+        return
+    if not any(
+        sim.waives(code, owner)
+        for code in (FindingCode.NOT_RECREATED, FindingCode.WORKLOAD_UNHEALTHY)
+    ):
+        message = f"{owner.title} has no Ready pod to spare, and will have none. {sentences[0]}"
+        stuck = stuck_pods(sim, owner, sim.now)
+        fix = _way_to_mend(sim, stuck[0]) if stuck else "Repair it"
+        yield _finding(sim, FindingCode.WORKLOAD_DEGRADED, owner, message, fix)
+
+
+def _way_to_mend(sim: Simulation, pod: Pod) -> str:
+    if health.is_on_dead_node(sim.snapshot, pod):
+        return f"Remove the machine of {pod.node} first"
+    return f"Get {pod.title} Ready"
+
+
+def _from_budgets(sim: Simulation, pod: Pod, budgets: Sequence[Budget]) -> Iterator[Finding]:
+    owner, budget = pod.owner, budgets[0]
+    who = owner.title
+    if pod.phase == "Pending":
+        return
+    if len(budgets) > 1:
+        names = listed(sorted(each.title for each in budgets))
+        message = f"{who} is under several budgets ({names}), so Kubernetes refuses to evict it."
+        yield _finding(sim, FindingCode.BUDGET_OVERLAP, owner, message, "Keep one of them", budgets)
+        return
+    if not budget.guards(pod):
+        return
+    named, verdict = f"The budget {budget.title} ({budget.rule})", verdict_on(sim, budget)
+    waits = waits_for_operator(sim, budget, pod)
+    waits = waits and not sim.waives(FindingCode.BUDGET_NEVER, owner, budgets)
+    excused = verdict.starved and sim.waives(FindingCode.BUDGET_STARVED, owner, budgets)
+    if verdict.shut and not (waits or excused):
+        message = f"{named} can never let a pod of {who} go: {verdict.shut}."
+        yield _finding(
+            sim,
+            FindingCode.BUDGET_NEVER,
+            owner,
+            message,
+            _way_to_open(sim, pod, verdict),
+            budgets,
+        )
+    elif verdict.starved:
+        message = f"{named} cannot be kept: too few pods of {who} would have a place to run."
+        yield _finding(
+            sim, FindingCode.BUDGET_STARVED, owner, message, "Add nodes for them", budgets
+        )
+    elif sick := verdict.held_by:
+        message = f"{named} will not open for {who}. {health.describe(sim.snapshot, sick)}"
+        fix = _way_to_mend(sim, sick)
+        if not pod.ready:
+            fix = "Set unhealthyPodEvictionPolicy: AlwaysAllow on the budget"
+        yield _finding(sim, FindingCode.BUDGET_NEVER, owner, message, fix, budgets)
+
+
+def _way_to_open(sim: Simulation, pod: Pod, verdict: Verdict) -> str:
+    if pod.finite:
+        return "Pass DrainPolicy(wait_for_jobs=True)"
+    if not verdict.lacks_one:
+        return "Mend the budget, or what it selects"
+    workload = sim.snapshot.workload(pod.owner)
+    if workload and workload.own_replicas == 1 and pod.owner.kind == "Deployment":
+        if why := surge.obstacle(sim, pod.owner):
+            return f"It gets no second pod: {why}. Loosen the budget"
+        if not sim.policy.surge and pod.ready:
+            return f"{surge.way_to_get(sim, workload)}, add a replica, loosen the budget"
+    return "Add a replica, loosen the budget"
+
+
+def _finding(
+    sim: Simulation,
+    code: FindingCode,
+    owner: Ref,
+    message: str,
+    fix: str,
+    budgets: Sequence[Budget] = (),
+) -> Finding:
+    objects = (str(owner), *sorted(str(budget.key) for budget in budgets))
+    if sim.waives(code, owner, budgets):
+        return Finding(code, message, objects)
+    waiver = f"{code}:{owner.namespace}/{owner.name}"
+    return Finding(code, message, objects, f'{fix}, or allow "{waiver}".', blocking=True)

@@ -1,0 +1,87 @@
+"""Daemons are never evicted, so their marks and budgets are kept when their machines go."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from nodepools._drain.plan import annotations, health
+from nodepools._drain.plan.simulation import Simulation
+from nodepools._kube.budgets import Budget
+from nodepools._kube.pods import Pod, Ref
+from nodepools._model.findings import Finding, FindingCode
+
+
+class Breach(NamedTuple):
+    """A budget that would have fewer Ready pods than it needs."""
+
+    budget: Budget
+    daemon: Pod
+    needed: int
+    ready: int
+    starting: int
+
+
+def left_on_nodes(sim: Simulation) -> list[Pod]:
+    """Return the pods that no drain moves, if their machines are to go."""
+    if not sim.request.precedes_removal:
+        return []
+    pods = (pod for name in sorted(sim.departing) for pod in sim.snapshot.pods_on(name))
+    return [p for p in pods if p.live and (sim.belongs_to_node(p) or annotations.is_skipped(p))]
+
+
+def protection(pod: Pod) -> tuple[str, float] | None:
+    """A cloud removes nodes from under its own agents, however they are marked."""
+    return None if annotations.is_add_on(pod) else annotations.protection(pod)
+
+
+def breaches(sim: Simulation, now: float) -> Iterator[Breach]:
+    snapshot, emptied = sim.snapshot, sim.departing | sim.others.cordons.keys()
+    touched: dict[Ref, Pod] = {}
+    for pod in left_on_nodes(sim):
+        for budget in snapshot.budgets_of(pod) if pod.ready else ():
+            if budget.is_counted and not _comes_to_new_pool(sim, pod):
+                touched[budget.key] = pod
+    remaining = defaultdict(list)
+    for pod in snapshot.pods.items.values() if touched else ():
+        if pod.live and (pod.node not in emptied or sim.is_to_go(pod, now)):
+            for budget in snapshot.budgets_of(pod):
+                remaining[budget.key].append(pod)
+    for key, daemon in touched.items():
+        budget, pods = snapshot.budgets.items[key], remaining[key]
+        needed, ready = budget.needed_of(budget.expected), sum(pod.ready for pod in pods)
+        if ready < needed:
+            coming = (pod for pod in pods if not pod.ready and pod.unschedulable_since is None)
+            yield Breach(
+                budget, daemon, needed, ready, sum(health.is_starting(p, now) for p in coming)
+            )
+
+
+def waits(sim: Simulation, now: float) -> dict[str, Finding]:
+    """Return what the machines are kept for, though time will see to it, by what is awaited."""
+    found = {}
+    for pod in left_on_nodes(sim):
+        mark, owner = protection(pod), pod.owner
+        if mark and now < mark[1] < math.inf and not sim.waives(FindingCode.DO_NOT_DISRUPT, owner):
+            message = f"The machines stay until {mark[0]} on {owner.title} has expired."
+            found[f"{mark[0]} to expire"] = Finding(FindingCode.PROTECTED, message, (str(owner),))
+    for budget, daemon, needed, ready, starting in breaches(sim, now):
+        owner = daemon.owner
+        if ready + starting >= needed and not sim.waives(
+            FindingCode.BUDGET_STARVED, owner, [budget]
+        ):
+            message = (
+                f"The budget {budget.title} needs {needed} healthy and would have {ready}, so the "
+                f"machines stay until more pods of {owner.title} have started."
+            )
+            objects = (str(owner), str(budget.key))
+            found[f"the budget {budget.title}"] = Finding(
+                FindingCode.BUDGET_CLOSED, message, objects
+            )
+    return found
+
+
+def _comes_to_new_pool(sim: Simulation, pod: Pod) -> bool:
+    """Whether a pool that this call has yet to fill will run it. A later plan counts those pods."""
+    expected = [group for group in sim.request.groups if group.expected]
+    return any(sim.growth.fit_in(group, sim.shape_on_any_node(pod)) for group in expected)

@@ -1,0 +1,249 @@
+"""The plan of a drain: its steps, its blockers and its warnings."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from nodepools._drain.plan import annotations, backends, blockers, daemons, surge
+from nodepools._drain.plan.blockers import BUDGET_CODES
+from nodepools._drain.plan.budgets import verdict_on, waits_for_operator
+from nodepools._drain.plan.caller import Caller
+from nodepools._drain.plan.load import Right
+from nodepools._drain.plan.scheduling.capacity import Fit
+from nodepools._drain.plan.shortage import lacks_only_time
+from nodepools._drain.plan.simulation import Simulation, is_put_there
+from nodepools._drain.run.pacing import spare_pods
+from nodepools._drain.run.recovery import Recovery, not_recovered
+from nodepools._kube import Purpose
+from nodepools._kube.pods import Pod, Ref
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.results import Plan, PodMove
+from nodepools._model.values import counted, listed
+
+
+def make_plan(
+    sim: Simulation, recovery: Recovery, caller: Caller, now: float
+) -> tuple[Plan, dict[Right, set[str]]]:
+    """Return the plan, and the rights to write that it takes, each with its namespaces."""
+    findings = list(blockers.to_emptying(sim, caller))
+    rights: dict[Right, set[str]] = defaultdict(set)
+    evicted = deleted = 0
+    for pods in sim.evictees.values():
+        for pod in pods:
+            found = list(blockers.to_evicting(sim, pod, sim.snapshot.budgets_of(pod)))
+            findings += found
+            rights[Right("create", "pods/eviction")].add(pod.namespace)
+            if any(each.code in BUDGET_CODES and not each.blocking for each in found):
+                rights[Right("delete", "pods")].add(pod.namespace)
+                deleted += 1
+            else:
+                evicted += 1
+    surging = [o for o, pods in sim.evictees.items() if any(surge.surges(sim, p) for p in pods)]
+    for owner in surging if sim.policy.surge else ():
+        rights[Right("patch", "deployments", "apps")].add(owner.namespace)
+    open_nodes = sum(not (n.cordon and n.unschedulable) for n in sim.departing_nodes())
+    if open_nodes:
+        findings += blockers.to_taking_room(sim)
+    delay = backends.load_balancer_delay(sim)
+    if open_nodes or delay is not None:
+        rights[Right("patch", "nodes")] = set()
+
+    awaited = len(sim.leaving) - evicted - deleted
+    steps = {
+        f"cordon {counted(open_nodes, 'node')}": open_nodes,
+        f"add a replica to {listed(each.title for each in surging)}, and take it back": surging,
+        f"evict {counted(evicted, 'pod')}": evicted,
+        f"delete {counted(deleted, 'pod')} whose budget is waived": deleted,
+        f"wait for {counted(awaited, 'pod')} to end": awaited,
+        f"take the nodes out of load balancers, and wait {delay or 0:g} s": delay,
+    }
+    blocked = any(finding.blocking for finding in findings)
+    for owner in sorted(recovery.failing):  # An earlier call's, and perhaps the blocker's cause.
+        findings.append(not_recovered(sim, recovery.shortages[owner], blocking=blocked))
+    findings += _warnings(sim, now)
+    plan = Plan(
+        tuple(step for step, applies in steps.items() if applies),
+        tuple(sorted(dict.fromkeys(findings), key=lambda finding: not finding.blocking)),
+        tuple(PodMove(pod.title, pod.node) for pod in sim.leaving),
+    )
+    return plan, rights
+
+
+def _warnings(sim: Simulation, now: float) -> Iterator[Finding]:
+    for pods in sim.evictees.values():
+        healthiest = max(pods, key=lambda pod: pod.ready)
+        yield from _about_gap(sim, healthiest)
+        yield from _about_waiting(sim, healthiest, now)
+    yield from _about_room(sim)
+    yield from _about_services(sim)
+    yield from _about_single_pods(sim, now)
+    yield from daemons.waits(sim, now).values()
+    if silent := [node for node in sim.departing_nodes() if node.silent]:
+        yield Finding(
+            FindingCode.NODE_SILENT,
+            f"The kubelet of {listed(node.name for node in silent)} has stopped reporting. Its "
+            "pods are evicted, but not waited for beyond their grace period, and may still run.",
+            tuple(node.ref for node in silent),
+        )
+    request = sim.request
+    if request.may_regrow or (not request.knows_pools and sim.growth.on_demand):
+        yield Finding(
+            FindingCode.MAY_REGROW,
+            "An autoscaler may add nodes like those that are drained, or remove the empty ones.",
+            fix="Pass stop_growth=True." if request.may_regrow else "Cap it first.",
+        )
+
+
+def _about_gap(sim: Simulation, pod: Pod) -> Iterator[Finding]:
+    owner, workload = pod.owner, sim.snapshot.workload(pod.owner)
+    if not (workload and workload.own_replicas == 1 and pod.ready) or sim.unschedulable(owner):
+        return
+    who, objects = owner.title, (workload.ref,)
+    if surge.surges(sim, pod):
+        if rival := surge.rival(sim, workload):
+            message = f"{rival} manages {who}, and may take back the replica that is added."
+            yield Finding(
+                FindingCode.SURGE_CONTESTED, message, objects, "Pause it during the drain."
+            )
+        return
+    message = f"{who} has one replica, and will be down until its replacement is Ready."
+    obstacle, way_to_surge = surge.obstacle(sim, owner), surge.way_to_get(sim, workload)
+    if sim.policy.surge:
+        yield Finding(FindingCode.SURGE_UNSAFE, f"{who} gets no second pod: {obstacle}.", objects)
+    elif sim.policy.surge is None and owner.kind == "Deployment":
+        why = obstacle or surge.why_not_by_default(sim, workload)
+        message += f" It gets no second pod: {why}."
+    yield Finding(
+        FindingCode.SINGLE_REPLICA, message, objects, "" if obstacle else f"{way_to_surge}."
+    )
+
+
+def _about_waiting(sim: Simulation, pod: Pod, now: float) -> Iterator[Finding]:
+    who, budgets = pod.owner.title, sim.snapshot.budgets_of(pod)
+    if surge.surges(sim, pod):
+        return
+    if not budgets:
+        waits = pod.ready and spare_pods(sim, pod, now) <= 0
+        if waits and not blockers.degradation(sim, pod.owner):
+            yield Finding(
+                FindingCode.WORKLOAD_DEGRADED,
+                f"{who} has no Ready pod to spare, so the drain waits for it to recover.",
+                (str(pod.owner),),
+                "Allow time for that." if lacks_only_time(sim, pod.owner, now) else "Repair it.",
+            )
+        return
+    budget = budgets[0]
+    if len(budgets) > 1 or budget.allowed or not budget.guards(pod):
+        return
+    objects = (str(pod.owner), str(budget.key))
+    verdict = verdict_on(sim, budget)
+    if not (verdict.shut or verdict.held_by):
+        is_coming = pod.ready or lacks_only_time(sim, pod.owner, now)
+        yield Finding(
+            FindingCode.BUDGET_CLOSED,
+            f"The budget {budget.title} needs {budget.needed} healthy and has {budget.healthy}, "
+            f"so the drain waits for {who} to recover.",
+            objects,
+            "" if is_coming else "Set unhealthyPodEvictionPolicy: AlwaysAllow on the budget.",
+        )
+    elif waits_for_operator(sim, budget, pod) and not sim.waives(
+        FindingCode.BUDGET_NEVER, pod.owner, budgets
+    ):
+        yield Finding(
+            FindingCode.BUDGET_OPERATOR,
+            f"The budget {budget.title} ({budget.rule}) lets no pod of {who} go, so the drain "
+            "waits for its operator to move them.",
+            objects,
+            f'If it does not, allow "budget-never:{pod.namespace}/{pod.owner.name}".',
+        )
+
+
+def _about_room(sim: Simulation) -> Iterator[Finding]:
+    packing = sim.packing
+
+    def having(fit: Fit) -> list[Ref]:
+        return [owner for owner, each in packing.shortfalls.items() if each.fit is fit]
+
+    if doubtful := having(Fit.DOUBTFUL):
+        yield _about(
+            FindingCode.CAPACITY_DOUBT, "The nodes that stay may have no room for {}.", doubtful
+        )
+    if unchecked := packing.unchecked - packing.shortfalls.keys():
+        message = (
+            "Where {} will run also depends on devices, a scheduler or an OS that it never names."
+        )
+        yield _about(FindingCode.CAPACITY_DOUBT, message, unchecked)
+    parks = sim.request.purpose is Purpose.PARK
+    if parks and (rivals := sim.baseline.unplaced & packing.contested - packing.shortfalls.keys()):
+        yield _about(FindingCode.CAPACITY_DOUBT, "Other pods may take the room of {}.", rivals)
+    for owner in sorted(packing.shortfalls.keys() - sim.evictees.keys()):
+        yield from (each for each in blockers.to_moving(sim, owner) if not each.blocking)
+    if starting := having(Fit.STARTING):
+        yield _about(
+            FindingCode.NODES_STARTING, "New nodes must first finish starting for {}.", starting
+        )
+    growing = having(Fit.NEEDS_GROWTH)
+    if growing and sim.request.purpose is not Purpose.REPLACE:
+        yield _about(
+            FindingCode.NEEDS_GROWTH, "An autoscaler must first add nodes for {}.", growing
+        )
+
+
+def _about(code: FindingCode, message: str, owners: Iterable[Ref]) -> Finding:
+    owners = sorted(owners)
+    return Finding(
+        code, message.format(listed(each.title for each in owners)), tuple(map(str, owners))
+    )
+
+
+def _about_services(sim: Simulation) -> Iterator[Finding]:
+    for owner, loss in backends.losses(sim).items():
+        if not loss.needs_consent:
+            fix = "Run a replica on a node that stays."
+            yield Finding(FindingCode.LAST_BACKEND, loss.message, (str(owner),), fix)
+
+
+def _about_single_pods(sim: Simulation, now: float) -> Iterator[Finding]:
+    for node in sim.departing_nodes():
+        for pod in sim.snapshot.pods_on(node.name):
+            if sim.is_abandoned(pod, now):
+                yield from not_stopping(sim, pod)
+            if not pod.live or sim.belongs_to_node(pod):
+                continue
+            who, objects, mark = pod.owner.title, (str(pod.owner),), annotations.protection(pod)
+            if annotations.is_skipped(pod):
+                message = f"{who} is marked to be skipped, and stays for as long as its node does."
+                yield Finding(FindingCode.POD_STAYS, message, objects)
+            elif sim.may_return(pod) and (sim.comes_back(pod) or not is_put_there(pod)):
+                yield ignores_cordon(pod)
+            if sim.runs_to_its_end(pod):
+                yield Finding(
+                    FindingCode.RUNS_TO_END, f"The drain waits for {who} to finish.", objects
+                )
+            elif (
+                mark
+                and now < mark[1] < math.inf
+                and not sim.waives(FindingCode.DO_NOT_DISRUPT, pod.owner)
+            ):
+                message = f"The drain waits until {mark[0]} on {who} has expired."
+                yield Finding(FindingCode.PROTECTED, message, objects)
+            elif pod.finite and pod.has_controller and not annotations.is_skipped(pod):
+                message = f"{who} loses the work of its running pods, and may count them as failed."
+                fix = "Pass DrainPolicy(wait_for_jobs=True)."
+                yield Finding(FindingCode.JOB_INTERRUPTED, message, objects, fix)
+
+
+def ignores_cordon(pod: Pod) -> Finding:
+    return Finding(
+        FindingCode.IGNORES_CORDON,
+        f"The pods of {pod.owner.title} can land on a cordoned node. Each is evicted once, and "
+        "a successor that comes back stays for as long as the node does.",
+        (str(pod.owner),),
+        "Narrow its tolerations, or drop its nodeName.",
+    )
+
+
+def not_stopping(sim: Simulation, pod: Pod) -> Iterator[Finding]:
+    if not sim.snapshot.nodes.items[pod.node].silent:
+        message = f"{pod.node} has not stopped {pod.title} in its grace period. It may still run."
+        yield Finding(FindingCode.NOT_STOPPING, message, (pod.ref,), "See to that node's kubelet.")

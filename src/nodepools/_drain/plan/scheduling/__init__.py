@@ -1,0 +1,1 @@
+"""Where kube-scheduler and the node autoscalers could put the pods that move."""

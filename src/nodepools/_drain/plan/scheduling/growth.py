@@ -1,0 +1,254 @@
+"""Whether a node that does not exist yet might take a pod."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from functools import cached_property
+
+from nodepools._drain.plan.scheduling.shapes import Shape, is_device
+from nodepools._drain.plan.snapshot import Snapshot
+from nodepools._drain.request import DrainRequest, NodeGroup
+from nodepools._kube import Node, Purpose
+from nodepools._kube.nodes import OS_LABEL, NodeTaint
+from nodepools._kube.pods import Pod
+from nodepools._kube.selectors import NODE_NAME, Requirement, Selector, Terms, matches
+
+_HOSTNAME = "kubernetes.io/hostname"
+ZONE_KEY = re.compile(r"[/.]zone$")
+
+_KARPENTER_POOL = "karpenter.sh/nodepool"
+_NAME_LABELS = ("app.kubernetes.io/name", "app", "k8s-app")
+_AUTOSCALER = re.compile(r"(?P<karpenter>karpenter)|([a-z]+-)?cluster-autoscaler")
+
+
+def autoscaler_in(pod: Pod) -> str:
+    """Return which node autoscaler it runs, if any."""
+    for name in (*(pod.labels.get(key, "") for key in _NAME_LABELS), pod.owner.name):
+        if found := _AUTOSCALER.fullmatch(name):
+            return "Karpenter" if found["karpenter"] else "the cluster autoscaler"
+    return ""
+
+
+class Growth:
+    def __init__(self, snapshot: Snapshot, request: DrainRequest, startup: Startup) -> None:
+        self._snapshot = snapshot
+        self._request = request
+        self._startup = startup
+        self._staying = [
+            node
+            for node in snapshot.nodes.items.values()
+            if not (request.selects(node) or (node.cordon and node.unschedulable))
+        ]
+        self._samples: dict[str, list[Node]] = defaultdict(list)
+        self._frozen: set[str] = set()
+        for node in snapshot.nodes.items.values():
+            if not (group := startup.group_of(node)) or group.expected:
+                continue
+            if node.ready:
+                self._samples[group.name].append(node)
+            is_news = node.cordon and node.cordon.at >= request.groups_seen_at
+            if is_news and node.cordoned_for is not Purpose.SCALE:
+                self._frozen.add(group.name)
+
+    @property
+    def on_demand(self) -> bool:
+        """Whether nodes of a shape that we cannot know may appear."""
+        return self._any_shape or self._has_karpenter
+
+    @cached_property
+    def groups(self) -> list[NodeGroup]:
+        """The pools that can grow."""
+        return [
+            group
+            for group in self._request.groups
+            if group.expected
+            or (group.headroom and group.name not in self._frozen and self._autoscaler_goes_on)
+        ]
+
+    def room_for(self, shape: Shape, *more: Terms) -> float:
+        """Return the most such pods that new nodes, which must also meet `more`, might take."""
+        every = (*shape.every_term, *more)
+        if not all(any(map(self._is_open, terms)) for terms in every):
+            return 0
+        if self._any_shape or (self._has_karpenter and not any(map(_shuns_karpenter, every))):
+            return math.inf
+        fits = ((group, self.fit_in(group, shape, *more)) for group in self.groups)
+        return sum(group.headroom * count for group, count in fits if count)
+
+    def fit_in(self, group: NodeGroup, shape: Shape, *more: Terms) -> float:
+        """Return the most such pods that one new node of this pool might take."""
+        if not self._admits(group, shape, (*shape.every_term, *more)):
+            return 0
+        samples, fit = self._samples[group.name], math.inf
+        for key, amount in shape.needs.requests:
+            if is_device(key) and all(self._startup.may_gain(node, key) for node in samples):
+                if group.accelerated is False and ACCELERATOR.search(key):
+                    return 0
+            elif samples and (is_device(key) or key in ("cpu", "memory")):
+                fit = min(fit, max(node.allocatable.get(key, 0) for node in samples) // amount)
+        return fit
+
+    def _admits(self, group: NodeGroup, shape: Shape, every: Sequence[Terms]) -> bool:
+        lasting = (taint for taint in group.taints if not self._startup.is_lifted(taint))
+        return all(map(shape.needs.tolerates, lasting)) and all(
+            any(all(self._might_meet(group, each) for each in term) for term in terms)
+            for terms in every
+        )
+
+    def _might_meet(self, group: NodeGroup, wanted: Requirement) -> bool:
+        key, samples = wanted.key, self._samples[group.name]
+        if key in group.labels:
+            return wanted.accepts(group.labels[key])
+        if ZONE_KEY.search(key) and CLOUD_LABEL.search(key):
+            names = (_spelled(zone, wanted.values) for zone in group.zones)
+            return not group.zones or any(map(wanted.accepts, names))
+        if key.endswith(OS_LABEL) and group.os and not samples:
+            return wanted.accepts(group.os)
+        if any(wanted.accepts(node.labels.get(key)) for node in samples):
+            return True
+        if self._startup.comes_late(key):
+            return all(key not in n.labels and self._startup.is_new(n) for n in samples)
+        may_differ = not samples or key == INSTANCE_TYPE
+        return may_differ and (bool(CLOUD_LABEL.search(key)) or wanted.accepts(None))
+
+    def _is_open(self, term: Selector) -> bool:
+        """Whether a new node could match it and stay."""
+        choices = {each.key: each.values for each in term if each.operator == "In"}
+
+        def forces(requirement: Requirement) -> bool:
+            values = choices.get(requirement.key)
+            return values is not None and all(map(requirement.accepts, values))
+
+        names_a_node = not choices.keys().isdisjoint((NODE_NAME, _HOSTNAME))
+        return not names_a_node and not any(
+            selector and all(map(forces, selector)) for selector in self._request.dead_ends
+        )
+
+    # The autoscalers themselves
+
+    @cached_property
+    def _autoscalers(self) -> dict[str, list[Pod]]:
+        found = defaultdict(list)
+        for pod in self._snapshot.pods.items.values():
+            if not pod.finished and (name := autoscaler_in(pod)):
+                found[name].append(pod)
+        return found
+
+    @cached_property
+    def _autoscaler_goes_on(self) -> bool:
+        """With no pod of it in sight, the cloud may be running it."""
+        pods = self._autoscalers["the cluster autoscaler"]
+        return not pods or self._has_a_home(pods)
+
+    @cached_property
+    def _any_shape(self) -> bool:
+        seen = self._snapshot.has_autoscaler and self._autoscaler_goes_on
+        return self._request.provisions_nodes or seen
+
+    @cached_property
+    def _has_karpenter(self) -> bool:
+        if not (pods := self._autoscalers["Karpenter"]):
+            return any(_KARPENTER_POOL in n.labels for n in self._snapshot.nodes.items.values())
+        needs = pods[0].needs
+        shape = Shape(pods[0].owner, needs, needs.requests, (), ((),), uncertain=False)
+        return self._has_a_home(pods) or any(self.fit_in(group, shape) for group in self.groups)
+
+    def _has_a_home(self, pods: Sequence[Pod]) -> bool:
+        """Whether it runs on a node that stays, or one of those could take it."""
+        needs = pods[0].needs
+
+        def takes_it(node: Node) -> bool:
+            others = [pod for pod in self._snapshot.pods_on(node.name) if pod.live]
+            # It makes way for itself if it has the priority.
+            rivals = [dict(p.holds) for p in others if p.needs.priority >= needs.priority]
+            lasting = (taint for taint in node.taints if not self._startup.is_lifted(taint))
+            return (
+                not node.unschedulable
+                and any(matches(term, node.labels) for term in needs.terms)
+                and all(map(needs.tolerates, lasting))
+                and all(
+                    amount + sum(each.get(key, 0) for each in rivals) <= node.allocatable[key]
+                    for key, amount in needs.requests
+                    if key in node.allocatable
+                )
+            )
+
+        homes = {pod.node for pod in pods if pod.live}
+        return any(node.name in homes or takes_it(node) for node in self._staying)
+
+
+def _spelled(zone: str, names: Collection[str]) -> str:
+    """Azure calls a pool's zone 1, and its nodes' zone eastus-1."""
+    return next((name for name in names if name.endswith(f"-{zone}")), zone)
+
+
+def _shuns_karpenter(terms: Terms) -> bool:
+    return all(Requirement(_KARPENTER_POOL, "DoesNotExist") in term for term in terms)
+
+
+SETTLES_WITHIN = 600.0
+"""A GPU's driver is built or downloaded on each new node."""
+
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+ACCELERATOR = re.compile(r"gpu|nvidia|neuron|tpu|fpga|gaudi")
+# A pool's description leaves out the labels that Kubernetes and the cloud add: zone, type, arch.
+CLOUD_LABEL = re.compile(
+    r"(^|\.)((kubernetes|k8s|gke)\.io|k8s\.aws"
+    r"|(aws|amazonaws|google|azure|alibabacloud|aliyun)\.com)/"
+)
+
+_STARTUP_TAINT = re.compile(
+    r"not-?ready|uninitiali[sz]ed|unregistered|start-?up|^ignore-taint\.|^readiness\.k8s\.io/"
+    r"|network-unavailable"
+)
+_AGENTS_LABEL = re.compile(
+    r"^(feature\.node\.kubernetes\.io|nvidia\.com|topology\..*(csi|gke)\..*)/"
+)
+
+
+class Startup:
+    """Besides the well-known names, it goes by what became of the nodes that are there."""
+
+    def __init__(self, snapshot: Snapshot, request: DrainRequest, now: float) -> None:
+        self._request = request
+        self._now = now
+        nodes = snapshot.nodes.items.values()
+        self._groups = {
+            node.name: group
+            for group in request.groups
+            for node in nodes
+            if group.identity and matches(group.identity, node.labels)
+        }
+        self._lifted: set[str] = set()
+        self._gained: set[str] = set()
+        self._departing = [node for node in nodes if request.selects(node)]
+        for node in nodes:
+            if (group := self.group_of(node)) and node.ready:
+                self._lifted |= {t.key for t in group.taints} - {t.key for t in node.taints}
+                if request.purpose is Purpose.REPLACE and request.selects(node):
+                    added = node.labels.keys() - group.labels.keys()
+                    self._gained.update(key for key in added if not CLOUD_LABEL.search(key))
+
+    def group_of(self, node: Node) -> NodeGroup | None:
+        return self._groups.get(node.name)
+
+    def is_new(self, node: Node) -> bool:
+        return self._now - node.joined_at < SETTLES_WITHIN and not node.silent
+
+    def is_lifted(self, taint: NodeTaint) -> bool:
+        return taint.key in self._lifted or bool(_STARTUP_TAINT.search(taint.key))
+
+    def comes_late(self, label: str) -> bool:
+        return label in self._gained or bool(_AGENTS_LABEL.search(label))
+
+    def may_gain(self, node: Node, device: str) -> bool:
+        if node.allocatable.get(device) or not self.is_new(node):
+            return False
+        accelerated = group.accelerated if (group := self.group_of(node)) else None
+        is_clone = self._request.purpose is Purpose.REPLACE
+        if ACCELERATOR.search(device) and accelerated is not None and (accelerated or not is_clone):
+            return accelerated
+        kind = node.labels.get(INSTANCE_TYPE)
+        twins = (each for each in self._departing if each.labels.get(INSTANCE_TYPE) == kind)
+        return bool(kind) and any(each.allocatable.get(device) for each in twins)

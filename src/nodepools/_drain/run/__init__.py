@@ -1,0 +1,1 @@
+"""Carrying a drain out: cordons, evictions, and the wait for workloads to recover."""

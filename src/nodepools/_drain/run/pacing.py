@@ -1,0 +1,329 @@
+"""Which of a workload's pods may go now, and what each of the others waits for."""
+
+import math
+from collections.abc import Iterator, Sequence
+from enum import Enum, auto
+from functools import cached_property
+
+from nodepools._drain.consent import EVERY_CODE
+from nodepools._drain.plan import annotations, blockers, health, surge
+from nodepools._drain.plan.budgets import waits_for_operator
+from nodepools._drain.plan.scheduling.capacity import Fit
+from nodepools._drain.plan.shortage import Condition, excused, live_pods, never_ready, standbys
+from nodepools._drain.plan.simulation import Simulation, Tier
+from nodepools._drain.run import cordon
+from nodepools._drain.run.queue import NODE_TURN, SHUTDOWN, Journal, PodEviction, Stage, WaitReason
+from nodepools._drain.run.recovery import Recovery
+from nodepools._kube.budgets import Budget
+from nodepools._kube.pods import Pod, Ref
+from nodepools._kube.quantities import share_of
+from nodepools._model.findings import Finding, FindingCode
+
+HALTED = WaitReason(FindingCode.HALTED, "the workloads that are failing to recover", on_others=True)
+CANARY = WaitReason(
+    FindingCode.CANARY, "a workload that is down to come back first", on_others=True
+)
+
+
+class Action(Enum):
+    EVICT = auto()
+    DELETE = auto()
+    SURGE = auto()
+
+
+def spare_pods(sim: Simulation, pod: Pod, now: float) -> float:
+    """Return how many more pods of this one's workload may be down, were there no budget."""
+    owner, snapshot = pod.owner, sim.snapshot
+    if not sim.comes_back(pod) or sim.waives(EVERY_CODE, owner):
+        return math.inf
+    workload = snapshot.workload(owner)
+    wanted = workload.replicas if workload else sim.replicas(owner)
+    serving = sum(health.is_available(snapshot, each, now) for each in snapshot.replicas_of(owner))
+    without = excused(sim, owner, now)
+    if without > sim.replicas(owner):
+        return math.inf
+    if serving < wanted:
+        without += len(standbys(sim, owner, now))
+        budgets = snapshot.budgets_of(pod)
+        codes = (
+            FindingCode.WORKLOAD_DEGRADED,
+            FindingCode.NOT_RECREATED,
+            *([FindingCode.BUDGET_NEVER] if budgets else []),
+        )
+        lost = never_ready(sim, owner, now)
+        if lost and any(sim.waives(code, owner, budgets) for code in codes):
+            without += lost
+    return blockers.allowance(sim, owner) - max(wanted - without - serving, 0)
+
+
+class Pacer:
+    """Decides for one workload at one moment. `now` is the time of day, `elapsed` the journal's."""
+
+    def __init__(
+        self,
+        sim: Simulation,
+        journal: Journal,
+        recovery: Recovery,
+        owner: Ref,
+        now: float,
+        elapsed: float,
+    ) -> None:
+        self._sim = sim
+        self._journal = journal
+        self._recovery = recovery
+        self._owner = owner
+        self._now = now
+        self._elapsed = elapsed
+        self._tier = journal.tier
+        self._pods = sim.snapshot.pods_of(owner)
+        self._evictions = [
+            journal.evictions[p.uid] for p in self._pods if p.uid in journal.evictions
+        ]
+        self._going: set[str] = set()
+        """Pods that we have asked to leave, and that still look available."""
+
+    def decide(self) -> Iterator[tuple[PodEviction, Action | WaitReason]]:
+        """Yield a verdict for each pod. A step must be in the journal before the next is asked."""
+        asked = (each.pod for each in self._evictions if each.stage is not Stage.WAITING)
+        self._going = {pod.uid for pod in asked} & self._available
+        for eviction in sorted(self._evictions, key=_order):
+            if eviction.stage is Stage.ASKED:
+                continue
+            yield eviction, self._verdict(eviction)
+            if eviction.stage is Stage.ASKED and eviction.pod.ready:  # type: ignore[comparison-overlap]
+                self._going.add(eviction.pod.uid)
+                self._journal.disturb(eviction, is_last=self._available <= self._going)
+
+    @cached_property
+    def _available(self) -> set[str]:
+        snapshot = self._sim.snapshot
+        pods = snapshot.replicas_of(self._owner)
+        return {pod.uid for pod in pods if health.is_available(snapshot, pod, self._now)}
+
+    @cached_property
+    def _spare(self) -> float:
+        return spare_pods(self._sim, self._evictions[0].pod, self._now)
+
+    @cached_property
+    def _replacement(self) -> WaitReason:
+        return WaitReason(FindingCode.REPLACEMENT, f"a Ready replacement in {self._owner.title}")
+
+    def _verdict(self, eviction: PodEviction) -> Action | WaitReason:
+        pod, sim = eviction.pod, self._sim
+        if eviction.stage is Stage.ACCEPTED or not pod.live:
+            return SHUTDOWN
+        if sim.runs_to_its_end(pod):
+            return WaitReason(FindingCode.RUNS_TO_END, f"{pod.owner.title} to finish")
+        budgets = sim.snapshot.budgets_of(pod)
+        found = list(blockers.to_evicting(sim, pod, budgets))
+        if blocker := next((each for each in found if each.blocking), None):
+            return WaitReason(blocker.code, f"consent to {blocker.code}", blocker)
+        if hold := self._failure or self._not_yet(eviction) or self._surge(pod):
+            return hold
+        step = self._past_budget(eviction, budgets, {each.code for each in found})
+        if isinstance(step, WaitReason):
+            return step
+        if not pod.ready:
+            return self._standby_hold(pod) or step
+        budget_decides = bool(budgets) and step is Action.EVICT and not sim.policy.max_unavailable
+        return self._ready_hold(pod, budget_decides) or step
+
+    # Whatever the pod
+
+    @cached_property
+    def _failure(self) -> WaitReason | None:
+        shortage = self._recovery.shortages.get(self._owner)
+        if shortage and shortage.condition is Condition.FAILED:
+            return WaitReason(
+                FindingCode.WORKLOAD_UNHEALTHY, f"{self._owner.title} to recover", on_others=True
+            )
+        is_failing = self._owner in self._recovery.failing  # Then its own cause says more.
+        return HALTED if self._recovery.is_halted and not is_failing else None
+
+    def _not_yet(self, eviction: PodEviction) -> WaitReason | None:
+        pod, sim = eviction.pod, self._sim
+        mark = annotations.protection(pod)
+        if mark and self._now < mark[1] and not sim.waives(FindingCode.DO_NOT_DISRUPT, pod.owner):
+            return WaitReason(FindingCode.PROTECTED, f"{mark[0]} to expire")
+        # An unready pod serves nobody, and may be what a budget elsewhere is waiting for.
+        if eviction.tier > self._tier and (pod.ready or eviction.tier is Tier.STORAGE):
+            return WaitReason(FindingCode.GOES_LATER, "the pods that may depend on it to go first")
+        if eviction.tier is Tier.STORAGE and (volume := cordon.detaching(sim, self._now)):
+            return WaitReason(FindingCode.VOLUME_ATTACHED, f"the volume {volume} to be detached")
+        if hold := self._no_place_yet:
+            return hold
+        if eviction.refusal and self._elapsed < eviction.retry_at:
+            return WaitReason(
+                FindingCode.EVICTION_REFUSED, "the API server to accept its eviction", stalls=True
+            )
+        if (most := sim.policy.max_nodes) and pod.ready:
+            busy = self._journal.busy_nodes()
+            if pod.node not in busy and len(busy) >= most:
+                return NODE_TURN
+        return None
+
+    @cached_property
+    def _no_place_yet(self) -> WaitReason | None:
+        sim = self._sim
+        shortfall = sim.packing.shortfalls.get(self._owner)
+        if shortfall and shortfall.fit is Fit.STARTING:
+            return WaitReason(FindingCode.NODES_STARTING, "new nodes to finish starting")
+        for other in sorted(sim.packing.follows.get(self._owner, ())):
+            homes = {pod.node for pod in live_pods(sim, other)} - {""}
+            if homes and homes <= sim.departing and not sim.unschedulable(other):
+                awaited = f"{other.title}, which it must run beside, to move"
+                return WaitReason(FindingCode.GOES_LATER, awaited, on_others=True, stalls=True)
+        return None
+
+    def _surge(self, pod: Pod) -> Action | WaitReason | None:
+        sim, owner = self._sim, self._owner
+        workload = sim.snapshot.workload(owner)
+        if workload is None or not pod.ready:
+            return None
+        if not surge.surges(sim, pod):
+            # Our replica goes first, or the eviction would be answered with two.
+            is_spent = workload.is_surged and owner in sim.snapshot.unsurged
+            return (
+                WaitReason(FindingCode.SURGE, f"{owner.title} to be scaled back")
+                if is_spent
+                else None
+            )
+        if workload.is_surged:
+            elsewhere = (p for p in self._pods if p.node not in sim.departing)
+            if any(p.uid in self._available for p in elsewhere) or excused(sim, owner, self._now):
+                return None
+            return WaitReason(FindingCode.REPLACEMENT, f"a second Ready pod in {owner.title}")
+        if (owner, sim.snapshot.nodes.items[pod.node].uid) in self._journal.surged:
+            blocker = Finding(
+                FindingCode.SURGE_UNDONE,
+                f"Something took back the replica that was added to {owner.title}.",
+                (workload.ref,),
+                "Pause its autoscaler or GitOps controller, or drain without surge.",
+                blocking=True,
+            )
+            return WaitReason(blocker.code, f"a second replica of {owner.title}", blocker)
+        if surge.shares_a_quota(sim, owner):
+            return WaitReason(
+                FindingCode.SURGE, "another surge under its quota to end", on_others=True
+            )
+        return Action.SURGE
+
+    def _past_budget(
+        self, eviction: PodEviction, budgets: Sequence[Budget], waived: set[str]
+    ) -> Action | WaitReason:
+        pod, sim, journal = eviction.pod, self._sim, self._journal
+        if not waived.isdisjoint((FindingCode.BUDGET_NEVER, FindingCode.BUDGET_OVERLAP)):
+            return Action.DELETE
+        if len(budgets) != 1:
+            return Action.EVICT
+        budget = budgets[0]
+        # To some operators, a refused eviction is the signal to move the pod themselves.
+        signals = waits_for_operator(sim, budget, pod)
+        closed = WaitReason(FindingCode.BUDGET_CLOSED, f"the budget {budget.title}", stalls=signals)
+        if eviction.draws_on(budget, self._elapsed):
+            return closed
+        if not budget.guards(pod) or journal.room_in(budget, self._elapsed) > 0:
+            return Action.EVICT
+        if not budget.allowed and self._may_break(budget, waived):
+            return Action.DELETE
+        if pod.ready and self._owner in self._recovery.failing:
+            return closed
+        return Action.EVICT if journal.may_probe(budget, self._elapsed, at_once=signals) else closed
+
+    def _may_break(self, budget: Budget, waived: set[str]) -> bool:
+        sim, snapshot = self._sim, self._sim.snapshot
+        if not sim.would_waive(FindingCode.BUDGET_STARVED, self._owner, [budget]):
+            return False
+        waiting = (pod for pod in snapshot.pods_on("") if budget in snapshot.budgets_of(pod))
+        is_starved = (
+            FindingCode.BUDGET_STARVED in waived
+            or sim.waives(EVERY_CODE, self._owner)
+            or any(sim.is_stranded(pod, self._now, if_foreseen=True) for pod in waiting)
+        )
+        return is_starved and sim.waives(FindingCode.BUDGET_STARVED, self._owner, [budget])
+
+    # What keeps the workload up
+
+    def _standby_hold(self, pod: Pod) -> WaitReason | None:
+        """The standbys of one leader serve nobody, and may still be its quorum."""
+        snapshot = self._sim.snapshot
+        stands_by = pod.has_identity and len(self._available) == 1 and health.is_idle(snapshot, pod)
+        if not stands_by or self._spare == math.inf or not self._sim.paces:
+            return None
+        asked = {each.pod.uid for each in self._evictions if each.stage is not Stage.WAITING}
+        unsettled = (each for each in self._pods if not each.live or each.phase == "Pending")
+        is_moving = asked - {pod.uid} or self._owner in self._sim.baseline.missing_since
+        waits = is_moving or any(not health.is_on_dead_node(snapshot, each) for each in unsettled)
+        return self._replacement if waits and not excused(self._sim, pod.owner, self._now) else None
+
+    def _ready_hold(self, pod: Pod, budget_decides: bool) -> WaitReason | None:
+        sim, owner = self._sim, self._owner
+        going = self._going - {pod.uid}
+        if self._spare == math.inf:
+            return None
+        if (not budget_decides and self._spare <= len(going)) or owner in self._recovery.failing:
+            return self._replacement
+        if self._first_unready < pod.ordinal:
+            return self._replacement
+        is_last = self._available - going <= {pod.uid}
+        if is_last and owner in sim.vital and (going or owner in self._recovery.shortages):
+            return self._replacement
+        if not sim.paces:
+            return None
+        if self._leaves_only_unproven(pod, going):
+            return self._replacement
+        if not budget_decides and self._siblings_hold(len(going)):
+            top = sim.snapshot.top_owner(owner)
+            return WaitReason(
+                FindingCode.REPLACEMENT, f"a Ready replacement in {top.title}", on_others=True
+            )
+        return self._outage_hold(pod) if is_last else None
+
+    def _leaves_only_unproven(self, pod: Pod, going: set[str]) -> bool:
+        """Whether it would leave behind only replacements that have had no time to crash."""
+        others = [p for p in self._pods if p.uid in self._available and p.uid not in going]
+        proven = (p for p in others if health.is_proven(self._sim.snapshot, p, self._now))
+        return len(others) > 1 and all(each.uid == pod.uid for each in proven)
+
+    @cached_property
+    def _first_unready(self) -> float:
+        """The ordinal behind which an ordered StatefulSet would not create a pod again."""
+        sim, owner = self._sim, self._owner
+        workload = sim.snapshot.workload(owner)
+        if not (workload and workload.ordered) or sim.would_waive(FindingCode.NOT_RECREATED, owner):
+            return math.inf
+        unready = (pod.ordinal for pod in self._pods if pod.live and not pod.ready)
+        return math.inf if excused(sim, owner, self._now) else min(unready, default=math.inf)
+
+    def _siblings_hold(self, going: int) -> bool:
+        """The workloads of one controller may be replicas of each other, so they take turns."""
+        sim, shortages = self._sim, self._recovery.shortages
+        if not (siblings := sim.snapshot.siblings_of(self._owner)):
+            return False
+
+        def down(owner: Ref) -> int:
+            if shortage := shortages.get(owner):
+                return shortage.wanted - shortage.serving
+            unready = (pod for pod in live_pods(sim, owner) if pod.node and not pod.ready)
+            return sum(health.is_starting(pod, self._now) for pod in unready)
+
+        others = sum(down(each) + self._journal.disturbs(each) for each in siblings)
+        total = sum(map(sim.replicas, (self._owner, *siblings)))
+        limit = max(share_of(sim.policy.max_unavailable or 1, total, round_up=False), 1)
+        return others > 0 and others + down(self._owner) + going >= limit
+
+    def _outage_hold(self, pod: Pod) -> WaitReason | None:
+        """One workload is down at first, and one more for each of its sort that has come back."""
+        sim, owner, recovery = self._sim, self._owner, self._recovery
+        if sim.may_strand(owner) and owner in sim.baseline.unplaced:
+            return None
+        if recovery.forbids_outage_in(owner.namespace):
+            return HALTED
+        down = (recovery.down | self._journal.going_down()) - {owner}
+        return CANARY if len(down) > recovery.precedents(sim, pod) else None
+
+
+def _order(eviction: PodEviction) -> tuple[object, ...]:
+    """Unready pods first, then a StatefulSet from its last member, the rest node by node."""
+    pod = eviction.pod
+    return pod.ready, -pod.ordinal, pod.node, pod.name

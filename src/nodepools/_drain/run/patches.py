@@ -1,0 +1,127 @@
+"""Changes to nodes and Deployments. Each holds what is needed to take it back."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from nodepools._kube import ApiError, KubeClient, Node, list_nodes, list_objects
+from nodepools._kube.client import Object, answer_or_refusal, lacks_right
+from nodepools._kube.listing import fetch_each
+from nodepools._kube.nodes import uncordon_patch, unreadable_record
+from nodepools._kube.workloads import (
+    DEPLOYMENTS,
+    SURGE_LABEL,
+    Workload,
+    unreadable_surge,
+    unsurge_patch,
+)
+from nodepools._kube.writes import Patched, patch_if_unchanged
+from nodepools._model.errors import AccessDeniedError, refuse_blockers
+from nodepools._runtime import Context
+from nodepools.events import Changed, Event, NodeUncordoned
+
+
+class Patch(NamedTuple):
+    target: Node | Workload
+    patch: Object
+    event: Event | None
+    optional: bool = False
+    """Whether the call can do without it, should the server refuse."""
+
+
+async def apply(
+    ctx: Context,
+    client: KubeClient,
+    edits: Sequence[Patch],
+    keep: Callable[[Any, Object | None], object],
+) -> dict[Any, str]:
+    """Make each edit unless its target has changed. `keep` gets the target, and its new state.
+
+    Return the server's words for each optional edit that it refused, by the target's key.
+    """
+    refusals = {}
+
+    def send(edit: Patch) -> Patched | ApiError:
+        target = edit.target
+        patch = partial(patch_if_unchanged, client, target.path, target.version, edit.patch)
+        return answer_or_refusal(patch) if edit.optional else patch()
+
+    def take(index: int, outcome: Patched | ApiError) -> None:
+        target, patch, event, _ = edits[index]
+        if isinstance(outcome, ApiError):
+            refusals[target.key] = outcome.said
+            return
+        # A conflict may be with our own first attempt, whose answer was lost.
+        if event and outcome.current and (outcome.applied or _shows(outcome.current, patch)):
+            ctx.emit(event)
+        keep(target, outcome.current)
+
+    await fetch_each(ctx, [partial(send, edit) for edit in edits], take)
+    return refusals
+
+
+def unsurge(workload: Workload) -> Patch:
+    event = Changed(workload.ref, "take back the added replica")
+    return Patch(workload, unsurge_patch(workload), event)
+
+
+async def uncordon(ctx: Context, client: KubeClient, nodes: Iterable[Node]) -> None:
+    """Lift our own cordons from `nodes`, and take back the replicas added for their sake."""
+    nodes = list(nodes)
+    refuse_blockers("uncordon", (unreadable_record(node) for node in nodes if node.unreadable))
+    # Replicas first: once its cordon is lifted, no later call would look at a node again.
+    await take_back_surges(ctx, client, nodes)
+    await _insist(ctx, client, nodes, Node.parse, _undo_cordon)
+
+
+async def take_back_surges(ctx: Context, client: KubeClient, nodes: Iterable[Node]) -> None:
+    """Take back the replicas that were added for these nodes, or for one that is gone."""
+    surged = await _surged_for(ctx, client, {node.uid for node in nodes})
+    await _insist(ctx, client, surged, partial(Workload.parse, "Deployment"), _undo_surge)
+
+
+def _undo_surge(workload: Workload) -> Patch | None:
+    return unsurge(workload) if workload.surge else None
+
+
+def _undo_cordon(node: Node) -> Patch | None:
+    return node.cordon and Patch(node, uncordon_patch(node.cordon), NodeUncordoned(node.name))
+
+
+async def _insist(
+    ctx: Context,
+    client: KubeClient,
+    targets: Sequence[Any],
+    parse: Callable[[Object], Any],
+    edit_for: Callable[[Any], Patch | None],
+) -> None:
+    states = {target.key: target for target in targets}
+
+    def keep(target: Any, current: Object | None) -> None:
+        states[target.key] = current and parse(current)
+
+    while edits := [edit for each in states.values() if each and (edit := edit_for(each))]:
+        await apply(ctx, client, edits, keep)
+
+
+async def _surged_for(ctx: Context, client: KubeClient, uids: set[str]) -> list[Workload]:
+    try:
+        found = await list_objects(ctx, client, DEPLOYMENTS, labelSelector=SURGE_LABEL)
+    except AccessDeniedError as error:
+        if lacks_right(error):  # Then this user cannot have drained, either.
+            return []
+        raise
+    if not found:
+        return []
+    others = {node.uid for node in await list_nodes(ctx, client)} - uids
+    workloads = [Workload.parse("Deployment", raw) for raw in found]
+    unreadable = (unreadable_surge(each) for each in workloads if each.unreadable)
+    refuse_blockers("take back the added replicas", unreadable)
+    return [each for each in workloads if each.surge and each.surge.node_uid not in others]
+
+
+def _shows(current: object, patch: object) -> bool:
+    if not isinstance(patch, dict):
+        return current == patch
+    fields = current if isinstance(current, dict) else {}
+    return all(_shows(fields.get(key), value) for key, value in patch.items())

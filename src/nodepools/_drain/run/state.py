@@ -1,0 +1,193 @@
+"""Keeps the sim and the journal in step with the snapshot, at the cost of what has changed."""
+
+from collections.abc import Iterable
+
+from nodepools._drain.baseline import owner_in
+from nodepools._drain.plan.planner import ignores_cordon, not_stopping
+from nodepools._drain.plan.simulation import Simulation
+from nodepools._drain.plan.snapshot import Snapshot
+from nodepools._drain.request import DrainRequest
+from nodepools._drain.run import cordon
+from nodepools._drain.run.queue import Evictor, Journal, PodEviction, Stage, WaitReason
+from nodepools._drain.run.recovery import Recovery
+from nodepools._kube import Node, Purpose
+from nodepools._kube.budgets import Budget
+from nodepools._kube.pods import Pod, Ref
+from nodepools._kube.workloads import Workload
+from nodepools._runtime import Context
+from nodepools.events import DrainProgress, PodGone
+
+
+class Ledger:
+    def __init__(
+        self,
+        ctx: Context,
+        snapshot: Snapshot,
+        request: DrainRequest,
+        journal: Journal,
+        evictor: Evictor,
+    ) -> None:
+        self._ctx = ctx
+        self._snapshot = snapshot
+        self._request = request
+        self._journal = journal
+        self._evictor = evictor
+        self.sim = Simulation(snapshot, request, ctx.clock.time())
+        self.stale = False
+        """Whether the sim must be worked out again."""
+        self.undecided: dict[Ref, None] = {}
+        """The workloads whose pods may have a new verdict, in the order in which that came up."""
+        self.emptied: dict[str, WaitReason | None] = {}
+        """The departing nodes that have no pod to lose, with what each still waits for."""
+        self.unrecorded = set(self.sim.departing)
+        """The nodes whose cordon may not name all the workloads on them."""
+        self.waiting_on_others: dict[Ref, None] = {}
+        self.waiting_for_turn: dict[Ref, None] = {}
+        self.arrivals = 0
+        self.recovery = Recovery()
+        self._changed: set[Ref] = set()
+        for node in self.sim.departing_nodes():
+            stamps = node.cordon.missing_since if node.cordon and node.unschedulable else {}
+            snapshot.baseline.missing_since |= {owner_in(key): at for key, at in stamps.items()}
+        self.recovery.update(self.sim, snapshot.baseline.ready, ctx.clock.time())
+        self._touched = dict.fromkeys(pod.uid for pod in self.sim.leaving)
+        self._owners = {pod.owner for pod in self.sim.leaving}
+        self._under: dict[Ref, set[Ref]] = {}
+        self._progress: DrainProgress | None = None
+        snapshot.nodes.observers.append(self._see_node)
+        snapshot.pods.observers.append(self._see_pod)
+        snapshot.budgets.observers.append(self._see_budget)
+        for store in snapshot.workloads.values():
+            store.observers.append(self._see_workload)
+
+    def touch(self, pod: Pod) -> None:
+        self._touched[pod.uid] = self.undecided[pod.owner] = None
+
+    def touch_all(self) -> None:
+        """Have everything decided again, for the sake of what only time changes."""
+        self._changed.update(self._snapshot.baseline.ready)
+        for eviction in self._journal.evictions.values():
+            self.undecided[eviction.pod.owner] = None
+            if self.stale or not eviction.pod.live:
+                self._touched[eviction.pod.uid] = None
+
+    def update(self) -> None:
+        journal, now = self._journal, self._ctx.clock.time()
+        if self.stale:
+            self.touch_all()
+            self.stale, self.sim = False, Simulation(self._snapshot, self._request, now)
+            self._owners.update(pod.owner for pod in self.sim.leaving)
+            self._touched |= dict.fromkeys(pod.uid for pod in self.sim.leaving)
+        tier, departed = journal.tier, journal.departed
+        touched, self._touched = self._touched, {}
+        for uid in touched:
+            self._follow(self._snapshot.pods.items.get(uid), journal.evictions.get(uid), now)
+        changed, self._changed = self._changed, set()
+        self.reconsider(changed, anyway=bool(touched))
+        frees_a_node = self._request.policy.max_nodes and journal.departed > departed
+        if frees_a_node or journal.tier is not tier:
+            self.touch_all()
+        self._review_nodes(now)
+        left = len(journal.evictions)
+        if (progress := DrainProgress(left, left + journal.departed)) != self._progress:
+            self._progress = progress
+            self._ctx.emit(progress)
+
+    def reconsider(self, owners: Iterable[Ref], *, anyway: bool = False) -> None:
+        """Judge these workloads' health again, and then whatever waits on the outcome."""
+        if self.recovery.update(self.sim, owners, self._ctx.clock.time()) or anyway:
+            self.undecided |= self.waiting_on_others
+            self.waiting_on_others = {}
+
+    def _follow(self, pod: Pod | None, eviction: PodEviction | None, now: float) -> None:
+        journal, sim = self._journal, self.sim
+        if pod and sim.must_leave(pod, now):
+            eviction = eviction or self._enter(pod)
+            eviction.pod = pod
+            if not pod.live:
+                journal.begin(eviction)
+                self._evictor.confirm(eviction)
+            return
+        if pod and pod.live and pod.node in sim.departing and sim.has_returned(pod):
+            self._ctx.notice(ignores_cordon(pod))
+        if eviction is None or eviction.stage is Stage.ASKED:  # Its answer will touch it again.
+            return
+        if pod and pod.live:
+            journal.forget(eviction)
+            return
+        if eviction.stage is not Stage.WAITING:
+            self._evictor.confirm(eviction)
+        if pod and sim.is_abandoned(pod, now):
+            self._ctx.notice(*not_stopping(sim, pod))
+        self._ctx.emit(PodGone(journal.close(eviction, self._ctx.elapsed)))
+
+    def _enter(self, pod: Pod) -> PodEviction:
+        self.undecided[pod.owner] = None
+        self.unrecorded.add(pod.node)
+        for budget in self._snapshot.budgets_of(pod):
+            self._under.setdefault(budget.key, set()).add(pod.owner)
+        return self._journal.enter(pod, self.sim.tier(pod))
+
+    def _review_nodes(self, now: float) -> None:
+        sim, nodes, busy = self.sim, self._snapshot.nodes.items, self._journal.on_node
+        self.emptied = {
+            name: cordon.last_wait(sim, nodes[name], now)
+            for name in sim.departing
+            if not busy[name] and name in nodes
+        }
+
+    def _see_node(self, old: Node | None, new: Node | None) -> None:
+        self.arrivals += old is None
+        if old is None or new is None or _identity(old) != _identity(new):
+            self.stale = True
+        elif new.name not in self.sim.departing:
+            self.stale |= _offer(old) != _offer(new)
+            is_parked_too = self._request.purpose is new.cordoned_for is Purpose.PARK
+            if is_parked_too and not old.cordon:  # Two parks end as one park of both would.
+                self._snapshot.baseline.judged.clear()
+        elif old.cordon != new.cordon:
+            self.sim.read_cordon(new)
+            self._changed.update(map(owner_in, new.cordon.ready_before if new.cordon else ()))
+        else:
+            self.stale |= old.ready != new.ready
+
+    def _see_pod(self, old: Pod | None, new: Pod | None) -> None:
+        for pod in filter(None, (old, new)):
+            self._changed.add(pod.owner)
+            if pod.node in self.sim.departing:
+                self.touch(pod)
+                newcomer = pod.owner not in self._owners and not self.sim.belongs_to_node(pod)
+                self.stale |= newcomer and self.sim.must_leave(pod, self._ctx.clock.time())
+            elif pod.owner in self._owners:
+                self.undecided[pod.owner] = None
+        if new and new.node in self.sim.others.cordons and not (old and old.node):
+            self.stale = True  # It was placed just before that cordon, and will move again.
+
+    def _see_budget(self, old: Budget | None, new: Budget | None) -> None:
+        if old and new and (old.selector, old.rule) == (new.selector, new.rule):
+            self.stale |= old.failure != new.failure
+            self.undecided |= dict.fromkeys(sorted(self._under.get(new.key, ())))
+        else:
+            self.stale = True
+
+    def _see_workload(self, old: Workload | None, new: Workload | None) -> None:
+        self.stale |= bool(new and new.unreadable)
+        if not (old and old.key in self._snapshot.baseline.ready):
+            return
+        if new is None or _demand(old) != _demand(new):
+            self._changed.add(old.key)
+            self.undecided[old.key] = None
+            self.stale |= new is None or old.own_replicas != new.own_replicas
+
+
+def _identity(node: Node) -> tuple[object, ...]:
+    return node.uid, node.labels, node.unreadable
+
+
+def _offer(node: Node) -> tuple[object, ...]:
+    moves = node.cordon and node.cordon.ready_before
+    return node.ready, node.unschedulable, node.taints, node.allocatable, moves
+
+
+def _demand(workload: Workload) -> tuple[object, ...]:
+    return workload.replicas, workload.surge, workload.refusal
