@@ -186,7 +186,7 @@ def test_a_watch_that_tells_more_than_is_taken_in_is_ended(server, run, kube):
     server.handler = lambda _: Response(200, itertools.repeat(events, 500))
     informer = Informer(run, kube)
     with pytest.raises(RetryableError, match="more than can be taken in"):
-        informer._listen(Store(NODES, Node.parse), {})
+        informer._listen(Store(NODES, Node.parse), 0)
 
 
 def test_empty_pages_do_not_go_on_for_ever(server, kube, monkeypatch):

@@ -4,15 +4,19 @@ from nodepools._drain.baseline import Baseline, key_of
 from nodepools._drain.consent import Consent
 from nodepools._drain.plan import annotations as marks
 from nodepools._drain.plan import data
-from nodepools._drain.plan.caller import caller_inside
 from nodepools._drain.plan.load import Right
-from nodepools._drain.plan.queries import nodes_to_spare, volumes_lost_with
+from nodepools._drain.plan.queries import (
+    caller_inside,
+    nodes_to_spare,
+    volumes_lost_with,
+    webhooks_in_the_way,
+)
 from nodepools._drain.plan.simulation import is_custom_daemon
 from nodepools._drain.policy import DrainPolicy
 from nodepools._drain.request import DrainRequest, NodeGroup
 from nodepools._drain.run.loop import Drain
 from nodepools._drain.run.patches import take_back_surges, uncordon
-from nodepools._drain.run.restore import until_back, webhooks_in_the_way
+from nodepools._drain.run.restore import until_back
 
 __all__ = [
     "Baseline",

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from nodepools._kube.pods import Ref
 from nodepools._model.errors import InvalidInputError
 from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.wording import Advice, Option, allow
 
 CODES = (
     FindingCode.BUDGET_NEVER,
@@ -94,8 +96,15 @@ class Consent:
         return replace(self, waivers=self.waivers | {(code, namespace, "")})
 
 
+def waiver_for(code: FindingCode, owner: Ref) -> Option:
+    return allow(f"{code}:{owner.namespace}/{owner.name}")
+
+
 def _waived(finding: Finding) -> Finding:
-    return replace(finding, blocking=False, fix="" if finding.code in finding.fix else finding.fix)
+    """A fix that recommends the waiver has served."""
+    parts = finding.fix.parts if isinstance(finding.fix, Advice) else ()
+    has_served = any(isinstance(part, Option) and part.name == "allow" for part in parts)
+    return replace(finding, blocking=False, fix="" if has_served else finding.fix)
 
 
 def _waiver(text: object) -> tuple[str, str, str]:

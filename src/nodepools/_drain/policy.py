@@ -10,8 +10,10 @@ from nodepools._calls import checked_flag
 from nodepools._model.durations import Duration, checked_seconds
 from nodepools._model.errors import InvalidInputError
 from nodepools._model.values import Value
+from nodepools._model.wording import Advice, Option
 
 ASYNC_GATE = "gate must return True or False, and cannot be async."
+WAIT_FOR_JOBS = Advice("Pass ", Option("wait_for_jobs", True, in_policy=True))
 
 
 @dataclass(frozen=True, kw_only=True)

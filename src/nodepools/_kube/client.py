@@ -66,7 +66,7 @@ class KubeClient:
     """One call's way to an API server. It never sleeps, and any thread may use it."""
 
     def __init__(self, ctx: Context, log_in: Callable[[], Login]) -> None:
-        self._ctx = ctx
+        self.deadline = ctx.deadline
         self._log_in = log_in
         self._lock = threading.Lock()
         self._login: Login | None = None
@@ -143,19 +143,19 @@ class KubeClient:
     ) -> Iterator["BaseHTTPResponse"]:
         from nodepools._kube.transport import FAILURES
 
-        target = f"{path}?{urlencode(query)}" if query else path
+        request, target = f"{method} {path}", f"{path}?{urlencode(query)}" if query else path
         headers = {"Accept": JSON, "User-Agent": "nodepools", **headers}
         rejected = None
         while True:
             login, transport = self._session(rejected)
-            timeout = max(self._ctx.deadline.request_timeout(), least_timeout)
+            timeout = max(self.deadline.request_timeout(request), least_timeout)
             try:
                 sent = (*headers.items(), *login.headers)
                 with transport.open(method, target, sent, payload, timeout) as response:
                     if 200 <= response.status < 300:
                         yield response
                         return
-                    refusal = _refusal(f"{method} {path}", response, self.allowance)
+                    refusal = _refusal(request, response, self.allowance)
             except FAILURES as failure:
                 raise transport.unreachable(failure) from failure
             if response.status != 401 or rejected:
@@ -166,13 +166,13 @@ class KubeClient:
         from nodepools._kube.transport import Transport
 
         with self._lock:
-            now = self._ctx.clock.monotonic()
+            now = self.deadline.clock.monotonic()
             if self._login is None or self._login is rejected or now >= self._expires:
-                self._ctx.deadline.request_timeout()
+                self.deadline.check()
                 self._login = self._log_in()
                 self._expires = now + self._login.lifetime
             if (route := self._login.route) not in self._transports:
-                self._transports[route] = Transport(route)
+                self._transports[route] = Transport(route, self.deadline)
             return self._login, self._transports[route]
 
     def _close(self) -> None:
@@ -183,6 +183,16 @@ class KubeClient:
 def lacks_right(error: AccessDeniedError) -> bool:
     """Whether the server knows who we are, and refuses this one thing."""
     return isinstance(error.__cause__, ApiError)
+
+
+@contextmanager
+def if_permitted() -> Iterator[None]:
+    """Leave the block where a right is lacking."""
+    try:
+        yield
+    except AccessDeniedError as error:
+        if not lacks_right(error):
+            raise
 
 
 def refusal_in(error: NodePoolError) -> ApiError | None:
@@ -205,10 +215,11 @@ def answer_or_refusal(request: Callable[[], T]) -> T | ApiError:
 
 
 def _refusal(request: str, response: "BaseHTTPResponse", allowance: Allowance) -> Exception:
+    from nodepools._kube.transport import retry_after
+
     if (status := response.status) == 401:
         return AccessDeniedError("The Kubernetes API server does not accept the credentials.")
-    pause = response.headers.get("Retry-After", "")
-    after = int(pause) if re.fullmatch(r"\d{1,6}", pause) else None
+    after = retry_after(response)
     try:
         body = as_status(read_object(request, response, allowance))
     except UnreachableError as error:

@@ -1,7 +1,8 @@
 """Local copies of collections, kept current by watches or by listing again."""
 
+import math
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
@@ -11,13 +12,13 @@ from nodepools._kube.listing import ObjectList, fetch_all, read_pages
 from nodepools._kube.replies import UnusableReplyError
 from nodepools._kube.shapes import parsed
 from nodepools._model.errors import AccessDeniedError, NodePoolError, UnreachableError
-from nodepools._runtime import Context, RetryableError
+from nodepools._runtime import Context, RetryableError, Wait
 
 _HEALTHY_WATCH_SECONDS = 5.0
 _LONGEST_BACKLOG = 20_000
 
 
-class Record(Protocol):
+class Resource(Protocol):
     @property
     def key(self) -> Hashable: ...
 
@@ -25,32 +26,34 @@ class Record(Protocol):
     def version(self) -> int: ...
 
 
-R = TypeVar("R", bound=Record)
+R = TypeVar("R", bound=Resource)
 
 
 class Store(Generic[R]):
-    """One collection. It never goes back in time, in whichever order news of it arrives."""
+    """One collection. It never goes back in time, in whichever order lists and events come."""
 
-    def __init__(self, path: str, parse: Callable[[Object], R], **query: str) -> None:
+    def __init__(self, path: str, parse: Callable[[Object], R]) -> None:
         self.path = path
         self.parse: Callable[[Object], R] = partial(parsed, path, parse)
-        self.query = query
         self.items: dict[Any, R] = {}
         self.version = 0
         """Every change up to this version has been applied."""
         self.observers: list[Callable[[R | None, R | None], object]] = []
         """Each is told the old and the new state of whatever changes."""
+        self._dropped: dict[Hashable, int] = {}
 
-    def read(self, client: KubeClient, **query: str) -> ObjectList[R]:
-        return read_pages(client, self.path, self.parse, self.query | query)
+    def read(self, client: KubeClient) -> ObjectList[R]:
+        return read_pages(client, self.path, self.parse, {})
 
-    def replace(self, listing: ObjectList[R]) -> None:
+    def replace(self, listing: ObjectList[R], check: Callable[[], object]) -> None:
+        """`check` is called as it goes, and may end a long run."""
         if listing.version < self.version:
             return
         listed = {item.key for item in listing.items}
-        for item in [item for key, item in self.items.items() if key not in listed]:
-            self._remove(item.key, listing.version)
+        for key in [key for key in self.items if key not in listed]:
+            self._remove(key, listing.version)
         for item in listing.items:
+            check()
             self._put(item)
         self.version = listing.version
 
@@ -61,6 +64,7 @@ class Store(Generic[R]):
 
     def drop(self, item: R) -> None:
         """Take in that an object is gone, as the answer to a write has told."""
+        self._dropped[item.key] = item.version  # A list from before may still be on its way.
         self._remove(item.key, item.version)
 
     def apply(self, change: str, item: R | None, version: int) -> None:
@@ -74,7 +78,7 @@ class Store(Generic[R]):
 
     def _put(self, item: R) -> None:
         old = self.items.get(item.key)
-        if old is None or old.version < item.version:
+        if item.version > (self._dropped.get(item.key, -1) if old is None else old.version):
             self.items[item.key] = item
             for observer in self.observers:
                 observer(old, item)
@@ -86,6 +90,25 @@ class Store(Generic[R]):
                 observer(old, None)
 
 
+class Index(Generic[R]):
+    """The objects of some stores, by a value that each has."""
+
+    def __init__(self, value_of: Callable[[R], Hashable], *stores: Store[R]) -> None:
+        self._value_of = value_of
+        self._buckets: dict[Hashable, dict[Any, R]] = {}
+        for store in stores:
+            store.observers.append(self._update)
+
+    def __getitem__(self, value: Hashable) -> list[R]:
+        return list(self._buckets.get(value, {}).values())
+
+    def _update(self, old: R | None, new: R | None) -> None:
+        if old is not None:
+            del self._buckets[self._value_of(old)][old.key]
+        if new is not None:
+            self._buckets.setdefault(self._value_of(new), {})[new.key] = new
+
+
 class Informer:
     """Fills stores. Watches only queue what they hear: stores change on the caller's thread."""
 
@@ -95,6 +118,9 @@ class Informer:
         self._events: deque[tuple[Store[Any], str, Any, int]] = deque()
         self._watches: dict[Store[Any], tuple[Future[None], float]] = {}
         self._backoff = ctx.backoff(PEER)
+        self._is_listing = False
+        self._rounds = 0
+        self._listed_in: dict[Store[Any], int] = {}
         self.watching = ctx.can_watch
         self.heard_at = ctx.clock.monotonic()
         """When the server last told us anything."""
@@ -103,18 +129,30 @@ class Informer:
         return bool(self._events) or any(watch.done() for watch, _ in self._watches.values())
 
     async def refresh(self, stores: Iterable[Store[Any]]) -> None:
-        """List `stores` again."""
-        stores = list(stores)
-        listings = await fetch_all(self._ctx, [partial(s.read, self._client) for s in stores])
-        self._apply_events()
+        """Make `stores` as fresh as a list that begins after this call.
+
+        One round of lists runs at a time, and serves every task that asked before it began.
+        """
+        ctx, asked_after = self._ctx, self._rounds
+        await Wait(0, is_request=True)  # Others may be about to ask.
+        while self._is_listing:
+            await Wait(math.inf, until=lambda: not self._is_listing, is_request=ctx.waits)
+        stores = [store for store in stores if self._listed_in.get(store, 0) <= asked_after]
+        self._is_listing, self._rounds = True, self._rounds + 1
+        try:
+            listings = await fetch_all(ctx, [partial(s.read, self._client) for s in stores])
+        finally:
+            self._is_listing = False
+        self.apply_events()
         for store, listing in zip(stores, listings, strict=True):
-            store.replace(listing)
-        self.heard_at = self._ctx.clock.monotonic()
+            store.replace(listing, ctx.deadline.check)
+            self._listed_in[store] = self._rounds
+        self.heard_at = ctx.clock.monotonic()
 
     async def follow(self, stores: Iterable[Store[Any]]) -> None:
         """Apply what the watches have heard. List again where one broke, and start it anew."""
         ended = {store: each for store, each in self._watches.items() if each[0].done()}
-        self._apply_events()
+        self.apply_events()
         broken = [store for store, (watch, _) in ended.items() if self._broke(watch)]
         for store in ended:
             del self._watches[store]
@@ -127,8 +165,7 @@ class Informer:
             await self.refresh(broken)
         for store in stores:
             if self.watching and store not in self._watches:
-                query = {**store.query, "resourceVersion": store.version}
-                watch = self._ctx.spawn(partial(self._listen, store, query))
+                watch = self._ctx.spawn(partial(self._listen, store, store.version))
                 self._watches[store] = (watch, self._ctx.clock.monotonic())
 
     def _broke(self, watch: Future[None]) -> bool:
@@ -144,15 +181,15 @@ class Informer:
             return False
         return True
 
-    def _apply_events(self) -> None:
+    def apply_events(self) -> None:
         if self._events:
             self.heard_at = self._ctx.clock.monotonic()
         for _ in range(len(self._events)):
             store, change, item, version = self._events.popleft()
             store.apply(change, item, version)
 
-    def _listen(self, store: Store[Any], query: Mapping[str, object]) -> None:
-        for events in self._client.watch(store.path, query):
+    def _listen(self, store: Store[Any], since: int) -> None:
+        for events in self._client.watch(store.path, {"resourceVersion": since}):
             if not self.watching:
                 return
             if len(self._events) > _LONGEST_BACKLOG:

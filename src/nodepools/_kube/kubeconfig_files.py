@@ -13,6 +13,7 @@ from nodepools._kube.documents import first_document
 from nodepools._model.access import Kubeconfig
 from nodepools._model.errors import InvalidInputError
 from nodepools._model.values import listed
+from nodepools._model.wording import Advice, Option
 
 _LARGEST_FILE = 64 << 20
 _TEXT = r"\n|\\n *[-\w]+:|^['\"]?\{|: |\":|.{1024}"
@@ -89,7 +90,8 @@ def chosen_by(kubeconfig: Kubeconfig | None, context: str | None) -> tuple[Entry
         return None
     if not files:
         looked = _shown(os.environ.get("KUBECONFIG") or "~/.kube/config")
-        raise InvalidInputError(f"There is no kubeconfig at {looked}. Pass kubeconfig=PATH.")
+        way = Option("kubeconfig", "PATH")
+        raise InvalidInputError(Advice(f"There is no kubeconfig at {looked}. Pass ", way, "."))
     return _chosen(files, context)
 
 

@@ -1,10 +1,12 @@
-"""Reading whole collections, a page at a time."""
+"""Reading whole collections a page at a time, and making requests side by side."""
 
 import marshal
+import math
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from itertools import islice
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from nodepools._kube.client import JSON, PEER, ApiError, KubeClient, Object
 from nodepools._kube.nodes import Node
@@ -57,6 +59,7 @@ def read_pages(
                 else:
                     items += (parsed(path, parse, raw) for raw in page)
             for each in packed:
+                client.deadline.check()
                 items += (parsed(path, parse, raw) for raw in marshal.loads(zlib.decompress(each)))
         finally:
             packed.clear()  # An error's traceback would keep it.
@@ -111,26 +114,53 @@ async def fetch_all(ctx: Context, requests: Sequence[Callable[[], T]]) -> list[T
 
 
 async def fetch_each(
-    ctx: Context, requests: Sequence[Callable[[], T]], take: Callable[[int, T], object]
+    ctx: Context,
+    requests: Sequence[Callable[[], T]],
+    take: Callable[[int, T], object],
+    in_doubt: Callable[[int], object] = lambda index: None,
 ) -> None:
-    """Hand over each answer with its request's index, even if another request fails for good."""
+    """Hand over each answer with its request's index, however the task ends.
+
+    `in_doubt` is then told of each request that may have had its effect, and got no answer.
+    """
     unanswered = dict(enumerate(requests))
     backoff = ctx.backoff(PEER)
-    while unanswered:
-        failures = []
-        futures = {index: ctx.spawn(unanswered[index]) for index in islice(unanswered, _AT_ONCE)}
-        for index, future in futures.items():
-            while not future.done():
-                await Wait(ctx.deadline.remaining, until=future.done, is_request=True)
-            if failure := future.exception():
-                failures.append(failure)
-            else:
-                del unanswered[index]
-                take(index, future.result())
-        setback = None
-        for failure in failures:
-            if not isinstance(failure, RetryableError | UnreachableError):
-                raise failure
-            setback = failure
-        if setback:
-            await backoff.after(setback)
+    doubtful: set[int] = set()
+    sent: dict[int, Future[T]] = {}
+    try:
+        while unanswered:
+            sent.clear()
+            try:
+                for index in islice(unanswered, _AT_ONCE):
+                    sent[index] = ctx.spawn(unanswered[index])
+                await until_done(sent.values())
+            finally:
+                for index, future in sent.items():
+                    if is_in_doubt(future):
+                        doubtful.add(index)
+                    elif not future.exception():
+                        del unanswered[index]
+                        take(index, future.result())
+            if setback := setback_among(sent.values()):
+                await backoff.after(setback)
+    finally:
+        for index in sorted(doubtful & unanswered.keys()):
+            in_doubt(index)
+
+
+async def until_done(requests: Collection[Future[Any]]) -> None:
+    await Wait(math.inf, until=lambda: all(map(Future.done, requests)), is_request=True)
+
+
+def is_in_doubt(request: Future[Any]) -> bool:
+    return not request.done() or isinstance(request.exception(), UnreachableError)
+
+
+def setback_among(requests: Collection[Future[Any]]) -> RetryableError | UnreachableError | None:
+    """Return a failure that is worth another attempt. Raise one that is not."""
+    setback = None
+    for failure in filter(None, map(Future.exception, requests)):
+        if not isinstance(failure, RetryableError | UnreachableError):
+            raise failure
+        setback = failure
+    return setback

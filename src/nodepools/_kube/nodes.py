@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 from nodepools._kube.client import Object
 from nodepools._kube.quantities import moment, thousandths
+from nodepools._kube.selectors import NODE_NAME
 from nodepools._model.findings import Finding, FindingCode
 
 CORDON_ANNOTATION = "nodepools/cordon"
@@ -16,7 +17,7 @@ OS_LABEL = "kubernetes.io/os"
 
 CORDON_FORMAT = 2
 
-_SPARING_MARKS = (
+_SPARING_ANNOTATIONS = (
     "cluster-autoscaler.kubernetes.io/scale-down-disabled",
     "karpenter.sh/do-not-disrupt",
 )
@@ -42,7 +43,7 @@ CORDON_TAINT = NodeTaint("node.kubernetes.io/unschedulable", "", "NoSchedule")
 
 
 class Turn(NamedTuple):
-    """A call's claim to be the only one that evicts, for a moment."""
+    """A call's lease on being the only one that evicts, for a moment."""
 
     holder: str
     until: float
@@ -162,7 +163,7 @@ class Node(NamedTuple):
             or 0,
             unschedulable=bool(spec.get("unschedulable")),
             spared=any(
-                annotations.get(key, "").strip().lower() == "true" for key in _SPARING_MARKS
+                annotations.get(key, "").strip().lower() == "true" for key in _SPARING_ANNOTATIONS
             ),
             cordon=cordon,
             unreadable=record is not None and cordon is None,
@@ -187,6 +188,16 @@ class Node(NamedTuple):
     @property
     def os(self) -> str:
         return self.labels.get(OS_LABEL, "")
+
+    @property
+    def selectable(self) -> dict[str, str]:
+        """What a node selector can go by."""
+        return {**self.labels, NODE_NAME: self.name}
+
+    @property
+    def standing_cordon(self) -> Cordon | None:
+        """Our own cordon, unless someone has put the node back in service since."""
+        return self.cordon if self.unschedulable else None
 
     @property
     def cordoned_for(self) -> Purpose | None:

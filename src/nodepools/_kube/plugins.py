@@ -26,7 +26,8 @@ _EXPIRY_MARGIN = 10.0
 _LONGEST_RUN = 120.0  # Enough to log in through a browser.
 _LARGEST_OUTPUT = 1 << 20
 _COMPLAINT_LENGTH = 300
-_GLANCE = 0.02
+_POLL_INTERVAL = 0.02
+_TIME_TO_DIE = 0.1
 _LAST_WORDS = 0.5
 
 
@@ -68,7 +69,7 @@ def run_plugin(ctx: Context, plugin: Entry, cluster: Mapping[str, Any]) -> Crede
     variables["KUBERNETES_EXEC_INFO"] = _question(plugin, cluster)
     # A bare name is looked up on our own PATH, and any other starts from the kubeconfig's folder.
     program = shutil.which(name) or name if Path(name).name == name else plugin.path("command")
-    ctx.deadline.request_timeout()
+    ctx.deadline.check()
     if isinstance(process := _start([str(program), *arguments], variables), str):
         hint = masked(plugin.text("installHint"), secrets)
         raise AccessDeniedError(f"{title} cannot be run: {process}. {hint}".strip())
@@ -123,7 +124,8 @@ def _outcome(
     give_up = time.monotonic() + min(ctx.deadline.remaining * 0.9, _LONGEST_RUN)
     while time.monotonic() < give_up:
         with suppress(subprocess.TimeoutExpired):
-            process.wait(_GLANCE)
+            process.wait(_POLL_INTERVAL)
+        ctx.deadline.check()
         if len(output.data) > _LARGEST_OUTPUT:
             return f"printed more than {_LARGEST_OUTPUT >> 20} MiB"
         if process.returncode is None:
@@ -147,7 +149,7 @@ def _stop(process: "subprocess.Popen[bytes]") -> None:
             process.kill()
         else:
             os.killpg(process.pid, signal.SIGKILL)
-        process.wait(_LAST_WORDS)
+        process.wait(_TIME_TO_DIE)
 
 
 def _credential(answer: Any, now: float) -> Credential:

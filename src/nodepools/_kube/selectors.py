@@ -67,6 +67,10 @@ def matches(selector: Selector, labels: Mapping[str, str]) -> bool:
     return all(each.accepts(labels.get(each.key)) for each in selector)
 
 
+def matches_any(terms: Terms, labels: Mapping[str, str]) -> bool:
+    return any(matches(term, labels) for term in terms)
+
+
 def equal_to(labels: Mapping[str, str] | None) -> Selector:
     pairs = sorted((labels or {}).items())
     return tuple(Requirement(key, "In", frozenset([value])) for key, value in pairs)

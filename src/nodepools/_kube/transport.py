@@ -3,6 +3,7 @@
 import socket
 import ssl
 import tempfile
+import threading
 import time
 import weakref
 from contextlib import suppress
@@ -15,6 +16,7 @@ import urllib3
 from nodepools._kube.proxies import proxy_for
 from nodepools._kube.route import Headers, Route, basic, login_in, without_login
 from nodepools._model.errors import InvalidInputError, UnreachableError
+from nodepools._runtime import Deadline
 
 FAILURES = (urllib3.exceptions.HTTPError, OSError)
 
@@ -22,13 +24,15 @@ _KEPT_CONNECTIONS = 32
 _CONNECT_SECONDS = 10.0
 # Connections die together and in silence, and each that is then used costs a whole timeout.
 _REUSE_SECONDS = 10.0
+_LONGEST_RETRY_AFTER = 86400.0
 
 
 class Transport:
     """A pool of connections that can all be cut at once, even in the middle of a read."""
 
-    def __init__(self, route: Route) -> None:
+    def __init__(self, route: Route, deadline: Deadline) -> None:
         self._server = route.server
+        self._lock = threading.Lock()
         self._proxy = proxy = proxy_for(route)
         self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
         try:
@@ -38,7 +42,7 @@ class Transport:
         # A proxy that forwards plain HTTP needs the whole URL. Any other makes a tunnel.
         forwarded = self._pool.proxy and route.server.startswith("http:")
         self._prefix = route.server if forwarded else urlsplit(route.server).path
-        remember = self._sockets.add
+        lock, sockets = self._lock, self._sockets
 
         class Tracked(self._pool.ConnectionCls):  # type: ignore[name-defined,misc]
             answered_at = 0.0
@@ -47,7 +51,9 @@ class Transport:
                 super().connect()
                 # Through an https:// proxy, TLS lies within TLS.
                 if isinstance(outer := getattr(self.sock, "socket", self.sock), socket.socket):
-                    remember(outer)
+                    with lock:
+                        sockets.add(outer)
+                deadline.check()  # `close` cannot cut a connection that is still being made.
 
             def getresponse(self) -> Any:
                 response = super().getresponse()
@@ -92,7 +98,9 @@ class Transport:
         return UnreachableError(f"No answer from {self._way}: {said}", retryable=not wrong_login)
 
     def close(self) -> None:
-        for each in list(self._sockets):
+        with self._lock:
+            sockets = list(self._sockets)
+        for each in sockets:
             with suppress(OSError):
                 # Below TLS, whose state belongs to the thread that is reading.
                 socket.socket.shutdown(each, socket.SHUT_RDWR)
@@ -102,6 +110,13 @@ class Transport:
     def _way(self) -> str:
         through = f" through the proxy {without_login(self._proxy)}" if self._proxy else ""
         return self._server + through
+
+
+def retry_after(response: urllib3.BaseHTTPResponse) -> float | None:
+    with suppress(urllib3.exceptions.InvalidHeader, ValueError, OverflowError):
+        seconds = urllib3.Retry().parse_retry_after(response.headers.get("Retry-After", ""))
+        return min(seconds, _LONGEST_RETRY_AFTER)
+    return None
 
 
 def _manager(route: Route, proxy: SplitResult | None) -> urllib3.PoolManager:

@@ -162,7 +162,7 @@ SIZES = st.tuples(st.integers(1, 6), st.integers(1, 6))
     ),
 )
 def test_a_verdict_of_certain_or_of_fitting_is_borne_out_by_trying_every_placement(nodes, apps):
-    snapshot = Snapshot()
+    snapshot = Snapshot(lambda: None)
     for index, ((cpu, memory), zone) in enumerate([((99, 99), ""), *nodes]):
         meta = {"name": str(index), "uid": str(index), "resourceVersion": "1"}
         status = {
@@ -203,14 +203,12 @@ def test_a_verdict_of_certain_or_of_fitting_is_borne_out_by_trying_every_placeme
             )
         )
 
-    departure = DrainRequest(Purpose.DRAIN, lambda node: node.name == "0", Consent(), DrainPolicy())
-    prospects = {
-        each.fit for each in Simulation(snapshot, departure, 0).packing.shortfalls.values()
-    }
+    request = DrainRequest(Purpose.DRAIN, lambda node: node.name == "0", Consent(), DrainPolicy())
+    fits = {each.fit for each in Simulation(snapshot, request, 0).packing.shortfalls.values()}
     possible = any(map(works, itertools.product(range(len(nodes)), repeat=len(pods))))
-    if prospects & {Fit.UNSCHEDULABLE, Fit.CROWDED}:
+    if fits & {Fit.UNSCHEDULABLE, Fit.CROWDED}:
         assert not possible
-    elif not prospects:
+    elif not fits:
         assert possible
 
 

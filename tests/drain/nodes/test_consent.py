@@ -43,7 +43,8 @@ def test_every_blocker_is_named_at_once_and_each_waiver_lifts_its_own(scene):
         "list",
     }
 
-    allow = {finding.fix.split('"')[-2] for finding in caught.value.findings}
+    options = (finding.fix.parts[-2] for finding in caught.value.findings)
+    allow = {waiver for option in options for waiver in option.value}
     result = scene.drain(allow=allow)
     assert scene.on_blue() == set()
     assert scene.codes(caught.value) | {"budget-bypassed"} <= scene.codes(result)

@@ -2,6 +2,7 @@
 
 import math
 import re
+from typing import NamedTuple
 
 from nodepools._kube.pods import Pod
 from nodepools._kube.quantities import duration, moment
@@ -18,6 +19,12 @@ _ADD_ON_MARKS = {
     "kubernetes.azure.com/managedby",
     "kubernetes.io/cluster-service",
 }
+
+
+class Protection(NamedTuple):
+    key: str
+    until: float = math.inf
+    """Infinity means for as long as the pod runs."""
 
 
 def is_mirror(pod: Pod) -> bool:
@@ -52,17 +59,16 @@ def is_system(pod: Pod) -> bool:
     return pod.namespace == "kube-system" or bool(_CLOUDS_OWN.fullmatch(pod.namespace))
 
 
-def protection(pod: Pod) -> tuple[str, float] | None:
-    """Return the mark that protects it, and until when: infinity means for as long as it runs."""
+def protection(pod: Pod) -> Protection | None:
     if pod.labels.get(_CLUSTER_API) == "wait-completed":
-        return _CLUSTER_API, math.inf
+        return Protection(_CLUSTER_API)
     if not pod.annotations:
         return None
     for key, word in (*((key, "true") for key in _KARPENTER), (_SAFE, "false"), (_EKSCTL, "never")):
         if _said(pod, key) == word:
-            return key, math.inf
+            return Protection(key)
     if seconds := duration(_said(pod, _KARPENTER[0])):
-        return _KARPENTER[0], (moment(pod.started) or 0) + seconds
+        return Protection(_KARPENTER[0], (moment(pod.started) or 0) + seconds)
     return None
 
 

@@ -42,6 +42,7 @@ def losses(sim: Simulation) -> dict[Ref, Loss]:
     serving[None] = [pod for pods in serving.values() for pod in pods if autoscaler_in(pod)]
     found: dict[Ref, Loss] = {}
     for backend in _backends(sim.snapshot):
+        sim.snapshot.check()
         pods = list(filter(backend.runs, serving[backend.namespace]))
         own = [pod for pod in pods if pod not in sim.others.evictees.get(pod.owner, ())]
         if own and all(_goes(sim, pod) for pod in own):

@@ -4,19 +4,28 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
+from nodepools._drain.consent import waiver_for
 from nodepools._drain.plan import annotations, backends, daemons, data, health, surge
+from nodepools._drain.plan.annotations import Protection
 from nodepools._drain.plan.budgets import Verdict, verdict_on, waits_for_operator
 from nodepools._drain.plan.caller import Caller, caller_on
 from nodepools._drain.plan.scheduling.capacity import Fit
-from nodepools._drain.plan.shortage import never_admitted, refusal_of, standbys, stuck_pods
+from nodepools._drain.plan.shortage import (
+    allowance,
+    broken_pods,
+    never_admitted,
+    refusal_of,
+    stuck_pods,
+)
 from nodepools._drain.plan.simulation import Simulation, is_put_there, per_simulation
+from nodepools._drain.policy import WAIT_FOR_JOBS
 from nodepools._kube.budgets import Budget
 from nodepools._kube.nodes import unreadable_record
 from nodepools._kube.pods import Pod, Ref
-from nodepools._kube.quantities import share_of
 from nodepools._kube.workloads import unreadable_surge
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.values import counted, listed
+from nodepools._model.wording import Advice
 
 BUDGET_CODES = (FindingCode.BUDGET_NEVER, FindingCode.BUDGET_OVERLAP, FindingCode.BUDGET_STARVED)
 
@@ -51,8 +60,7 @@ def to_moving(sim: Simulation, owner: Ref) -> list[Finding]:
     job, pods = sim.snapshot.jobs.items.get(owner), len(sim.evictees.get(owner, ()))
     if job and pods > max(job.retries_left, 0):
         message = f"{owner.title} would fail for good: it has no retries for its evicted pods."
-        fix = "Pass DrainPolicy(wait_for_jobs=True)"
-        findings.append(_finding(sim, FindingCode.JOB_FAILS, owner, message, fix))
+        findings.append(_finding(sim, FindingCode.JOB_FAILS, owner, message, WAIT_FOR_JOBS))
     return findings
 
 
@@ -96,14 +104,11 @@ def to_losing_daemons(sim: Simulation, now: float) -> Iterator[Finding]:
             yield _finding(sim, FindingCode.BUDGET_STARVED, daemon.owner, message, fix, [budget])
 
 
-def _to_disrupting(
-    sim: Simulation, owner: Ref, mark: tuple[str, float] | None
-) -> Iterator[Finding]:
-    if mark and mark[1] == math.inf:
-        message = f"{owner.title} is protected by {mark[0]}, with no end in sight."
-        yield _finding(
-            sim, FindingCode.DO_NOT_DISRUPT, owner, message, "Ask its owner to lift the mark"
-        )
+def _to_disrupting(sim: Simulation, owner: Ref, mark: Protection | None) -> Iterator[Finding]:
+    if mark and mark.until == math.inf:
+        message = f"{owner.title} is protected by {mark.key}, with no end in sight."
+        fix = "Ask its owner to lift the mark"
+        yield _finding(sim, FindingCode.DO_NOT_DISRUPT, owner, message, fix)
 
 
 def to_taking_room(sim: Simulation) -> Iterator[Finding]:
@@ -121,9 +126,8 @@ def to_taking_room(sim: Simulation) -> Iterator[Finding]:
                 f"{owner.title} would have nowhere to run {counted(shortfall.pods, 'pod')}: "
                 f"{shortfall.why}.{others.remark}"
             )
-            yield _finding(
-                sim, FindingCode.NO_CAPACITY, owner, message, f"{_UNDO_OTHER}, add nodes"
-            )
+            fix = f"{_UNDO_OTHER}, add nodes"
+            yield _finding(sim, FindingCode.NO_CAPACITY, owner, message, fix)
 
 
 def to_removing(sim: Simulation) -> Iterator[Finding]:
@@ -157,8 +161,7 @@ def to_removing(sim: Simulation) -> Iterator[Finding]:
 
 def returned(sim: Simulation) -> dict[Ref, Pod]:
     """Return a pod of each workload that has come back to a cordoned node."""
-    present = (pod for name in sorted(sim.departing) for pod in sim.snapshot.pods_on(name))
-    return {pod.owner: pod for pod in present if pod.live and sim.has_returned(pod)}
+    return {pod.owner: pod for pod in sim.departing_pods() if pod.live and sim.has_returned(pod)}
 
 
 def must_return(sim: Simulation, pod: Pod) -> bool:
@@ -167,20 +170,11 @@ def must_return(sim: Simulation, pod: Pod) -> bool:
     return pod.owner in sim.baseline.ready and not may_be_a_daemon
 
 
-def allowance(sim: Simulation, owner: Ref) -> int:
-    """Return how many of a workload's pods may be down at once, were there no budget."""
-    workload = sim.snapshot.workload(owner)
-    limit = sim.policy.max_unavailable or (workload.max_unavailable if workload else 1)
-    return max(share_of(limit, sim.replicas(owner), round_up=False), 1)
-
-
 @per_simulation
 def degradation(sim: Simulation, owner: Ref) -> list[str]:
     """Return a sentence for each replica that was not Ready before we came, and will not be."""
-    standing_by = {pod.uid for pod in standbys(sim, owner, sim.now)}
-    stuck = (pod for pod in stuck_pods(sim, owner, sim.now) if pod.uid not in standing_by)
     refused = f"A pod is not admitted: {refusal_of(sim, owner).rstrip('.')}."
-    sentences = [health.describe(sim.snapshot, pod) for pod in stuck]
+    sentences = [health.describe(sim.snapshot, pod) for pod in broken_pods(sim, owner, sim.now)]
     return sentences + [refused] * never_admitted(sim, owner)
 
 
@@ -257,10 +251,8 @@ def _from_degradation(sim: Simulation, owner: Ref) -> Iterator[Finding]:
     sentences = degradation(sim, owner)
     if not sentences or len(sentences) < allowance(sim, owner):
         return
-    if not any(
-        sim.waives(code, owner)
-        for code in (FindingCode.NOT_RECREATED, FindingCode.WORKLOAD_UNHEALTHY)
-    ):
+    excuses = (FindingCode.NOT_RECREATED, FindingCode.WORKLOAD_UNHEALTHY)
+    if not any(sim.waives(code, owner) for code in excuses):
         message = f"{owner.title} has no Ready pod to spare, and will have none. {sentences[0]}"
         stuck = stuck_pods(sim, owner, sim.now)
         fix = _way_to_mend(sim, stuck[0]) if stuck else "Repair it"
@@ -291,19 +283,12 @@ def _from_budgets(sim: Simulation, pod: Pod, budgets: Sequence[Budget]) -> Itera
     excused = verdict.starved and sim.waives(FindingCode.BUDGET_STARVED, owner, budgets)
     if verdict.shut and not (waits or excused):
         message = f"{named} can never let a pod of {who} go: {verdict.shut}."
-        yield _finding(
-            sim,
-            FindingCode.BUDGET_NEVER,
-            owner,
-            message,
-            _way_to_open(sim, pod, verdict),
-            budgets,
-        )
+        fix = _way_to_open(sim, pod, verdict)
+        yield _finding(sim, FindingCode.BUDGET_NEVER, owner, message, fix, budgets)
     elif verdict.starved:
         message = f"{named} cannot be kept: too few pods of {who} would have a place to run."
-        yield _finding(
-            sim, FindingCode.BUDGET_STARVED, owner, message, "Add nodes for them", budgets
-        )
+        fix = "Add nodes for them"
+        yield _finding(sim, FindingCode.BUDGET_STARVED, owner, message, fix, budgets)
     elif sick := verdict.held_by:
         message = f"{named} will not open for {who}. {health.describe(sim.snapshot, sick)}"
         fix = _way_to_mend(sim, sick)
@@ -314,7 +299,7 @@ def _from_budgets(sim: Simulation, pod: Pod, budgets: Sequence[Budget]) -> Itera
 
 def _way_to_open(sim: Simulation, pod: Pod, verdict: Verdict) -> str:
     if pod.finite:
-        return "Pass DrainPolicy(wait_for_jobs=True)"
+        return WAIT_FOR_JOBS
     if not verdict.lacks_one:
         return "Mend the budget, or what it selects"
     workload = sim.snapshot.workload(pod.owner)
@@ -322,7 +307,7 @@ def _way_to_open(sim: Simulation, pod: Pod, verdict: Verdict) -> str:
         if why := surge.obstacle(sim, pod.owner):
             return f"It gets no second pod: {why}. Loosen the budget"
         if not sim.policy.surge and pod.ready:
-            return f"{surge.way_to_get(sim, workload)}, add a replica, loosen the budget"
+            return surge.way_to_get(sim, workload) + ", add a replica, loosen the budget"
     return "Add a replica, loosen the budget"
 
 
@@ -337,5 +322,5 @@ def _finding(
     objects = (str(owner), *sorted(str(budget.key) for budget in budgets))
     if sim.waives(code, owner, budgets):
         return Finding(code, message, objects)
-    waiver = f"{code}:{owner.namespace}/{owner.name}"
-    return Finding(code, message, objects, f'{fix}, or allow "{waiver}".', blocking=True)
+    fix = Advice(fix, ", or pass ", waiver_for(code, owner), ".")
+    return Finding(code, message, objects, fix, blocking=True)

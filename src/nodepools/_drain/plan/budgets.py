@@ -27,7 +27,7 @@ class Verdict(NamedTuple):
 
 
 def verdict_on(sim: Simulation, budget: Budget) -> Verdict:
-    return _verdicts(sim).get(budget.key, Verdict())
+    return _verdict(sim, budget.key)
 
 
 def waits_for_operator(sim: Simulation, budget: Budget, pod: Pod) -> bool:
@@ -35,19 +35,23 @@ def waits_for_operator(sim: Simulation, budget: Budget, pod: Pod) -> bool:
 
 
 @per_simulation
-def _verdicts(sim: Simulation) -> dict[Ref, Verdict]:
-    snapshot = sim.snapshot
-    members: dict[Ref, dict[Ref, list[Pod]]] = defaultdict(lambda: defaultdict(list))
-    for pod in snapshot.pods.items.values():
-        for budget in () if pod.finished else snapshot.budgets_of(pod):
-            members[budget.key][pod.owner].append(pod)
-    return {
-        key: _judge(sim, snapshot.budgets.items[key], list(by_owner.values()))._replace(
-            owners=tuple(by_owner)
-        )
-        for key, by_owner in members.items()
-        if not by_owner.keys().isdisjoint(sim.evictees)
-    }
+def _verdict(sim: Simulation, key: Ref) -> Verdict:
+    by_owner = members(sim).get(key, {})
+    if not any(owner in sim.evictees for owner in by_owner):
+        return Verdict()
+    verdict = _judge(sim, sim.snapshot.budgets.items[key], list(by_owner.values()))
+    return verdict._replace(owners=tuple(by_owner))
+
+
+@per_simulation
+def members(sim: Simulation) -> dict[Ref, dict[Ref, list[Pod]]]:
+    """Return the pods that each budget selects, by workload."""
+    found: dict[Ref, dict[Ref, list[Pod]]] = defaultdict(lambda: defaultdict(list))
+    for pod in sim.snapshot.pods.items.values():
+        sim.snapshot.check()
+        for budget in () if pod.finished else sim.snapshot.budgets_of(pod):
+            found[budget.key][pod.owner].append(pod)
+    return found
 
 
 def _judge(sim: Simulation, budget: Budget, families: Sequence[Sequence[Pod]]) -> Verdict:

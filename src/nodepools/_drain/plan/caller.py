@@ -7,12 +7,9 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from nodepools._kube import KubeClient, Node, list_nodes
-from nodepools._kube.informer import Informer, Store
-from nodepools._kube.listing import PODS
+from nodepools._kube import Node
 from nodepools._kube.pods import Pod
 from nodepools._model.findings import Finding, FindingCode
-from nodepools._runtime import Context
 
 MOUNTS = Path("/proc/self/mountinfo")
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
@@ -54,16 +51,6 @@ class Caller(NamedTuple):
 def caller_on(node: str, fix: str) -> Finding:
     message = f"This call runs on the node {node}, and would be stopped halfway."
     return Finding(FindingCode.CALLER_ON_NODE, message, (f"node/{node}",), fix, blocking=True)
-
-
-async def caller_inside(ctx: Context, client: KubeClient) -> list[Finding]:
-    """Object if the caller runs anywhere in this cluster."""
-    caller, pods = Caller.identify(), Store(PODS, Pod.parse)
-    nodes = await list_nodes(ctx, client)
-    if caller.in_pod:
-        await Informer(ctx, client).refresh([pods])
-    node = caller.node(nodes, pods.items.values())
-    return [caller_on(node, "Run it from outside the cluster.")] if node else []
 
 
 def _text(path: Path) -> str:

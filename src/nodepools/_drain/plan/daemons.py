@@ -1,6 +1,5 @@
 """Daemons are never evicted, so their marks and budgets are kept when their machines go."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -26,11 +25,11 @@ def left_on_nodes(sim: Simulation) -> list[Pod]:
     """Return the pods that no drain moves, if their machines are to go."""
     if not sim.request.precedes_removal:
         return []
-    pods = (pod for name in sorted(sim.departing) for pod in sim.snapshot.pods_on(name))
+    pods = sim.departing_pods()
     return [p for p in pods if p.live and (sim.belongs_to_node(p) or annotations.is_skipped(p))]
 
 
-def protection(pod: Pod) -> tuple[str, float] | None:
+def protection(pod: Pod) -> annotations.Protection | None:
     """A cloud removes nodes from under its own agents, however they are marked."""
     return None if annotations.is_add_on(pod) else annotations.protection(pod)
 
@@ -60,24 +59,19 @@ def breaches(sim: Simulation, now: float) -> Iterator[Breach]:
 def waits(sim: Simulation, now: float) -> dict[str, Finding]:
     """Return what the machines are kept for, though time will see to it, by what is awaited."""
     found = {}
-    for pod in left_on_nodes(sim):
-        mark, owner = protection(pod), pod.owner
-        if mark and now < mark[1] < math.inf and not sim.waives(FindingCode.DO_NOT_DISRUPT, owner):
-            message = f"The machines stay until {mark[0]} on {owner.title} has expired."
-            found[f"{mark[0]} to expire"] = Finding(FindingCode.PROTECTED, message, (str(owner),))
+    for pod in filter(protection, left_on_nodes(sim)):
+        if key := sim.timed_protection(pod, now):
+            message = f"The machines stay until {key} on {pod.owner.title} has expired."
+            found[f"{key} to expire"] = Finding(FindingCode.PROTECTED, message, (str(pod.owner),))
     for budget, daemon, needed, ready, starting in breaches(sim, now):
-        owner = daemon.owner
-        if ready + starting >= needed and not sim.waives(
-            FindingCode.BUDGET_STARVED, owner, [budget]
-        ):
+        owner, is_coming = daemon.owner, ready + starting >= needed
+        if is_coming and not sim.waives(FindingCode.BUDGET_STARVED, owner, [budget]):
             message = (
                 f"The budget {budget.title} needs {needed} healthy and would have {ready}, so the "
                 f"machines stay until more pods of {owner.title} have started."
             )
-            objects = (str(owner), str(budget.key))
-            found[f"the budget {budget.title}"] = Finding(
-                FindingCode.BUDGET_CLOSED, message, objects
-            )
+            finding = Finding(FindingCode.BUDGET_CLOSED, message, (str(owner), str(budget.key)))
+            found[f"the budget {budget.title}"] = finding
     return found
 
 

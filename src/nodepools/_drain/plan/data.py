@@ -1,6 +1,6 @@
-"""Which of a pod's local volumes hold data, and which only scratch.
+"""Which volumes hold data that would be lost with a node, and which only scratch.
 
-Nobody declares that, so it is read from the names that people give to volumes and their paths.
+Nobody declares that of a pod's own volumes, so it is read from their names and their paths.
 """
 
 import re
@@ -11,10 +11,11 @@ from nodepools._drain.consent import Consent
 from nodepools._drain.plan import annotations
 from nodepools._drain.plan.snapshot import Snapshot
 from nodepools._kube.pods import LocalVolume, Pod
-from nodepools._kube.selectors import NODE_NAME, matches
+from nodepools._kube.selectors import matches_any
 from nodepools._kube.storage import Volume
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.values import listed
+from nodepools._model.wording import Advice, allow
 
 _SCRATCH = re.compile(
     r"tmp|temp(orary)?|tmpfs|(tmp|temp)dir|scratch|\w*caches?|home|logs?|run|pids?|sock(et)?s?|shm"
@@ -94,13 +95,16 @@ def _path_says_data(path: str) -> bool | None:
     return next((each for each in verdicts if each is not None), None)
 
 
-def holds_local_data(volume: Volume) -> bool:
+# PersistentVolumes
+
+
+def _holds_local_data(volume: Volume) -> bool:
     if volume.terms is None and (is_the_nodes_own(volume.path) or not volume.has_been_used):
         return False
     return volume.local and (volume.has_been_used or not volume.is_offered_empty)
 
 
-def users_of(snapshot: Snapshot) -> dict[str, list[Pod]]:
+def _users_of(snapshot: Snapshot) -> dict[str, list[Pod]]:
     users = defaultdict(list)
     for pod in snapshot.pods.items.values():
         for volume in snapshot.volumes_of(pod):
@@ -110,13 +114,14 @@ def users_of(snapshot: Snapshot) -> dict[str, list[Pod]]:
 
 def volume_homes(snapshot: Snapshot) -> Iterator[tuple[Volume, set[str], list[Pod]]]:
     """Yield each volume with local data, the nodes that may hold that, and its pods."""
-    if not (local := list(filter(holds_local_data, snapshot.volumes.items.values()))):
+    if not (local := list(filter(_holds_local_data, snapshot.volumes.items.values()))):
         return
-    labels = {name: {**node.labels, NODE_NAME: name} for name, node in snapshot.nodes.items.items()}
-    users = users_of(snapshot)
+    labels = {name: node.selectable for name, node in snapshot.nodes.items.items()}
+    users = _users_of(snapshot)
     for volume in local:
+        snapshot.check()
         terms, pods = ((),) if volume.terms is None else volume.terms, users.get(volume.key, [])
-        names = {name for name in labels if any(matches(term, labels[name]) for term in terms)}
+        names = {name for name in labels if matches_any(terms, labels[name])}
         if volume.path:  # Each node has a folder of its own there.
             names = names & {pod.node for pod in pods} or names
         yield volume, names, pods
@@ -144,11 +149,11 @@ def volume_blockers(
 
 
 def _finding(consent: Consent, volume: Volume, pods: Sequence[Pod], where: str) -> Finding:
-    what, objects, waiver = f"the volume {volume.key}", [f"persistentvolume/{volume.key}"], ""
+    what, objects = f"the volume {volume.key}", [f"persistentvolume/{volume.key}"]
     scope: list[str] = []
     if volume.last_claim:
         namespace, claim = volume.last_claim
-        scope, waiver = [namespace, claim, *(p.owner.name for p in pods)], f":{namespace}/{claim}"
+        scope = [namespace, claim, *(pod.owner.name for pod in pods)]
         if volume.claim:
             what = f"the claim {namespace}/{claim}"
             objects.append(f"persistentvolumeclaim/{namespace}/{claim}")
@@ -157,5 +162,6 @@ def _finding(consent: Consent, volume: Volume, pods: Sequence[Pod], where: str) 
     message = f"The data of {what} {where}."
     if consent.waives(FindingCode.LOCAL_DATA, *scope):
         return Finding(FindingCode.LOCAL_DATA, message, tuple(objects))
-    fix = f'Copy it elsewhere and delete the volume, or allow "local-data{waiver}".'
+    waiver = FindingCode.LOCAL_DATA + (f":{scope[0]}/{scope[1]}" if scope else "")
+    fix = Advice("Copy it elsewhere and delete the volume, or pass ", allow(waiver), ".")
     return Finding(FindingCode.LOCAL_DATA, message, tuple(objects), fix, blocking=True)

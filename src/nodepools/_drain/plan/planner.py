@@ -1,28 +1,28 @@
 """The plan of a drain: its steps, its blockers and its warnings."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from nodepools._drain.consent import waiver_for
 from nodepools._drain.plan import annotations, backends, blockers, daemons, surge
 from nodepools._drain.plan.blockers import BUDGET_CODES
 from nodepools._drain.plan.budgets import verdict_on, waits_for_operator
 from nodepools._drain.plan.caller import Caller
 from nodepools._drain.plan.load import Right
 from nodepools._drain.plan.scheduling.capacity import Fit
-from nodepools._drain.plan.shortage import lacks_only_time
+from nodepools._drain.plan.shortage import Shortage, lacks_only_time, not_recovered, spare_pods
 from nodepools._drain.plan.simulation import Simulation, is_put_there
-from nodepools._drain.run.pacing import spare_pods
-from nodepools._drain.run.recovery import Recovery, not_recovered
+from nodepools._drain.policy import WAIT_FOR_JOBS
 from nodepools._kube import Purpose
 from nodepools._kube.pods import Pod, Ref
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.results import Plan, PodMove
 from nodepools._model.values import counted, listed
+from nodepools._model.wording import Advice, Option, Step
 
 
 def make_plan(
-    sim: Simulation, recovery: Recovery, caller: Caller, now: float
+    sim: Simulation, failing: Iterable[Shortage], caller: Caller, now: float
 ) -> tuple[Plan, dict[Right, set[str]]]:
     """Return the plan, and the rights to write that it takes, each with its namespaces."""
     findings = list(blockers.to_emptying(sim, caller))
@@ -30,6 +30,7 @@ def make_plan(
     evicted = deleted = 0
     for pods in sim.evictees.values():
         for pod in pods:
+            sim.snapshot.check()
             found = list(blockers.to_evicting(sim, pod, sim.snapshot.budgets_of(pod)))
             findings += found
             rights[Right("create", "pods/eviction")].add(pod.namespace)
@@ -41,7 +42,7 @@ def make_plan(
     surging = [o for o, pods in sim.evictees.items() if any(surge.surges(sim, p) for p in pods)]
     for owner in surging if sim.policy.surge else ():
         rights[Right("patch", "deployments", "apps")].add(owner.namespace)
-    open_nodes = sum(not (n.cordon and n.unschedulable) for n in sim.departing_nodes())
+    open_nodes = sum(not n.standing_cordon for n in sim.departing_nodes())
     if open_nodes:
         findings += blockers.to_taking_room(sim)
     delay = backends.load_balancer_delay(sim)
@@ -58,11 +59,11 @@ def make_plan(
         f"take the nodes out of load balancers, and wait {delay or 0:g} s": delay,
     }
     blocked = any(finding.blocking for finding in findings)
-    for owner in sorted(recovery.failing):  # An earlier call's, and perhaps the blocker's cause.
-        findings.append(not_recovered(sim, recovery.shortages[owner], blocking=blocked))
+    # These are an earlier call's, and perhaps the blocker's cause.
+    findings += (not_recovered(sim, each, blocking=blocked) for each in failing)
     findings += _warnings(sim, now)
     plan = Plan(
-        tuple(step for step, applies in steps.items() if applies),
+        tuple(Step(step) for step, applies in steps.items() if applies),
         tuple(sorted(dict.fromkeys(findings), key=lambda finding: not finding.blocking)),
         tuple(PodMove(pod.title, pod.node) for pod in sim.leaving),
     )
@@ -71,6 +72,7 @@ def make_plan(
 
 def _warnings(sim: Simulation, now: float) -> Iterator[Finding]:
     for pods in sim.evictees.values():
+        sim.snapshot.check()
         healthiest = max(pods, key=lambda pod: pod.ready)
         yield from _about_gap(sim, healthiest)
         yield from _about_waiting(sim, healthiest, now)
@@ -87,10 +89,12 @@ def _warnings(sim: Simulation, now: float) -> Iterator[Finding]:
         )
     request = sim.request
     if request.may_regrow or (not request.knows_pools and sim.growth.on_demand):
+        message = (
+            "An autoscaler may add nodes like those that are drained, or remove the empty ones."
+        )
+        stop = Advice("Pass ", Option("stop_growth", True), ".")
         yield Finding(
-            FindingCode.MAY_REGROW,
-            "An autoscaler may add nodes like those that are drained, or remove the empty ones.",
-            fix="Pass stop_growth=True." if request.may_regrow else "Cap it first.",
+            FindingCode.MAY_REGROW, message, fix=stop if request.may_regrow else "Cap it first."
         )
 
 
@@ -102,20 +106,17 @@ def _about_gap(sim: Simulation, pod: Pod) -> Iterator[Finding]:
     if surge.surges(sim, pod):
         if rival := surge.rival(sim, workload):
             message = f"{rival} manages {who}, and may take back the replica that is added."
-            yield Finding(
-                FindingCode.SURGE_CONTESTED, message, objects, "Pause it during the drain."
-            )
+            fix = "Pause it during the drain."
+            yield Finding(FindingCode.SURGE_CONTESTED, message, objects, fix)
         return
     message = f"{who} has one replica, and will be down until its replacement is Ready."
-    obstacle, way_to_surge = surge.obstacle(sim, owner), surge.way_to_get(sim, workload)
+    obstacle, way = surge.obstacle(sim, owner), surge.way_to_get(sim, workload)
     if sim.policy.surge:
         yield Finding(FindingCode.SURGE_UNSAFE, f"{who} gets no second pod: {obstacle}.", objects)
     elif sim.policy.surge is None and owner.kind == "Deployment":
         why = obstacle or surge.why_not_by_default(sim, workload)
         message += f" It gets no second pod: {why}."
-    yield Finding(
-        FindingCode.SINGLE_REPLICA, message, objects, "" if obstacle else f"{way_to_surge}."
-    )
+    yield Finding(FindingCode.SINGLE_REPLICA, message, objects, "" if obstacle else way + ".")
 
 
 def _about_waiting(sim: Simulation, pod: Pod, now: float) -> Iterator[Finding]:
@@ -154,46 +155,35 @@ def _about_waiting(sim: Simulation, pod: Pod, now: float) -> Iterator[Finding]:
             f"The budget {budget.title} ({budget.rule}) lets no pod of {who} go, so the drain "
             "waits for its operator to move them.",
             objects,
-            f'If it does not, allow "budget-never:{pod.namespace}/{pod.owner.name}".',
+            Advice("If it does not, pass ", waiver_for(FindingCode.BUDGET_NEVER, pod.owner), "."),
         )
 
 
 def _about_room(sim: Simulation) -> Iterator[Finding]:
-    packing = sim.packing
+    packing, purpose, short = sim.packing, sim.request.purpose, sim.packing.shortfalls.keys()
 
     def having(fit: Fit) -> list[Ref]:
         return [owner for owner, each in packing.shortfalls.items() if each.fit is fit]
 
-    if doubtful := having(Fit.DOUBTFUL):
-        yield _about(
-            FindingCode.CAPACITY_DOUBT, "The nodes that stay may have no room for {}.", doubtful
-        )
-    if unchecked := packing.unchecked - packing.shortfalls.keys():
-        message = (
-            "Where {} will run also depends on devices, a scheduler or an OS that it never names."
-        )
-        yield _about(FindingCode.CAPACITY_DOUBT, message, unchecked)
-    parks = sim.request.purpose is Purpose.PARK
-    if parks and (rivals := sim.baseline.unplaced & packing.contested - packing.shortfalls.keys()):
-        yield _about(FindingCode.CAPACITY_DOUBT, "Other pods may take the room of {}.", rivals)
-    for owner in sorted(packing.shortfalls.keys() - sim.evictees.keys()):
+    def about(owners: Iterable[Ref], code: FindingCode, message: str) -> Iterator[Finding]:
+        if owners := sorted(owners):
+            names = listed(each.title for each in owners)
+            yield Finding(code, message.format(names), tuple(map(str, owners)))
+
+    doubt = FindingCode.CAPACITY_DOUBT
+    yield from about(having(Fit.DOUBTFUL), doubt, "The nodes that stay may have no room for {}.")
+    message = "Where {} will run also depends on devices, a scheduler or an OS that it never names."
+    yield from about(packing.unchecked - short, doubt, message)
+    if purpose is Purpose.PARK:
+        rivals = sim.baseline.unplaced & packing.contested - short
+        yield from about(rivals, doubt, "Other pods may take the room of {}.")
+    for owner in sorted(short - sim.evictees.keys()):
         yield from (each for each in blockers.to_moving(sim, owner) if not each.blocking)
-    if starting := having(Fit.STARTING):
-        yield _about(
-            FindingCode.NODES_STARTING, "New nodes must first finish starting for {}.", starting
-        )
-    growing = having(Fit.NEEDS_GROWTH)
-    if growing and sim.request.purpose is not Purpose.REPLACE:
-        yield _about(
-            FindingCode.NEEDS_GROWTH, "An autoscaler must first add nodes for {}.", growing
-        )
-
-
-def _about(code: FindingCode, message: str, owners: Iterable[Ref]) -> Finding:
-    owners = sorted(owners)
-    return Finding(
-        code, message.format(listed(each.title for each in owners)), tuple(map(str, owners))
-    )
+    message = "New nodes must first finish starting for {}."
+    yield from about(having(Fit.STARTING), FindingCode.NODES_STARTING, message)
+    if purpose is not Purpose.REPLACE:
+        message = "An autoscaler must first add nodes for {}."
+        yield from about(having(Fit.NEEDS_GROWTH), FindingCode.NEEDS_GROWTH, message)
 
 
 def _about_services(sim: Simulation) -> Iterator[Finding]:
@@ -204,33 +194,25 @@ def _about_services(sim: Simulation) -> Iterator[Finding]:
 
 
 def _about_single_pods(sim: Simulation, now: float) -> Iterator[Finding]:
-    for node in sim.departing_nodes():
-        for pod in sim.snapshot.pods_on(node.name):
-            if sim.is_abandoned(pod, now):
-                yield from not_stopping(sim, pod)
-            if not pod.live or sim.belongs_to_node(pod):
-                continue
-            who, objects, mark = pod.owner.title, (str(pod.owner),), annotations.protection(pod)
-            if annotations.is_skipped(pod):
-                message = f"{who} is marked to be skipped, and stays for as long as its node does."
-                yield Finding(FindingCode.POD_STAYS, message, objects)
-            elif sim.may_return(pod) and (sim.comes_back(pod) or not is_put_there(pod)):
-                yield ignores_cordon(pod)
-            if sim.runs_to_its_end(pod):
-                yield Finding(
-                    FindingCode.RUNS_TO_END, f"The drain waits for {who} to finish.", objects
-                )
-            elif (
-                mark
-                and now < mark[1] < math.inf
-                and not sim.waives(FindingCode.DO_NOT_DISRUPT, pod.owner)
-            ):
-                message = f"The drain waits until {mark[0]} on {who} has expired."
-                yield Finding(FindingCode.PROTECTED, message, objects)
-            elif pod.finite and pod.has_controller and not annotations.is_skipped(pod):
-                message = f"{who} loses the work of its running pods, and may count them as failed."
-                fix = "Pass DrainPolicy(wait_for_jobs=True)."
-                yield Finding(FindingCode.JOB_INTERRUPTED, message, objects, fix)
+    for pod in sim.departing_pods():
+        if sim.is_abandoned(pod, now):
+            yield from not_stopping(sim, pod)
+        if not pod.live or sim.belongs_to_node(pod):
+            continue
+        who, objects = pod.owner.title, (str(pod.owner),)
+        if annotations.is_skipped(pod):
+            message = f"{who} is marked to be skipped, and stays for as long as its node does."
+            yield Finding(FindingCode.POD_STAYS, message, objects)
+        elif sim.may_return(pod) and (sim.comes_back(pod) or not is_put_there(pod)):
+            yield ignores_cordon(pod)
+        if sim.runs_to_its_end(pod):
+            yield Finding(FindingCode.RUNS_TO_END, f"The drain waits for {who} to finish.", objects)
+        elif key := sim.timed_protection(pod, now):
+            message = f"The drain waits until {key} on {who} has expired."
+            yield Finding(FindingCode.PROTECTED, message, objects)
+        elif pod.finite and pod.has_controller and not annotations.is_skipped(pod):
+            message = f"{who} loses the work of its running pods, and may count them as failed."
+            yield Finding(FindingCode.JOB_INTERRUPTED, message, objects, WAIT_FOR_JOBS + ".")
 
 
 def ignores_cordon(pod: Pod) -> Finding:

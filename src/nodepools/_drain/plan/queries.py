@@ -1,12 +1,15 @@
-"""What a verb needs to know of nodes before a drain, or without one."""
+"""What a verb needs to know of a cluster before a drain, or without one."""
 
 from collections.abc import Collection
 
 from nodepools._drain.consent import Consent
 from nodepools._drain.plan import annotations, daemons, data
+from nodepools._drain.plan.backends import dead_webhooks
+from nodepools._drain.plan.caller import Caller, caller_on
 from nodepools._drain.plan.load import SnapshotLoader
-from nodepools._drain.plan.snapshot import Snapshot
-from nodepools._kube import KubeClient
+from nodepools._kube import PEER, KubeClient, list_nodes
+from nodepools._kube.listing import PODS, read_pages
+from nodepools._kube.pods import Pod
 from nodepools._model.findings import Finding
 from nodepools._runtime import Context
 
@@ -20,8 +23,8 @@ async def volumes_lost_with(
     unlisted: str,
 ) -> list[Finding]:
     """Object to the data on these nodes, and on the machines with no Node that `unlisted` names."""
-    snapshot = Snapshot()
-    loader = SnapshotLoader(ctx, client, snapshot)
+    loader = SnapshotLoader(ctx, client)
+    snapshot = loader.snapshot
     await loader.read_volumes()
     lost = data.volume_blockers(snapshot, consent, nodes, also_going=also_going, unlisted=unlisted)
     return [*loader.findings, *lost]
@@ -29,10 +32,11 @@ async def volumes_lost_with(
 
 async def nodes_to_spare(ctx: Context, client: KubeClient) -> set[str]:
     """Return those with a protected pod or a local volume. A drain's plan names a missing right."""
-    snapshot = Snapshot()
-    loader = SnapshotLoader(ctx, client, snapshot)
+    loader = SnapshotLoader(ctx, client)
+    snapshot = loader.snapshot
     await loader.read_volumes()
-    await loader.read_pods()
+    if not snapshot.pods.version:
+        await loader.fill(snapshot.pods)
     spared = {
         name for _, names, _ in data.volume_homes(snapshot) if len(names) == 1 for name in names
     }
@@ -41,3 +45,19 @@ async def nodes_to_spare(ctx: Context, client: KubeClient) -> set[str]:
         if pod.live and protection(pod):
             spared.add(pod.node)
     return spared
+
+
+async def webhooks_in_the_way(ctx: Context, client: KubeClient) -> list[Finding]:
+    """Return the webhooks that may be keeping new nodes from turning Ready."""
+    loader = SnapshotLoader(ctx, client)
+    await loader.read_webhooks()
+    return list(dead_webhooks(loader.snapshot))
+
+
+async def caller_inside(ctx: Context, client: KubeClient) -> list[Finding]:
+    """Object if the caller runs anywhere in this cluster."""
+    caller, nodes, pods = Caller.identify(), await list_nodes(ctx, client), []
+    if caller.in_pod:
+        pods = (await ctx.fetch(PEER, lambda: read_pages(client, PODS, Pod.parse, {}))).items
+    node = caller.node(nodes, pods)
+    return [caller_on(node, "Run it from outside the cluster.")] if node else []

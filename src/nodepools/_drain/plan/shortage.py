@@ -1,18 +1,21 @@
 """How far a workload is from being as Ready as before, and whether waiting can help."""
 
+import math
 import re
 from collections.abc import Sequence
 from enum import IntEnum
 from functools import partial
 from typing import NamedTuple
 
+from nodepools._drain.consent import EVERY_CODE, waiver_for
 from nodepools._drain.plan import health
 from nodepools._drain.plan.scheduling.capacity import Fit
 from nodepools._drain.plan.simulation import Simulation
 from nodepools._kube.pods import Pod, Ref
-from nodepools._kube.quantities import moment
-from nodepools._model.findings import FindingCode
+from nodepools._kube.quantities import moment, share_of
+from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.values import counted
+from nodepools._model.wording import Advice, Verb
 
 # How long a pod may be left uncreated.
 _PATIENCE_WITH_REFUSAL = 10.0
@@ -64,6 +67,55 @@ def shortage_of(sim: Simulation, owner: Ref, now: float) -> Shortage | None:
         worst = [Condition.FAILED]
     refusal = refusal_of(sim, owner) if len(live) < asked else ""
     return Shortage(owner, serving, wanted, worst[0] if worst else Condition.RECOVERING, refusal)
+
+
+def unhealthy(sim: Simulation, shortage: Shortage, way_back: str, *, blocking: bool) -> Finding:
+    owner = shortage.owner
+    message = f"{owner.title} has {shortage.serving} of {counted(shortage.wanted, 'pod')} Ready."
+    is_coming = shortage.condition is Condition.RECOVERING or (
+        shortage.condition is Condition.FAILING and lacks_only_time(sim, owner, sim.now)
+    )
+    first = "Allow more time" if is_coming else "Mend that"
+    waiver = waiver_for(FindingCode.WORKLOAD_UNHEALTHY, owner)
+    fix = Advice(f"{first} and call again, ", way_back, "or pass ", waiver, ".")
+    message = f"{message} {ailments(sim, owner)}".strip()
+    return Finding(FindingCode.WORKLOAD_UNHEALTHY, message, (str(owner),), fix, blocking)
+
+
+def not_recovered(sim: Simulation, shortage: Shortage, *, blocking: bool = False) -> Finding:
+    undo = Verb("restore" if sim.request.precedes_removal else "uncordon")
+    way_back = Advice("call ", undo, " to put its old nodes back in service, ")
+    is_there = not sim.baseline.homes[shortage.owner].isdisjoint(sim.departing)
+    return unhealthy(sim, shortage, way_back if is_there else "", blocking=blocking)
+
+
+def allowance(sim: Simulation, owner: Ref) -> int:
+    """Return how many of a workload's pods may be down at once, were there no budget."""
+    workload = sim.snapshot.workload(owner)
+    limit = sim.policy.max_unavailable or (workload.max_unavailable if workload else 1)
+    return max(share_of(limit, sim.replicas(owner), round_up=False), 1)
+
+
+def spare_pods(sim: Simulation, pod: Pod, now: float) -> float:
+    """Return how many more pods of this one's workload may be down, were there no budget."""
+    owner, snapshot = pod.owner, sim.snapshot
+    if not sim.comes_back(pod) or sim.waives(EVERY_CODE, owner):
+        return math.inf
+    workload = snapshot.workload(owner)
+    wanted = workload.replicas if workload else sim.replicas(owner)
+    serving = sum(health.is_available(snapshot, each, now) for each in snapshot.replicas_of(owner))
+    without = excused(sim, owner, now)
+    if without > sim.replicas(owner):
+        return math.inf
+    if serving < wanted:
+        without += len(standbys(sim, owner, now))
+        budgets = snapshot.budgets_of(pod)
+        codes = [FindingCode.WORKLOAD_DEGRADED, FindingCode.NOT_RECREATED]
+        codes += [FindingCode.BUDGET_NEVER] if budgets else []
+        lost = _never_ready(sim, owner, now)
+        if lost and any(sim.waives(code, owner, budgets) for code in codes):
+            without += lost
+    return allowance(sim, owner) - max(wanted - without - serving, 0)
 
 
 def ailments(sim: Simulation, owner: Ref) -> str:
@@ -182,12 +234,16 @@ def stuck_pods(sim: Simulation, owner: Ref, now: float) -> list[Pod]:
     return [pod for pod in pods if is_stuck(pod)][: max(lacking, 0)]
 
 
-def never_ready(sim: Simulation, owner: Ref, now: float) -> int:
-    """Return how many replicas are stuck, or not admitted, through no move of ours."""
+def broken_pods(sim: Simulation, owner: Ref, now: float) -> list[Pod]:
+    """Return those of its stuck pods that are not standbys."""
     standing_by = {pod.uid for pod in standbys(sim, owner, now)}
-    stuck = (pod for pod in stuck_pods(sim, owner, now) if pod.uid not in standing_by)
-    is_dead = partial(health.is_on_dead_node, sim.snapshot)
-    settled = sum(is_dead(pod) or not sim.must_leave(pod, now) for pod in stuck)
+    return [pod for pod in stuck_pods(sim, owner, now) if pod.uid not in standing_by]
+
+
+def _never_ready(sim: Simulation, owner: Ref, now: float) -> int:
+    """Return how many replicas are stuck, or not admitted, through no move of ours."""
+    is_dead, pods = partial(health.is_on_dead_node, sim.snapshot), broken_pods(sim, owner, now)
+    settled = sum(is_dead(pod) or not sim.must_leave(pod, now) for pod in pods)
     return settled + never_admitted(sim, owner)
 
 
@@ -255,4 +311,4 @@ def _first_gap(members: Sequence[Pod]) -> int:
 
 
 def _first_unready(members: Sequence[Pod]) -> float:
-    return min((pod.ordinal for pod in members if not pod.ready), default=float("inf"))
+    return min((pod.ordinal for pod in members if not pod.ready), default=math.inf)

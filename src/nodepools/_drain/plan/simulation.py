@@ -5,7 +5,7 @@ It is worked out again whenever the nodes or the budgets change, and while nothi
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from enum import IntEnum
 from functools import cached_property, wraps
 from typing import Any, TypeVar
@@ -38,6 +38,8 @@ _PATIENCE_FOR_ROOM_TO_COME = 600.0
 # How long past its grace period a pod is waited for.
 _PATIENCE_WITH_UNREADY_NODE = 10.0
 _PATIENCE_WITH_KUBELET = 60.0
+# An empty node may stay cordoned for months, while its workloads are scaled.
+_RECORD_HOLDS = 3600.0
 
 
 class Tier(IntEnum):
@@ -70,8 +72,7 @@ class Simulation:
         self.consent = request.consent
         if request.purpose is Purpose.PARK and self._no_node_takes_pods:
             self.consent = self.consent.plus(FindingCode.BUDGET_STARVED, "kube-system")
-        present = (pod for name in sorted(self.departing) for pod in snapshot.pods_on(name))
-        self.leaving = [pod for pod in present if self.must_leave(pod, now)]
+        self.leaving = [pod for pod in self.departing_pods() if self.must_leave(pod, now)]
         self.evictees: dict[Ref, list[Pod]] = defaultdict(list)
         """By workload, the pods that are to be told to leave."""
         for pod in self.leaving:
@@ -93,11 +94,17 @@ class Simulation:
         nodes = self.snapshot.nodes.items
         return [nodes[name] for name in sorted(self.departing) if name in nodes]
 
+    def departing_pods(self) -> Iterator[Pod]:
+        """Yield every pod on the departing nodes, also those that stay there."""
+        for name in sorted(self.departing):
+            self.snapshot.check()
+            yield from self.snapshot.pods_on(name)
+
     def read_cordon(self, node: Node) -> None:
-        """Take in what a node remembers, unless someone has put it back in service since."""
-        if not (node.cordon and node.unschedulable):
+        """Take in what a node remembers."""
+        if not (cordon := node.standing_cordon):
             return
-        cordon, ready = node.cordon, node.cordon.ready_before
+        ready = cordon.ready_before
         if cordon.v == 1:  # It also counted pods that nothing brings back, such as a build's.
             pods_of = self.snapshot.pods_of
             ready = {
@@ -142,10 +149,10 @@ class Simulation:
 
     def has_returned(self, pod: Pod) -> bool:
         node = self.snapshot.nodes.items.get(pod.node)
-        if not (node and node.cordon and node.unschedulable and self.may_return(pod)):
+        if not (node and (cordon := node.standing_cordon) and self.may_return(pod)):
             return False
-        unlisted_then = node.cordon.v == 1 and is_put_there(pod)
-        return pod.uid not in node.cordon.evict_once and not unlisted_then
+        unlisted_then = cordon.v == 1 and is_put_there(pod)
+        return pod.uid not in cordon.evict_once and not unlisted_then
 
     def is_abandoned(self, pod: Pod, now: float) -> bool:
         """Whether its time is up on a node that does not report it gone."""
@@ -172,13 +179,16 @@ class Simulation:
         """Whether it is waited for, and never evicted."""
         if self.policy.wait_for_jobs and pod.finite:
             return True
+        for_life = (mark := annotations.protection(pod)) and mark.until == math.inf
+        is_awaited = bool(for_life) and annotations.will_finish(pod)
+        return is_awaited and not self.waives(FindingCode.DO_NOT_DISRUPT, pod.owner)
+
+    def timed_protection(self, pod: Pod, now: float) -> str:
+        """Return the annotation whose expiry it must be given, if there is one."""
         mark = annotations.protection(pod)
-        for_life = mark is not None and mark[1] == math.inf
-        return (
-            for_life
-            and annotations.will_finish(pod)
-            and not self.waives(FindingCode.DO_NOT_DISRUPT, pod.owner)
-        )
+        if not (mark and now < mark.until < math.inf):
+            return ""
+        return "" if self.waives(FindingCode.DO_NOT_DISRUPT, pod.owner) else mark.key
 
     def serves_webhook(self, pod: Pod) -> bool:
         return any(self.snapshot.backs(pod, hook.service) for hook in self.snapshot.webhooks)
@@ -303,6 +313,7 @@ class Simulation:
         theirs = sorted({*others.evictees, *others.expect_room})
         emptied = self.departing | others.cordons.keys()
         for owner in dict.fromkeys([*self.evictees, *self.baseline.ready, *theirs]):
+            self.snapshot.check()
             pods = self.evictees.get(owner, []) + [
                 pod for pod in others.evictees.get(owner, ()) if not self.runs_to_its_end(pod)
             ]
@@ -333,7 +344,7 @@ class Simulation:
 
 
 def per_simulation(function: F) -> F:
-    """Keep a function's answers for as long as the sim that is its first argument."""
+    """Keep a function's answers for as long as the simulation that is its first argument."""
 
     @wraps(function)
     def remembering(sim: Simulation, *arguments: Hashable) -> Any:
@@ -355,15 +366,13 @@ def is_custom_daemon(pod: Pod) -> bool:
     return pod.has_operator and tied and pod.needs.tolerates(CORDON_TAINT)
 
 
-# An empty node may stay cordoned for months, while its workloads are scaled.
-_RECORD_HOLDS = 3600.0
-
-
 class OtherDrains:
+    """What other calls are emptying, by their cordons. Nothing tells whether they still run."""
+
     def __init__(
         self, snapshot: Snapshot, staying: Sequence[Node], now: float, goes: Callable[[Pod], bool]
     ) -> None:
-        self.cordons = {n.name: n.cordon for n in staying if n.cordon and n.unschedulable}
+        self.cordons = {n.name: cordon for n in staying if (cordon := n.standing_cordon)}
         self.leaving = [
             p for name in sorted(self.cordons) for p in snapshot.pods_on(name) if goes(p)
         ]
@@ -393,7 +402,7 @@ class OtherDrains:
 
     @property
     def remark(self) -> str:
-        """A sentence to follow one about a lack of room, if they may be its cause."""
+        """A sentence to follow one about a lack of room, if they may be its reason."""
         names = listed(self._under_way)
         return f" Another call has cordoned {names} to empty them." if names else ""
 

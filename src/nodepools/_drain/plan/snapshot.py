@@ -1,13 +1,15 @@
 """All that a drain knows of a cluster, indexed so that no decision has to scan it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 from nodepools._drain.baseline import Baseline
 from nodepools._kube import Node
 from nodepools._kube.budgets import Budget
-from nodepools._kube.informer import Store
+from nodepools._kube.informer import Index, Store
 from nodepools._kube.listing import NODES, PODS
 from nodepools._kube.pods import Pod, Ref
 from nodepools._kube.selectors import Selector, matches
@@ -19,7 +21,9 @@ NAMESPACE_NAME = "kubernetes.io/metadata.name"
 
 
 class Snapshot:
-    def __init__(self) -> None:
+    def __init__(self, check: Callable[[], object]) -> None:
+        self.check = check
+        """Ends the call if its time is up. Each long loop over the snapshot calls it."""
         self.nodes = Store(NODES, Node.parse)
         self.pods = Store(PODS, Pod.parse)
         self.budgets = Store("/apis/policy/v1/poddisruptionbudgets", Budget.parse)
@@ -54,37 +58,43 @@ class Snapshot:
         """The targets of HorizontalPodAutoscalers."""
         self.has_autoscaler = False
         """Whether there is a sign of a cluster autoscaler, or no right to look for one."""
-        self.surged: dict[Ref, Workload] = {}
-        """The Deployments that bear our record of an added replica."""
-        self._on_node: dict[str, dict[str, Pod]] = defaultdict(dict)
-        self._of_owner: dict[Ref, dict[str, Pod]] = defaultdict(dict)
-        self._claimed: dict[tuple[str, str] | None, Volume] = {}
-        self._attached: dict[str, dict[str, str]] = defaultdict(dict)
-        self._controlled: dict[Ref, dict[Ref, None]] = defaultdict(dict)
-        self._by_label: dict[tuple[str, str, str], list[Ref]] | None = None
-        self.pods.observers.append(self._index_pod)
-        self.workloads["Deployment"].observers.append(self._index_surge)
-        for store in self.workloads.values():
-            store.observers.append(self._index_controller)
-        self.volumes.observers.append(self._index_volume)
-        self.attachments.observers.append(self._index_attachment)
-        self.budgets.observers.append(self._index_budget)
+        self._on_node = Index(lambda pod: pod.node, self.pods)
+        self._of_owner = Index(lambda pod: pod.owner, self.pods)
+        self._claimed = Index(lambda volume: volume.claim, self.volumes)
+        self._attached = Index(lambda attachment: attachment.node, self.attachments)
+        self._controlled = Index(lambda each: each.controller, *self.workloads.values())
+        self._surged = Index(lambda each: bool(each.surge), self.workloads["Deployment"])
+        self._budgets_by_label: dict[tuple[str, str, str], list[Ref]] | None = None
+        self.budgets.observers.append(self._see_budget)
+
+    @contextmanager
+    def past_the_deadline(self) -> Iterator[None]:
+        """Let a call that is over work out what it was waiting for."""
+        check, self.check = self.check, lambda: None
+        try:
+            yield
+        finally:
+            self.check = check
 
     def changing(self) -> list[Store[Any]]:
         """Return the stores that a drain must keep current."""
         optional: list[Store[Any]] = [*self.workloads.values(), self.attachments, self.claims]
         return [self.nodes, self.pods, self.budgets, *(each for each in optional if each.items)]
 
+    def surged(self) -> list[Workload]:
+        """Return the Deployments that bear our record of an added replica."""
+        return self._surged[True]
+
     def pods_on(self, node: str) -> list[Pod]:
         """Return a node's pods, or for "" those that have no node yet."""
-        return list(self._on_node[node].values())
+        return self._on_node[node]
 
     def pods_of(self, owner: Ref) -> list[Pod]:
-        return list(self._of_owner[owner].values())
+        return self._of_owner[owner]
 
     def replicas_of(self, owner: Ref) -> list[Pod]:
         """Return its pods, less any that run to an end, such as an operator's backup."""
-        return [pod for pod in self._of_owner[owner].values() if not pod.finite]
+        return [pod for pod in self._of_owner[owner] if not pod.finite]
 
     def workload(self, owner: Ref) -> Workload | None:
         store = self.workloads.get(owner.kind)
@@ -96,7 +106,7 @@ class Snapshot:
 
     def siblings_of(self, owner: Ref) -> list[Ref]:
         """Return the other workloads that its controller has."""
-        return [each for each in self._controlled.get(self.top_owner(owner), ()) if each != owner]
+        return [each.key for each in self._controlled[self.top_owner(owner)] if each.key != owner]
 
     def selects_namespace(self, selector: Selector, name: str) -> bool | None:
         """Return None if that depends on labels which we could not read."""
@@ -109,65 +119,47 @@ class Snapshot:
         return bool(found and found.selector and matches(found.selector, pod.labels))
 
     def volumes_of(self, pod: Pod) -> list[Volume]:
-        found = (self._claimed.get((pod.namespace, claim)) for claim in pod.claims)
-        return [volume for volume in found if volume]
+        return [each for claim in pod.claims for each in self._claimed[pod.namespace, claim][-1:]]
 
     def attached_to(self, node: str) -> set[str]:
         """Return the names of the volumes that are attached to a node."""
-        return set(self._attached[node].values())
+        return {attachment.volume for attachment in self._attached[node]}
 
     def budgets_of(self, pod: Pod) -> list[Budget]:
         if not self.budgets.items:
             return []
-        if self._by_label is None:
-            self._by_label = self._budgets_by_label()
+        if self._budgets_by_label is None:
+            self._budgets_by_label = self._index_budgets()
         candidates = (
             self.budgets.items[key]
             for label, value in (("", ""), *pod.labels.items())
-            for key in self._by_label.get((pod.namespace, label, value), ())
+            for key in self._budgets_by_label.get((pod.namespace, label, value), ())
         )
         return [budget for budget in candidates if matches(budget.selector, pod.labels)]
 
-    def _budgets_by_label(self) -> dict[tuple[str, str, str], list[Ref]]:
-        """File each budget under one label that its pods must have, or under none."""
+    def _index_budgets(self) -> dict[tuple[str, str, str], list[Ref]]:
+        """File each budget under the rarest label that its pods must have, or under none.
+
+        All of a Helm chart's releases select by the chart's name too.
+        """
+        choices = {
+            key: [
+                [(key.namespace, each.key, value) for value in each.values]
+                for each in budget.selector
+                if each.operator == "In"
+            ]
+            for key, budget in self.budgets.items.items()
+        }
+        uses = Counter(label for each in choices.values() for labels in each for label in labels)
         index = defaultdict(list)
-        for key, budget in self.budgets.items.items():
-            required = [each for each in budget.selector if each.operator == "In"]
-            pairs = [(each.key, value) for each in required[-1:] for value in each.values]
-            for label, value in pairs or [("", "")]:
-                index[key.namespace, label, value].append(key)
+        for key, each in choices.items():
+            unlabelled = [(key.namespace, "", "")]
+            for label in min(
+                each, key=lambda labels: sum(uses[n] for n in labels), default=unlabelled
+            ):
+                index[label].append(key)
         return index
 
-    def _index_pod(self, old: Pod | None, new: Pod | None) -> None:
-        if old:
-            del self._on_node[old.node][old.uid], self._of_owner[old.owner][old.uid]
-        if new:
-            self._on_node[new.node][new.uid] = self._of_owner[new.owner][new.uid] = new
-
-    def _index_surge(self, old: Workload | None, new: Workload | None) -> None:
-        if old:
-            self.surged.pop(old.key, None)
-        if new and new.surge:
-            self.surged[new.key] = new
-
-    def _index_controller(self, old: Workload | None, new: Workload | None) -> None:
-        if old and old.controller:
-            del self._controlled[old.controller][old.key]
-        if new and new.controller:
-            self._controlled[new.controller][new.key] = None
-
-    def _index_volume(self, old: Volume | None, new: Volume | None) -> None:
-        if old and self._claimed.get(old.claim) is old:
-            del self._claimed[old.claim]
-        if new:
-            self._claimed[new.claim] = new
-
-    def _index_attachment(self, old: Attachment | None, new: Attachment | None) -> None:
-        if old:
-            del self._attached[old.node][old.key]
-        if new:
-            self._attached[new.node][new.key] = new.volume
-
-    def _index_budget(self, old: Budget | None, new: Budget | None) -> None:
+    def _see_budget(self, old: Budget | None, new: Budget | None) -> None:
         if not (old and new and old.selector == new.selector):
-            self._by_label = None
+            self._budgets_by_label = None

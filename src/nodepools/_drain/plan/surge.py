@@ -6,6 +6,7 @@ from nodepools._drain.plan.simulation import Simulation, per_simulation
 from nodepools._kube.pods import Pod, Ref
 from nodepools._kube.quantities import share_of
 from nodepools._kube.workloads import Workload
+from nodepools._model.wording import Advice, Option
 
 _PATIENCE_WITH_STANDBY = 60.0
 _NO_RIGHT = "a right is missing"
@@ -66,7 +67,7 @@ def way_to_get(sim: Simulation, workload: Workload) -> str:
     """Return what would give it a second pod, if it can have one and gets none."""
     if sim.policy.surge is None and why_not_by_default(sim, workload) == _NO_RIGHT:
         return "Grant the rights to patch Deployments and to list HorizontalPodAutoscalers"
-    return "Pass DrainPolicy(surge=True)"
+    return Advice("Pass ", Option("surge", True, in_policy=True))
 
 
 def only_stands_by(sim: Simulation, workload: Workload, now: float) -> bool:
@@ -89,7 +90,8 @@ def shares_a_quota(sim: Simulation, owner: Ref) -> bool:
     """Whether another surge may be taking up the room that a quota has for this one."""
     snapshot = sim.snapshot
     has_quota = any(quota.namespace == owner.namespace for quota in snapshot.quotas)
-    return has_quota and any(k.namespace == owner.namespace for k in snapshot.surged if k != owner)
+    others = (each.key for each in snapshot.surged() if each.key != owner)
+    return has_quota and any(key.namespace == owner.namespace for key in others)
 
 
 def _full_quota(sim: Simulation, pod: Pod) -> str:

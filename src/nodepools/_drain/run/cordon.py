@@ -21,10 +21,6 @@ _SETTLE = 1.0
 _DETACH_PATIENCE = 120.0
 
 
-def is_cordoned(node: Node) -> bool:
-    return node.cordon is not None and node.unschedulable
-
-
 def is_recorded(sim: Simulation, node: Node, now: float) -> bool:
     """Whether its cordon names every workload that is to be moved off it."""
     if node.cordon is None or node.cordon.v < CORDON_FORMAT:
@@ -35,11 +31,12 @@ def is_recorded(sim: Simulation, node: Node, now: float) -> bool:
 def cordon(sim: Simulation, node: Node, now: float) -> Patch:
     """Cordon a node, or bring the record on one that is up to date."""
     snapshot, baseline = sim.snapshot, sim.baseline
+    snapshot.check()
     pods = [pod for pod in snapshot.pods_on(node.name) if not pod.finished]
     once = [pod.uid for pod in pods if sim.may_return(pod)]
     record = Cordon(sim.request.purpose, now, node.unschedulable)
-    if node.cordon and node.unschedulable:
-        record = node.cordon
+    if node.standing_cordon:
+        record = node.standing_cordon
         unlisted = [pod.uid for pod in pods if record.v == 1 and is_put_there(pod)]
         once = [*record.evict_once, *unlisted]
     moving = _moving(sim, node, now)
@@ -56,7 +53,9 @@ def cordon(sim: Simulation, node: Node, now: float) -> Patch:
         labelled=bool(node.cordon and node.cordon.labelled),
         v=CORDON_FORMAT,
     )
-    return Patch(node, cordon_patch(record), None if is_cordoned(node) else NodeCordoned(node.name))
+    return Patch(
+        node, cordon_patch(record), None if node.standing_cordon else NodeCordoned(node.name)
+    )
 
 
 def _moving(sim: Simulation, node: Node, now: float) -> dict[Ref, Pod]:
@@ -72,7 +71,7 @@ def _ready_before(sim: Simulation, owner: Ref) -> int:
 
 
 def mark_empty(sim: Simulation, node: Node, now: float, *, is_empty: bool = True) -> Patch | None:
-    """Note on an emptied node when its waits began, so that a later call need not start anew.
+    """Note on an emptied node when its waits began.
 
     A storage driver's own node counts as emptied of volumes while the driver is still there.
     """
@@ -107,7 +106,7 @@ def surge(sim: Simulation, pod: Pod) -> Patch:
 
 def spent_surges(sim: Simulation, now: float) -> Iterator[Patch]:
     """Take back each added replica that has served its purpose, whichever call added it."""
-    if not (surged := list(sim.snapshot.surged.values())):
+    if not (surged := sim.snapshot.surged()):
         return
     names = {node.uid: node.name for node in sim.snapshot.nodes.items.values()}
     for workload in surged:
@@ -132,7 +131,7 @@ def last_wait(sim: Simulation, node: Node, now: float) -> WaitReason | None:
         return WaitReason(FindingCode.NOT_CORDONED, "its cordon")
     if abs(now - node.cordon.at) < _SETTLE:  # Another machine's clock may have set it.
         return WaitReason(FindingCode.SETTLING, "the scheduler to see its cordon")
-    for workload in sim.snapshot.surged.values():
+    for workload in sim.snapshot.surged():
         if workload.surge and workload.surge.node_uid == node.uid:
             return WaitReason(FindingCode.SURGE, f"{workload.key.title} to be scaled back")
     waited = _empty_for(node, now)

@@ -1,24 +1,26 @@
-"""The drain itself: observe, decide, act, and sleep until there is news."""
+"""The drain itself: observe, decide, act, and sleep until something happens."""
 
 from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 from nodepools._drain.baseline import Baseline, key_of
 from nodepools._drain.plan import blockers, daemons, shortage
 from nodepools._drain.plan.caller import Caller
-from nodepools._drain.plan.load import SnapshotLoader
+from nodepools._drain.plan.load import Right, SnapshotLoader
 from nodepools._drain.plan.planner import make_plan
 from nodepools._drain.plan.scheduling.capacity import Fit
+from nodepools._drain.plan.shortage import not_recovered
 from nodepools._drain.plan.simulation import Simulation
-from nodepools._drain.plan.snapshot import Snapshot
 from nodepools._drain.request import DrainRequest
-from nodepools._drain.run import cordon, explain, patches
-from nodepools._drain.run.lease import Turns
+from nodepools._drain.run import cordon, explain, pacing, patches
+from nodepools._drain.run.actuator import Actuator
+from nodepools._drain.run.lease import Lease
 from nodepools._drain.run.owners import OwnerLookup
-from nodepools._drain.run.queue import QUEUED, Evictor, Journal, PodEviction, WaitReason
-from nodepools._drain.run.reconciler import Actor
-from nodepools._drain.run.recovery import Impasse, not_recovered
-from nodepools._drain.run.state import Ledger
+from nodepools._drain.run.queue import QUEUED, EvictionQueue, PodEviction, WaitReason
+from nodepools._drain.run.recovery import StallDetector
+from nodepools._drain.run.state import DrainState
+from nodepools._drain.run.verify import pods_are_current
 from nodepools._kube import KubeClient, Node
 from nodepools._kube.informer import Informer, Store
 from nodepools._kube.pods import Ref
@@ -29,33 +31,38 @@ from nodepools._model.values import counted, listed
 from nodepools._runtime import Context, Polling, Wait
 
 _TICK = 0.1
-_REVIEW_INTERVAL = 1.0
+_RESYNC_INTERVAL = 1.0
 _FRESH_FOR = 2.0
-_RETHINK_INTERVAL = 5.0
+_RESIMULATE_INTERVAL = 5.0
 
 
 class Drain:
-    """Call `plan` first. `keep_draining` then runs for as long as anyone waits on the rest."""
+    """Call `plan` first. `keep_draining` then runs for as long as anyone waits on the rest.
+
+    Other tasks call the rest at any `await`, so nothing that was worked out before one is trusted
+    after it, and nothing counts as done until it is.
+    """
 
     def __init__(self, ctx: Context, client: KubeClient, request: DrainRequest) -> None:
         self._ctx = ctx
         self._client = client
         self._request = request
         self._caller = Caller.identify()
-        self._snapshot = Snapshot()
+        self._loader = SnapshotLoader(ctx, client)
+        self._snapshot = self._loader.snapshot
         self._informer = Informer(ctx, client)
-        self._journal = Journal()
-        self._evictor = Evictor(ctx, client, self._journal)
-        self._loader = SnapshotLoader(ctx, client, self._snapshot)
-        self._inquiry = OwnerLookup(ctx, client)
-        self._impasse = Impasse(ctx, self._journal)
-        self._turns = Turns(ctx, client, self._snapshot, self._informer)
-        self._ledger: Ledger
-        self._actor: Actor
-        self._surveyed: set[Ref] = set()
+        self._queue = EvictionQueue(ctx, client)
+        self._owners = OwnerLookup(ctx, client)
+        self._stall = StallDetector(ctx, self._queue)
+        self._state: DrainState
+        self._actuator: Actuator
+        self._lease: Lease
         self._quiet = Polling(ctx.clock)
         """Began when a pod last left."""
-        self._vetted: set[str] = set()
+        self._progress = (0, 0)
+        self._resynced_at = self._resync_at = 0.0
+        self._vetted_owners: set[Ref] = set()
+        self._vetted_nodes: set[str] = set()
         self._cordoned: set[str] = set()
         self._reselected = False
         self._planned_on: dict[str, object] = {}
@@ -68,91 +75,79 @@ class Drain:
 
     async def plan(self) -> Plan:
         """Read the cluster, and change nothing."""
-        ctx, snapshot, loader = self._ctx, self._snapshot, self._loader
+        ctx, loader = self._ctx, self._loader
         await loader.read(self._request)
         self._informer.heard_at = ctx.clock.monotonic()
-        self._ledger = Ledger(ctx, snapshot, self._request, self._journal, self._evictor)
-        self._actor = Actor(ctx, self._client, self._ledger, self._journal, self._evictor)
-        plan, rights = make_plan(self._sim, self._ledger.recovery, self._caller, ctx.clock.time())
-        findings = (*loader.findings, *await loader.lacking(rights), *plan.findings)
-        self._evictor.foreseen = {(each.code, each.objects) for each in findings}
-        self._vetted, self._surveyed = set(self._sim.departing), set(self._sim.evictees)
+        self._state = DrainState(ctx, self._snapshot, self._request, self._queue)
+        self._actuator = Actuator(ctx, self._client, self._state)
+        self._lease = Lease(ctx, self._client, self._state, self._informer)
+        plan, rights = self._make_plan()
+        self._vetted_nodes, self._vetted_owners = set(self._sim.departing), set(self._sim.evictees)
         self._planned_on = self._surroundings()
+        findings = (*loader.findings, *await loader.lacking(rights), *plan.findings)
+        self._queue.foreseen = {(each.code, each.objects) for each in findings}
         return Plan(plan.steps, findings, plan.moves)
 
     async def keep_draining(self) -> None:
-        informer, ledger, journal = self._informer, self._ledger, self._journal
-        clock, progress = self._ctx.clock, (0, 0)
-        if clock.monotonic() - informer.heard_at > _FRESH_FOR:
-            await informer.refresh(self._snapshot.changing())
-        await self._until_nodes_have_started()
-        await self._cordon_and_look_again()
-        reviewed_at, self._quiet = clock.monotonic(), Polling(clock)
-        review_at = reviewed_at + _REVIEW_INTERVAL
-        while True:
-            for eviction in await self._evictor.collect():
-                ledger.touch(eviction.pod)
-            if informer.watching:
-                await self._follow()
-            if clock.monotonic() >= review_at or self._reselected:
-                self._reselected = False
-                await self._review()
-                reviewed_at = clock.monotonic()
-            await self._cordon_all()
-            await self._actor.act()
-            if ledger.waiting_for_turn:
-                await self._act_in_turn()
-            if not (self._ctx.waits or self._has_work() or self._evictor.is_busy):
-                await self._take_stock()
-            if progress != (progress := (journal.departed, len(journal.evictions))):
-                self._quiet = Polling(clock)
-            # Without watches a review lists the cluster, so it gets rarer while nothing moves.
-            pause = 0 if informer.watching else self._quiet.wait("").seconds
-            review_at = reviewed_at + max(pause, _REVIEW_INTERVAL)
-            ticks = informer.watching and any(ledger.emptied.values())
-            await Wait(_TICK if ticks else review_at - clock.monotonic(), until=self._has_work)
+        await self._begin()
+        try:
+            while True:
+                await self._observe()
+                await self._cordon_all()
+                verdicts = pacing.decide(self._ctx, self._state)
+                await self._actuator.act(verdicts)
+                if self._state.waiting_for_turn:
+                    await self._act_in_turn()
+                await self._sleep()
+        finally:
+            self._queue.report_outstanding()
 
     # What others ask
 
     @property
     def arrivals(self) -> int:
         """Grows with each node that joins the cluster."""
-        return self._ledger.arrivals
+        return self._state.arrivals
 
     def nodes(self) -> list[Node]:
         return list(self._snapshot.nodes.items.values())
 
     def reselect(self) -> None:
         """Take note that the request now selects other nodes."""
-        self._ledger.stale = self._reselected = True
+        self._state.stale = self._reselected = True
 
     def is_empty(self, names: Collection[str]) -> bool:
         """Whether these nodes can go, as far as is known without a request."""
-        emptied, nodes = self._ledger.emptied, self._snapshot.nodes.items
+        emptied, nodes = self._state.emptied, self._snapshot.nodes.items
         released = all(emptied.get(name, QUEUED) is None or name not in nodes for name in names)
         return released and not (self._may_back_out or self._awaited(names))
 
     async def confirm_empty(self, names: Collection[str]) -> bool:
-        await self._informer.refresh([self._snapshot.nodes, self._snapshot.pods])
-        self._ledger.touch_all()
-        self._ledger.update()
-        await self._vet()
+        """Whether they can go, by reads that begin after this call and all that is heard since."""
+        ctx, snapshot, informer = self._ctx, self._snapshot, self._informer
+        if informer.watching:
+            await informer.refresh([snapshot.nodes])
+        is_current = partial(pods_are_current, ctx, self._client, informer, self._state, names)
+        if not (informer.watching and await is_current()):
+            await informer.refresh([snapshot.nodes, snapshot.pods])
+        self._state.touch_all()
+        await self._update_and_vet()
         if not self.is_empty(names):
             return False
-        now = self._ctx.clock.time()
-        refuse_blockers("remove the drained nodes", blockers.to_losing_daemons(self._sim, now))
-        self._for_daemons = daemons.waits(self._sim, now)
+        sim, now = self._sim, ctx.clock.time()
+        refuse_blockers("remove the drained nodes", blockers.to_losing_daemons(sim, now))
+        self._for_daemons = daemons.waits(sim, now)
         if self._for_daemons:
             return False
         if self._request.is_last_drain:
-            findings = list(blockers.to_removing(self._sim))
+            findings = list(blockers.to_removing(sim))
             refuse_blockers("remove the drained nodes", findings)
-            self._ctx.notice(*findings)
-            returned = blockers.returned(self._sim).values()
-            self.takes_pods_along |= any(blockers.must_return(self._sim, p) for p in returned)
-        for node in self._sim.departing_nodes():
-            if node.name in names and (volumes := cordon.attached(self._sim, node)):
-                self._ctx.notice(cordon.still_attached(node, volumes))
+            ctx.notice(*findings)
+            returned = blockers.returned(sim).values()
+            self.takes_pods_along |= any(blockers.must_return(sim, pod) for pod in returned)
+        for node in sim.departing_nodes():
+            if node.name in names and (volumes := cordon.attached(sim, node)):
+                ctx.notice(cordon.still_attached(node, volumes))
         return True
 
     def waiting_for(self, names: Collection[str]) -> str:
@@ -163,17 +158,21 @@ class Drain:
         if self._for_daemons:
             return listed(self._for_daemons, most=2)
         waits = self._node_waits(names)
-        awaited = next((f" ({cause.awaited})" for cause in waits.values()), "")
+        awaited = next((f" ({reason.awaited})" for reason in waits.values()), "")
         return f"{counted(len(waits) or len(names), 'node')} to be ready to go{awaited}"
 
     def explain(self, names: Collection[str]) -> list[Finding]:
-        now = self._ctx.clock.time()
-        return [
-            *(explain.about_pod(self._sim, each, now) for each in self._evictions(names)),
-            *(explain.about_node(*wait) for wait in self._node_waits(names).items()),
-            *(not_recovered(self._sim, each) for each in self._awaited(names)),
-            *self._for_daemons.values(),
-        ]
+        """Say what remains. A step of `wait=False` is polled and stored, so it keeps that short."""
+        sim, waits = self._sim, self._ctx.waits
+        about_pods = explain.about_pods if waits else explain.about_workloads
+        with self._snapshot.past_the_deadline():
+            findings = [
+                *about_pods(sim, self._evictions(names), self._ctx.clock.time()),
+                *(explain.about_node(*wait) for wait in self._node_waits(names).items()),
+                *(not_recovered(sim, each) for each in self._awaited(names)),
+                *self._for_daemons.values(),
+            ]
+        return findings if waits else explain.abridged(findings)
 
     def left_behind(self, names: Collection[str]) -> Baseline:
         """Return the workloads of these nodes that will lack Ready pods once they are gone."""
@@ -185,168 +184,198 @@ class Drain:
                 found.add({key_of(owner): before}, sim.baseline.api_versions)
         return found
 
-    def _awaited(self, names: Collection[str]) -> list[shortage.Shortage]:
-        return self._ledger.recovery.awaited(self._sim, names)
-
     @property
     def _sim(self) -> Simulation:
-        return self._ledger.sim
+        return self._state.sim
+
+    def _awaited(self, names: Collection[str]) -> list[shortage.Shortage]:
+        return self._state.recovery.awaited(self._sim, names)
 
     def _evictions(self, names: Collection[str]) -> list[PodEviction]:
-        return [each for name in sorted(names) for each in self._journal.on_node[name].values()]
+        return [each for name in sorted(names) for each in self._queue.on_node[name].values()]
 
     def _node_waits(self, names: Collection[str]) -> dict[str, WaitReason]:
-        return {name: wait for name in sorted(names) if (wait := self._ledger.emptied.get(name))}
+        return {name: wait for name in sorted(names) if (wait := self._state.emptied.get(name))}
 
-    # Observing
+    # Before the first eviction
 
-    def _has_work(self) -> bool:
-        if self._ctx.deadline.remaining <= 0:  # On a busy cluster, the news never ends.
-            return False
-        undecided = bool(self._ledger.undecided) and not self._evictor.is_full
-        news = (
-            self._informer.watching and self._informer.has_events()
-        ) or self._evictor.has_answers()
-        return undecided or news or self._ledger.stale or self._reselected
+    async def _begin(self) -> None:
+        clock = self._ctx.clock
+        # While the plan was being made, nobody could yet call `reselect`.
+        selected = {node.name for node in self.nodes() if self._request.selects(node)}
+        self._state.stale |= selected != self._sim.departing
+        if clock.monotonic() - self._informer.heard_at > _FRESH_FOR:
+            await self._informer.refresh(self._snapshot.changing())
+        await self._until_nodes_have_started()
+        await self._cordon_and_look_again()
+        self._quiet, self._resynced_at = Polling(clock), clock.monotonic()
+        self._resync_at = self._resynced_at + _RESYNC_INTERVAL
 
-    async def _follow(self) -> None:
-        await self._informer.follow(self._snapshot.changing())
-        if not self._informer.watching:
-            message = "This user may not watch all that it may list, so the drain has to poll."
-            self._ctx.notice(
-                Finding(FindingCode.MISSING_RIGHT, message, fix="Grant the verb watch too.")
-            )
+    def _make_plan(self) -> tuple[Plan, dict[Right, set[str]]]:
+        failing = self._state.recovery.setbacks()
+        return make_plan(self._sim, failing, self._caller, self._ctx.clock.time())
+
+    async def _relist(self) -> None:
+        await self._informer.refresh(self._snapshot.changing())
+        self._state.update(resimulate=True)
 
     async def _until_nodes_have_started(self) -> None:
         """Change nothing while it is open whether new nodes will suit the pods."""
-        ctx, snapshot, ledger = self._ctx, self._snapshot, self._ledger
-        polling = Polling(ctx.clock)
-        findings: list[Finding] = []
+        polling = Polling(self._ctx.clock)
+        starting: list[Finding] = []
         while not any(node.cordon for node in self._sim.departing_nodes()):
             shortfalls = self._sim.packing.shortfalls.values()
-            if not (findings or any(each.fit is Fit.STARTING for each in shortfalls)):
+            if not (starting or any(each.fit is Fit.STARTING for each in shortfalls)):
                 return
-            plan, _ = make_plan(self._sim, ledger.recovery, self._caller, ctx.clock.time())
-            refuse_blockers("drain", plan.findings)
-            if not (
-                findings := [
-                    each for each in plan.findings if each.code == FindingCode.NODES_STARTING
-                ]
-            ):
+            findings = self._make_plan()[0].findings
+            refuse_blockers("drain", findings)
+            if not (starting := [f for f in findings if f.code == FindingCode.NODES_STARTING]):
                 return
-            await polling.wait("new nodes to finish starting", explain=findings.copy)
-            await self._informer.refresh(snapshot.changing())
-            ledger.stale = True
-            ledger.update()
-
-    async def _review(self) -> None:
-        """Look at everything again, for the sake of what only time changes."""
-        snapshot, journal, ledger = self._snapshot, self._journal, self._ledger
-        busy = bool(journal.evictions or ledger.recovery.shortages)
-        if not self._informer.watching:
-            idle = not (busy or ledger.stale or any(ledger.emptied.values()))
-            stores: list[Store[Any]] = [snapshot.nodes, snapshot.pods]
-            await self._informer.refresh(stores if idle else snapshot.changing())
-        age = min(self._ctx.clock.time() - self._sim.now, self._quiet.elapsed)
-        ledger.stale |= busy and (age >= _RETHINK_INTERVAL or self._impasse.looms)
-        ledger.touch_all()
-        ledger.update()
-        await self._take_stock()
-
-    async def _take_stock(self) -> None:
-        """Find out what holds things up, and give up if all that is left needs a person."""
-        ledger, lacking = self._ledger, list(self._snapshot.baseline.missing_since)
-        await self._inquiry.ask_about(self._sim, lacking)
-        ledger.reconsider(lacking)
-        if self._impasse.awaits_later_tier(self._sim) and self._journal.open_next_tier():
-            ledger.touch_all()
-        elif reasons := self._impasse.reasons(self._sim, ledger.recovery, self._quiet.elapsed):
-            await self._actor.give_up()
-            refuse_blockers("go on draining", reasons)
-
-    async def _vet(self) -> None:
-        """Raise what speaks against emptying nodes that the plan did not cover."""
-        refuse_blockers("go on draining", blockers.to_guessing(self._sim))
-        while newcomers := self._sim.evictees.keys() - self._surveyed:
-            self._surveyed |= newcomers
-            pods = [pod for owner in newcomers for pod in self._sim.evictees[owner]]
-            await self._loader.read_for(self._request, pods)
-            self._ctx.notice(*self._loader.findings)
-            self._ledger.stale = True
-            self._ledger.update()
-        while not self._sim.departing <= self._vetted:
-            names = set(self._sim.departing)
-            await self._informer.refresh([self._snapshot.volumes])
-            findings = list(blockers.to_emptying(self._sim, self._caller))
-            refuse_blockers("drain the nodes that have joined", findings)
-            self._ctx.notice(*findings)
-            self._vetted |= names
-
-    def _surroundings(self) -> dict[str, object]:
-        return {n.name: (n.ready, n.unschedulable, n.cordoned_for) for n in self._sim.staying}
+            await polling.wait("new nodes to finish starting", explain=starting.copy)
+            await self._relist()
 
     async def _cordon_and_look_again(self) -> None:
         """Of two calls that count on each other's nodes, at least one sees the other's cordons."""
-        snapshot, ledger = self._snapshot, self._ledger
-        ledger.update()
-        earlier = {n.uid for n in self._sim.departing_nodes() if cordon.is_cordoned(n)}
+        self._state.update()
+        earlier = {node.uid for node in self._sim.departing_nodes() if node.standing_cordon}
         if len(earlier) == len(self._sim.departing):
             return  # Then the plan was that look.
         self._may_back_out = True
         await self._cordon_all()
-        await self._informer.refresh([snapshot.nodes])
-        ledger.update()
+        await self._informer.refresh([self._snapshot.nodes])
+        self._state.update()
         if not self._planned_on.items() <= self._surroundings().items():
-            await self._informer.refresh(snapshot.changing())
-            ledger.stale = True
-            ledger.update()
-            plan, _ = make_plan(self._sim, ledger.recovery, self._caller, self._ctx.clock.time())
+            await self._relist()
+            plan, _ = self._make_plan()
             # A workload that is short of pods by now is the other call's to see through.
-            findings = [
-                each for each in plan.findings if each.code != FindingCode.WORKLOAD_UNHEALTHY
-            ]
+            findings = [f for f in plan.findings if f.code != FindingCode.WORKLOAD_UNHEALTHY]
             findings += blockers.to_taking_room(self._sim)
-            if blockers := [each for each in findings if each.blocking]:
+            if blocking := [each for each in findings if each.blocking]:
                 placed = [n for n in self._sim.departing_nodes() if n.uid not in earlier]
                 await patches.uncordon(self._ctx, self._client, placed)
                 self.backed_out = not earlier
                 raise BlockedError(
                     "The nodes that were to stay have changed since the plan. This call has "
                     "evicted nothing, and has lifted the cordons that it placed.",
-                    findings=blockers,
+                    findings=blocking,
                 )
-            foreseen = self._evictor.foreseen
-            self._ctx.notice(*(f for f in findings if (f.code, f.objects) not in foreseen))
+            self._queue.notice(findings)
         self._may_back_out = False
 
-    async def _act_in_turn(self) -> None:
-        if await self._turns.take(self._sim):
-            await self._cordon_all()
-            await self._actor.act(has_turn=True)
-            while not self._evictor.has_all_answers():
-                await Wait(self._ctx.deadline.remaining, until=self._evictor.has_all_answers)
-            await self._turns.give_back()
+    def _surroundings(self) -> dict[str, object]:
+        return {n.name: (n.ready, n.unschedulable, n.cordoned_for) for n in self._sim.staying}
+
+    # Observing
+
+    async def _observe(self) -> None:
+        informer, clock = self._informer, self._ctx.clock
+        await self._queue.collect(self._state.touch)
+        if informer.watching:
+            await informer.follow(self._snapshot.changing())
+            if not informer.watching:
+                message = "This user may not watch all that it may list, so the drain has to poll."
+                fix = "Grant the verb watch too."
+                self._ctx.notice(Finding(FindingCode.MISSING_RIGHT, message, fix=fix))
+        if clock.monotonic() >= self._resync_at or self._reselected:
+            self._reselected = False
+            await self._resync()
+            self._resynced_at = clock.monotonic()
+
+    async def _resync(self) -> None:
+        """Look at everything again, for the sake of what only time changes."""
+        snapshot, state = self._snapshot, self._state
+        busy = bool(self._queue.evictions or state.recovery.shortages)
+        if not self._informer.watching:
+            idle = not (busy or state.stale or any(state.emptied.values()))
+            stores: list[Store[Any]] = [snapshot.nodes, snapshot.pods]
+            await self._informer.refresh(stores if idle else snapshot.changing())
+        age = min(self._ctx.clock.time() - self._sim.now, self._quiet.elapsed)
+        state.touch_all()
+        state.update(resimulate=busy and (age >= _RESIMULATE_INTERVAL or self._stall.looms))
+        await self._give_up_if_stalled()
+
+    async def _give_up_if_stalled(self) -> None:
+        """Find out what holds things up, and give up if all that is left needs a person."""
+        state, lacking = self._state, list(self._snapshot.baseline.missing_since)
+        await self._owners.ask_about(self._sim, lacking)
+        state.reconsider(lacking)
+        if self._stall.awaits_later_tier(self._sim) and self._queue.open_next_tier():
+            state.touch_all()
+        elif findings := self._stall.blockers(self._sim, state.recovery, self._quiet.elapsed):
+            await self._actuator.give_up()
+            refuse_blockers("go on draining", findings)
+
+    async def _update_and_vet(self) -> None:
+        """Take in all that is known, and raise what speaks against what the plan did not cover."""
+        while True:
+            self._state.update()
+            sim = self._sim
+            refuse_blockers("go on draining", blockers.to_guessing(sim))
+            if newcomers := sim.evictees.keys() - self._vetted_owners:
+                pods = [pod for owner in newcomers for pod in sim.evictees[owner]]
+                await self._loader.read_for(self._request, pods)
+                self._ctx.notice(*self._loader.findings)
+                self._vetted_owners |= newcomers
+                self._state.stale = True
+            elif not sim.departing <= self._vetted_nodes:
+                await self._informer.refresh([self._snapshot.volumes])
+                findings = list(blockers.to_emptying(self._sim, self._caller))
+                refuse_blockers("drain the nodes that have joined", findings)
+                self._ctx.notice(*findings)
+                self._vetted_nodes |= sim.departing & self._sim.departing
+            else:
+                return
+
+    # Acting
 
     async def _cordon_all(self) -> None:
         """Return once every departing node is cordoned, so that no pod moves twice."""
+        state = self._state
         while True:
-            self._ledger.update()
-            await self._vet()
+            await self._update_and_vet()
             nodes, now = self._sim.departing_nodes(), self._ctx.clock.time()
             if lifted := [n for n in nodes if n.uid in self._cordoned and n.cordon is None]:
                 raise _uncordoned(lifted[0])
             self._cordoned = {node.uid for node in nodes if node.cordon}
-            unrecorded, self._ledger.unrecorded = self._ledger.unrecorded, set()
             open_nodes = [
                 node
                 for node in nodes
-                if not cordon.is_cordoned(node)
-                or (node.name in unrecorded and not cordon.is_recorded(self._sim, node, now))
+                if not node.standing_cordon
+                or (node.name in state.unrecorded and not cordon.is_recorded(self._sim, node, now))
             ]
-            self._ledger.unrecorded.update(node.name for node in open_nodes)
-            if not (open_nodes or self._ledger.stale):
+            state.unrecorded = {node.name for node in open_nodes}
+            if not (open_nodes or state.stale):
                 return
-            await self._actor.cordon(open_nodes)
+            await self._actuator.cordon(open_nodes)
+
+    async def _act_in_turn(self) -> None:
+        if await self._lease.acquire():
+            await self._cordon_all()
+            self._state.undecided |= self._state.waiting_for_turn
+            await self._actuator.act(pacing.decide(self._ctx, self._state), has_turn=True)
+            await self._queue.until_answered()
+            await self._lease.release()
+
+    async def _sleep(self) -> None:
+        clock, queue, watching = self._ctx.clock, self._queue, self._informer.watching
+        if not (self._ctx.waits or self._has_work() or queue.is_busy):
+            await self._give_up_if_stalled()  # This step ends here, before any resync.
+        if (progress := (queue.departed, len(queue.evictions))) != self._progress:
+            self._progress, self._quiet = progress, Polling(clock)
+        # Without watches a resync lists the cluster, so it gets rarer while nothing moves.
+        pause = 0 if watching else self._quiet.wait("").seconds
+        self._resync_at = self._resynced_at + max(pause, _RESYNC_INTERVAL)
+        ticks = watching and any(self._state.emptied.values())
+        await Wait(_TICK if ticks else self._resync_at - clock.monotonic(), until=self._has_work)
+
+    def _has_work(self) -> bool:
+        if self._ctx.deadline.remaining <= 0:  # On a busy cluster, the events never end.
+            return False
+        undecided = bool(self._state.undecided) and not self._queue.is_full
+        heard = self._informer.watching and self._informer.has_events()
+        return (
+            undecided or heard or self._queue.has_answers() or self._state.stale or self._reselected
+        )
 
 
 def _uncordoned(node: Node) -> BlockedError:

@@ -10,7 +10,7 @@ from nodepools._drain.plan.load import Right
 from nodepools._drain.plan.shortage import missing_for
 from nodepools._drain.plan.simulation import Simulation
 from nodepools._kube import ApiError, KubeClient
-from nodepools._kube.client import Object, lacks_right
+from nodepools._kube.client import Object, if_permitted
 from nodepools._kube.listing import fetch_all, read_pages
 from nodepools._kube.pods import Ref
 from nodepools._kube.quantities import moment
@@ -57,13 +57,10 @@ class OwnerLookup:
     def _refusal(self, owner: Ref) -> tuple[float, str]:
         path = f"/api/v1/namespaces/{quote(owner.namespace, safe='')}/events"
         query = {"fieldSelector": f"involvedObject.name={owner.name},reason=FailedCreate"}
-        try:
+        with if_permitted():
             return max(read_pages(self._client, path, _event, query).items, default=(0, ""))
-        except AccessDeniedError as error:
-            if not lacks_right(error):
-                raise
-            self._may_list_events = False
-            return 0, ""
+        self._may_list_events = False
+        return 0, ""
 
     def _scale(self, owner: Ref, api_version: str) -> int | None:
         """Return how many pods a custom resource asks for, if it says so and we may read it."""

@@ -2,22 +2,35 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from enum import Enum, auto
 from functools import cached_property
+from typing import TypeAlias
 
 from nodepools._drain.consent import EVERY_CODE
-from nodepools._drain.plan import annotations, blockers, health, surge
+from nodepools._drain.plan import blockers, health, surge
 from nodepools._drain.plan.budgets import waits_for_operator
 from nodepools._drain.plan.scheduling.capacity import Fit
-from nodepools._drain.plan.shortage import Condition, excused, live_pods, never_ready, standbys
-from nodepools._drain.plan.simulation import Simulation, Tier
+from nodepools._drain.plan.shortage import (
+    Condition,
+    excused,
+    live_pods,
+    spare_pods,
+)
+from nodepools._drain.plan.simulation import Tier
 from nodepools._drain.run import cordon
-from nodepools._drain.run.queue import NODE_TURN, SHUTDOWN, Journal, PodEviction, Stage, WaitReason
-from nodepools._drain.run.recovery import Recovery
+from nodepools._drain.run.queue import (
+    NODE_TURN,
+    SHUTDOWN,
+    Action,
+    PodEviction,
+    Stage,
+    WaitReason,
+)
+from nodepools._drain.run.state import DrainState
 from nodepools._kube.budgets import Budget
 from nodepools._kube.pods import Pod, Ref
 from nodepools._kube.quantities import share_of
 from nodepools._model.findings import Finding, FindingCode
+from nodepools._runtime import Context
 
 HALTED = WaitReason(FindingCode.HALTED, "the workloads that are failing to recover", on_others=True)
 CANARY = WaitReason(
@@ -25,65 +38,47 @@ CANARY = WaitReason(
 )
 
 
-class Action(Enum):
-    EVICT = auto()
-    DELETE = auto()
-    SURGE = auto()
+Verdict: TypeAlias = Action | WaitReason
 
 
-def spare_pods(sim: Simulation, pod: Pod, now: float) -> float:
-    """Return how many more pods of this one's workload may be down, were there no budget."""
-    owner, snapshot = pod.owner, sim.snapshot
-    if not sim.comes_back(pod) or sim.waives(EVERY_CODE, owner):
-        return math.inf
-    workload = snapshot.workload(owner)
-    wanted = workload.replicas if workload else sim.replicas(owner)
-    serving = sum(health.is_available(snapshot, each, now) for each in snapshot.replicas_of(owner))
-    without = excused(sim, owner, now)
-    if without > sim.replicas(owner):
-        return math.inf
-    if serving < wanted:
-        without += len(standbys(sim, owner, now))
-        budgets = snapshot.budgets_of(pod)
-        codes = (
-            FindingCode.WORKLOAD_DEGRADED,
-            FindingCode.NOT_RECREATED,
-            *([FindingCode.BUDGET_NEVER] if budgets else []),
-        )
-        lost = never_ready(sim, owner, now)
-        if lost and any(sim.waives(code, owner, budgets) for code in codes):
-            without += lost
-    return blockers.allowance(sim, owner) - max(wanted - without - serving, 0)
+def decide(ctx: Context, state: DrainState) -> Iterator[tuple[PodEviction, Verdict]]:
+    """Yield a verdict for each pod of the workloads that may have a new one.
+
+    An action must be in the queue before the next verdict is asked for, which counts on it.
+    """
+    now, surging = ctx.clock.time(), set()
+    under_quota = {quota.namespace for quota in state.snapshot.quotas}
+    for owner in list(state.undecided):
+        ctx.deadline.check()
+        if state.queue.is_full:
+            return
+        if owner.namespace in surging and owner.namespace in under_quota:
+            continue  # It must first see the surge that is about to be made.
+        del state.undecided[owner]
+        state.waiting_for_turn.pop(owner, None)
+        for eviction, verdict in _Pacer(state, owner, now, ctx.elapsed).decide():
+            if verdict is Action.SURGE:
+                surging.add(owner.namespace)
+            yield eviction, verdict
 
 
-class Pacer:
-    """Decides for one workload at one moment. `now` is the time of day, `elapsed` the journal's."""
+class _Pacer:
+    """Decides for one workload at one moment. `now` is the time of day, `elapsed` the call's."""
 
-    def __init__(
-        self,
-        sim: Simulation,
-        journal: Journal,
-        recovery: Recovery,
-        owner: Ref,
-        now: float,
-        elapsed: float,
-    ) -> None:
-        self._sim = sim
-        self._journal = journal
-        self._recovery = recovery
+    def __init__(self, state: DrainState, owner: Ref, now: float, elapsed: float) -> None:
+        self._sim, self._queue, self._recovery = state.sim, state.queue, state.recovery
+        self._surged = state.surged
         self._owner = owner
         self._now = now
         self._elapsed = elapsed
-        self._tier = journal.tier
-        self._pods = sim.snapshot.pods_of(owner)
-        self._evictions = [
-            journal.evictions[p.uid] for p in self._pods if p.uid in journal.evictions
-        ]
+        self._tier = state.queue.tier
+        self._pods = state.snapshot.pods_of(owner)
+        queued = state.queue.evictions
+        self._evictions = [queued[pod.uid] for pod in self._pods if pod.uid in queued]
         self._going: set[str] = set()
         """Pods that we have asked to leave, and that still look available."""
 
-    def decide(self) -> Iterator[tuple[PodEviction, Action | WaitReason]]:
-        """Yield a verdict for each pod. A step must be in the journal before the next is asked."""
+    def decide(self) -> Iterator[tuple[PodEviction, Verdict]]:
         asked = (each.pod for each in self._evictions if each.stage is not Stage.WAITING)
         self._going = {pod.uid for pod in asked} & self._available
         for eviction in sorted(self._evictions, key=_order):
@@ -92,7 +87,7 @@ class Pacer:
             yield eviction, self._verdict(eviction)
             if eviction.stage is Stage.ASKED and eviction.pod.ready:  # type: ignore[comparison-overlap]
                 self._going.add(eviction.pod.uid)
-                self._journal.disturb(eviction, is_last=self._available <= self._going)
+                self._queue.disturb(eviction, is_last=self._available <= self._going)
 
     @cached_property
     def _available(self) -> set[str]:
@@ -108,7 +103,7 @@ class Pacer:
     def _replacement(self) -> WaitReason:
         return WaitReason(FindingCode.REPLACEMENT, f"a Ready replacement in {self._owner.title}")
 
-    def _verdict(self, eviction: PodEviction) -> Action | WaitReason:
+    def _verdict(self, eviction: PodEviction) -> Verdict:
         pod, sim = eviction.pod, self._sim
         if eviction.stage is Stage.ACCEPTED or not pod.live:
             return SHUTDOWN
@@ -120,13 +115,13 @@ class Pacer:
             return WaitReason(blocker.code, f"consent to {blocker.code}", blocker)
         if hold := self._failure or self._not_yet(eviction) or self._surge(pod):
             return hold
-        step = self._past_budget(eviction, budgets, {each.code for each in found})
-        if isinstance(step, WaitReason):
-            return step
+        action = self._past_budget(eviction, budgets, {each.code for each in found})
+        if isinstance(action, WaitReason):
+            return action
         if not pod.ready:
-            return self._standby_hold(pod) or step
-        budget_decides = bool(budgets) and step is Action.EVICT and not sim.policy.max_unavailable
-        return self._ready_hold(pod, budget_decides) or step
+            return self._standby_hold(pod) or action
+        budget_decides = bool(budgets) and action is Action.EVICT and not sim.policy.max_unavailable
+        return self._ready_hold(pod, budget_decides) or action
 
     # Whatever the pod
 
@@ -137,14 +132,13 @@ class Pacer:
             return WaitReason(
                 FindingCode.WORKLOAD_UNHEALTHY, f"{self._owner.title} to recover", on_others=True
             )
-        is_failing = self._owner in self._recovery.failing  # Then its own cause says more.
+        is_failing = self._owner in self._recovery.failing  # Then its own reason says more.
         return HALTED if self._recovery.is_halted and not is_failing else None
 
     def _not_yet(self, eviction: PodEviction) -> WaitReason | None:
         pod, sim = eviction.pod, self._sim
-        mark = annotations.protection(pod)
-        if mark and self._now < mark[1] and not sim.waives(FindingCode.DO_NOT_DISRUPT, pod.owner):
-            return WaitReason(FindingCode.PROTECTED, f"{mark[0]} to expire")
+        if key := sim.timed_protection(pod, self._now):
+            return WaitReason(FindingCode.PROTECTED, f"{key} to expire")
         # An unready pod serves nobody, and may be what a budget elsewhere is waiting for.
         if eviction.tier > self._tier and (pod.ready or eviction.tier is Tier.STORAGE):
             return WaitReason(FindingCode.GOES_LATER, "the pods that may depend on it to go first")
@@ -157,7 +151,7 @@ class Pacer:
                 FindingCode.EVICTION_REFUSED, "the API server to accept its eviction", stalls=True
             )
         if (most := sim.policy.max_nodes) and pod.ready:
-            busy = self._journal.busy_nodes()
+            busy = self._queue.busy_nodes()
             if pod.node not in busy and len(busy) >= most:
                 return NODE_TURN
         return None
@@ -175,7 +169,7 @@ class Pacer:
                 return WaitReason(FindingCode.GOES_LATER, awaited, on_others=True, stalls=True)
         return None
 
-    def _surge(self, pod: Pod) -> Action | WaitReason | None:
+    def _surge(self, pod: Pod) -> Verdict | None:
         sim, owner = self._sim, self._owner
         workload = sim.snapshot.workload(owner)
         if workload is None or not pod.ready:
@@ -193,7 +187,7 @@ class Pacer:
             if any(p.uid in self._available for p in elsewhere) or excused(sim, owner, self._now):
                 return None
             return WaitReason(FindingCode.REPLACEMENT, f"a second Ready pod in {owner.title}")
-        if (owner, sim.snapshot.nodes.items[pod.node].uid) in self._journal.surged:
+        if (owner, sim.snapshot.nodes.items[pod.node].uid) in self._surged:
             blocker = Finding(
                 FindingCode.SURGE_UNDONE,
                 f"Something took back the replica that was added to {owner.title}.",
@@ -210,8 +204,8 @@ class Pacer:
 
     def _past_budget(
         self, eviction: PodEviction, budgets: Sequence[Budget], waived: set[str]
-    ) -> Action | WaitReason:
-        pod, sim, journal = eviction.pod, self._sim, self._journal
+    ) -> Verdict:
+        pod, sim, queue = eviction.pod, self._sim, self._queue
         if not waived.isdisjoint((FindingCode.BUDGET_NEVER, FindingCode.BUDGET_OVERLAP)):
             return Action.DELETE
         if len(budgets) != 1:
@@ -222,13 +216,13 @@ class Pacer:
         closed = WaitReason(FindingCode.BUDGET_CLOSED, f"the budget {budget.title}", stalls=signals)
         if eviction.draws_on(budget, self._elapsed):
             return closed
-        if not budget.guards(pod) or journal.room_in(budget, self._elapsed) > 0:
+        if not budget.guards(pod) or queue.room_in(budget, self._elapsed) > 0:
             return Action.EVICT
         if not budget.allowed and self._may_break(budget, waived):
             return Action.DELETE
         if pod.ready and self._owner in self._recovery.failing:
             return closed
-        return Action.EVICT if journal.may_probe(budget, self._elapsed, at_once=signals) else closed
+        return Action.EVICT if queue.may_probe(budget, self._elapsed, at_once=signals) else closed
 
     def _may_break(self, budget: Budget, waived: set[str]) -> bool:
         sim, snapshot = self._sim, self._sim.snapshot
@@ -307,7 +301,7 @@ class Pacer:
             unready = (pod for pod in live_pods(sim, owner) if pod.node and not pod.ready)
             return sum(health.is_starting(pod, self._now) for pod in unready)
 
-        others = sum(down(each) + self._journal.disturbs(each) for each in siblings)
+        others = sum(down(each) + self._queue.disturbs(each) for each in siblings)
         total = sum(map(sim.replicas, (self._owner, *siblings)))
         limit = max(share_of(sim.policy.max_unavailable or 1, total, round_up=False), 1)
         return others > 0 and others + down(self._owner) + going >= limit
@@ -319,7 +313,7 @@ class Pacer:
             return None
         if recovery.forbids_outage_in(owner.namespace):
             return HALTED
-        down = (recovery.down | self._journal.going_down()) - {owner}
+        down = (recovery.down | self._queue.going_down()) - {owner}
         return CANARY if len(down) > recovery.precedents(sim, pod) else None
 
 

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from nodepools._kube import ApiError, KubeClient, Node, list_nodes, list_objects
-from nodepools._kube.client import Object, answer_or_refusal, lacks_right
+from nodepools._kube.client import Object, answer_or_refusal, if_permitted
 from nodepools._kube.listing import fetch_each
 from nodepools._kube.nodes import uncordon_patch, unreadable_record
 from nodepools._kube.workloads import (
@@ -16,15 +16,15 @@ from nodepools._kube.workloads import (
     unsurge_patch,
 )
 from nodepools._kube.writes import Patched, patch_if_unchanged
-from nodepools._model.errors import AccessDeniedError, refuse_blockers
+from nodepools._model.errors import refuse_blockers
 from nodepools._runtime import Context
-from nodepools.events import Changed, Event, NodeUncordoned
+from nodepools.events import Changed, NodeCordoned, NodeUncordoned
 
 
 class Patch(NamedTuple):
     target: Node | Workload
-    patch: Object
-    event: Event | None
+    body: Object
+    event: Changed | NodeCordoned | NodeUncordoned | None
     optional: bool = False
     """Whether the call can do without it, should the server refuse."""
 
@@ -32,32 +32,44 @@ class Patch(NamedTuple):
 async def apply(
     ctx: Context,
     client: KubeClient,
-    edits: Sequence[Patch],
+    patches: Sequence[Patch],
     keep: Callable[[Any, Object | None], object],
 ) -> dict[Any, str]:
-    """Make each edit unless its target has changed. `keep` gets the target, and its new state.
+    """Make each patch unless its target has changed. `keep` gets the target, and its new state.
 
-    Return the server's words for each optional edit that it refused, by the target's key.
+    Return the server's words for each optional patch that it refused, by the target's key.
     """
     refusals = {}
 
-    def send(edit: Patch) -> Patched | ApiError:
-        target = edit.target
-        patch = partial(patch_if_unchanged, client, target.path, target.version, edit.patch)
-        return answer_or_refusal(patch) if edit.optional else patch()
+    def send(patch: Patch) -> Patched | ApiError:
+        target = patch.target
+        request = partial(patch_if_unchanged, client, target.path, target.version, patch.body)
+        return answer_or_refusal(request) if patch.optional else request()
 
     def take(index: int, outcome: Patched | ApiError) -> None:
-        target, patch, event, _ = edits[index]
+        target, body, event, _ = patches[index]
         if isinstance(outcome, ApiError):
             refusals[target.key] = outcome.said
             return
         # A conflict may be with our own first attempt, whose answer was lost.
-        if event and outcome.current and (outcome.applied or _shows(outcome.current, patch)):
+        if event and outcome.current and (outcome.applied or _shows(outcome.current, body)):
             ctx.emit(event)
         keep(target, outcome.current)
 
-    await fetch_each(ctx, [partial(send, edit) for edit in edits], take)
+    def in_doubt(index: int) -> None:
+        target, _, event, _ = patches[index]
+        if isinstance(event, Changed):
+            ctx.emit(unanswered(event.subject, event.description))
+        elif event:
+            verb = "cordon" if isinstance(event, NodeCordoned) else "uncordon"
+            ctx.emit(unanswered(target.ref, f"{verb} it"))
+
+    await fetch_each(ctx, [partial(send, patch) for patch in patches], take, in_doubt)
     return refusals
+
+
+def unanswered(subject: str, description: str) -> Changed:
+    return Changed(subject, f"{description} (sent, but not answered)")
 
 
 def unsurge(workload: Workload) -> Patch:
@@ -93,24 +105,21 @@ async def _insist(
     client: KubeClient,
     targets: Sequence[Any],
     parse: Callable[[Object], Any],
-    edit_for: Callable[[Any], Patch | None],
+    patch_for: Callable[[Any], Patch | None],
 ) -> None:
     states = {target.key: target for target in targets}
 
     def keep(target: Any, current: Object | None) -> None:
         states[target.key] = current and parse(current)
 
-    while edits := [edit for each in states.values() if each and (edit := edit_for(each))]:
-        await apply(ctx, client, edits, keep)
+    while patchs := [patch for each in states.values() if each and (patch := patch_for(each))]:
+        await apply(ctx, client, patchs, keep)
 
 
 async def _surged_for(ctx: Context, client: KubeClient, uids: set[str]) -> list[Workload]:
-    try:
+    found = []
+    with if_permitted():  # If not, this user cannot have drained, either.
         found = await list_objects(ctx, client, DEPLOYMENTS, labelSelector=SURGE_LABEL)
-    except AccessDeniedError as error:
-        if lacks_right(error):  # Then this user cannot have drained, either.
-            return []
-        raise
     if not found:
         return []
     others = {node.uid for node in await list_nodes(ctx, client)} - uids

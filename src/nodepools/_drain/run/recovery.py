@@ -1,4 +1,4 @@
-"""What became of the workloads that were moved, taken together."""
+"""What became of the workloads that were moved, and when waiting for them is in vain."""
 
 import math
 from collections import defaultdict
@@ -8,22 +8,28 @@ from nodepools._drain.plan import health
 from nodepools._drain.plan.shortage import (
     Condition,
     Shortage,
-    ailments,
     lacks_a_pod,
-    lacks_only_time,
     live_pods,
+    not_recovered,
     shortage_of,
 )
 from nodepools._drain.plan.simulation import Simulation
-from nodepools._drain.run.queue import QUEUED, Journal, WaitReason
+from nodepools._drain.run.queue import QUEUED, EvictionQueue, WaitReason
 from nodepools._kube.pods import Pod, Ref
 from nodepools._kube.quantities import moment
-from nodepools._model.findings import Finding, FindingCode
-from nodepools._model.values import counted
+from nodepools._model.findings import Finding
 from nodepools._runtime import Context
 
 _SEVERAL = 2
 _LONG_SHUTDOWN = 120.0
+# Two budgets overlap for a moment in many an upgrade.
+_PATIENCE_WITH_BLOCKERS = 3.0
+# Once a workload has failed, the others are seen through for as long as any of them moves.
+_PATIENCE_AFTER_FAILURE = 300.0
+# An operator gets a moment to act before its own pod, or its webhook, is moved.
+_PATIENCE_WITH_TIER = 5.0
+# A call that has just cordoned the room that we count on will find that out, and back out.
+_PATIENCE_WITH_OTHER_CALL = 20.0
 
 
 class Recovery:
@@ -43,7 +49,7 @@ class Recovery:
 
     def forbids_outage_in(self, namespace: str) -> bool:
         """Whether enough are down for good already, or the namespace admits no pod."""
-        failing = [self.shortages[owner] for owner in self.failing]
+        failing = self.setbacks()
         refused = any(each.refusal and each.owner.namespace == namespace for each in failing)
         return refused or sum(not each.serving for each in failing) >= _SEVERAL
 
@@ -55,6 +61,7 @@ class Recovery:
         """Look at these workloads again. Return whether that matters to any other."""
         changed = False
         for owner in owners:
+            sim.snapshot.check()
             if owner in sim.baseline.ready:
                 before = self._standing(owner)
                 self._update(sim, owner, now)
@@ -63,9 +70,7 @@ class Recovery:
 
     def awaited(self, sim: Simulation, nodes: Collection[str]) -> list[Shortage]:
         """Return the shortages for which these nodes, or some that have vanished, are kept."""
-        homes = sim.baseline.homes
-        others = sim.departing.difference(nodes) if self.shortages else set()
-        return [each for owner, each in self.shortages.items() if not homes[owner] <= others]
+        return [self.shortages[owner] for owner in moved_off(sim, nodes, self.shortages)]
 
     def failures(self, sim: Simulation, now: float, *, needs_any: bool = False) -> list[Shortage]:
         """Return the shortages that waiting will not end.
@@ -77,6 +82,10 @@ class Recovery:
             return failed
         # An app crashes while its database moves, and is restarted only after a pause.
         return [e for e in failed if not any(p.crashing for p in live_pods(sim, e.owner))]
+
+    def setbacks(self) -> list[Shortage]:
+        """Return the shortages of the workloads that are failing, which may yet pass."""
+        return [self.shortages[owner] for owner in sorted(self.failing)]
 
     def is_under_way(self) -> bool:
         return len(self.shortages) > len(self.failing)
@@ -114,24 +123,10 @@ class Recovery:
             self._recovered_by_sort[_sort_of(sim, serving[0])].add(owner)
 
 
-def unhealthy(sim: Simulation, shortage: Shortage, way_back: str, *, blocking: bool) -> Finding:
-    owner = shortage.owner
-    message = f"{owner.title} has {shortage.serving} of {counted(shortage.wanted, 'pod')} Ready."
-    waiver = f'allow "workload-unhealthy:{owner.namespace}/{owner.name}"'
-    is_coming = shortage.condition is Condition.RECOVERING or (
-        shortage.condition is Condition.FAILING and lacks_only_time(sim, owner, sim.now)
-    )
-    first = "Allow more time" if is_coming else "Mend that"
-    fix = f"{first} and call again, {way_back}or {waiver}."
-    message = f"{message} {ailments(sim, owner)}".strip()
-    return Finding(FindingCode.WORKLOAD_UNHEALTHY, message, (str(owner),), fix, blocking)
-
-
-def not_recovered(sim: Simulation, shortage: Shortage, *, blocking: bool = False) -> Finding:
-    undo = "restore" if sim.request.precedes_removal else "uncordon"
-    is_there = not sim.baseline.homes[shortage.owner].isdisjoint(sim.departing)
-    way_back = f"call {undo}() to put its old nodes back in service, " if is_there else ""
-    return unhealthy(sim, shortage, way_back, blocking=blocking)
+def moved_off(sim: Simulation, nodes: Collection[str], owners: Collection[Ref]) -> list[Ref]:
+    """Return those that had a pod on these nodes, or on one that has vanished."""
+    others = sim.departing.difference(nodes) if owners else set()
+    return [owner for owner in owners if not sim.baseline.homes[owner] <= others]
 
 
 def last_return(sim: Simulation, *, of_any: bool) -> float:
@@ -152,20 +147,12 @@ def _keeps_state(pod: Pod) -> bool:
     return pod.has_identity or bool(pod.claims)
 
 
-# Two budgets overlap for a moment in many an upgrade.
-_PATIENCE_WITH_BLOCKERS = 3.0
-# Once a workload has failed, the others are seen through for as long as any of them moves.
-_PATIENCE_AFTER_FAILURE = 300.0
-# An operator gets a moment to act before its own pod, or its webhook, is moved.
-_PATIENCE_WITH_TIER = 5.0
-# A call that has just cordoned the room that we count on will find that out, and back out.
-_PATIENCE_WITH_OTHER_CALL = 20.0
+class StallDetector:
+    """A drain gives up once all that is left of it needs a person."""
 
-
-class Impasse:
-    def __init__(self, ctx: Context, journal: Journal) -> None:
+    def __init__(self, ctx: Context, queue: EvictionQueue) -> None:
         self._ctx = ctx
-        self._journal = journal
+        self._queue = queue
         self._since = math.inf
 
     @property
@@ -175,15 +162,15 @@ class Impasse:
     def awaits_later_tier(self, sim: Simulation) -> bool:
         """Whether no pod whose turn it is can go until one of a later tier has."""
         has_waited = self._ctx.clock.time() - sim.baseline.since >= _PATIENCE_WITH_TIER
-        causes = self._causes()
-        return has_waited and bool(causes) and all(cause.stalls for cause in causes)
+        reasons = self._wait_reasons()
+        return has_waited and bool(reasons) and all(reason.stalls for reason in reasons)
 
-    def reasons(self, sim: Simulation, recovery: Recovery, quiet_for: float) -> list[Finding]:
+    def blockers(self, sim: Simulation, recovery: Recovery, quiet_for: float) -> list[Finding]:
         """Return why the drain must give up now, if it must."""
-        ctx, causes = self._ctx, self._causes()
-        blockers = dict.fromkeys(cause.blocker for cause in causes if cause.blocker)
+        ctx, reasons = self._ctx, self._wait_reasons()
+        blockers = dict.fromkeys(reason.blocker for reason in reasons if reason.blocker)
         failures = recovery.failures(sim, ctx.clock.time())
-        is_held = all(c.blocker or c.on_others for c in causes) and not recovery.is_under_way()
+        is_held = all(c.blocker or c.on_others for c in reasons) and not recovery.is_under_way()
         is_reached = is_held or (failures and quiet_for >= _PATIENCE_AFTER_FAILURE)
         if not ((blockers or failures) and is_reached):
             self._since = math.inf
@@ -193,9 +180,8 @@ class Impasse:
             return []
         if sim.others.began_within(_PATIENCE_WITH_OTHER_CALL, ctx.clock.time()):
             return []
-        failing = (recovery.shortages[owner] for owner in sorted(recovery.failing))
-        return [*(not_recovered(sim, each, blocking=True) for each in failing), *blockers]
+        return [*(not_recovered(sim, s, blocking=True) for s in recovery.setbacks()), *blockers]
 
-    def _causes(self) -> list[WaitReason]:
-        evictions, turn = self._journal.evictions.values(), self._journal.tier
-        return [each.cause or QUEUED for each in evictions if each.tier <= turn]
+    def _wait_reasons(self) -> list[WaitReason]:
+        evictions, turn = self._queue.evictions.values(), self._queue.tier
+        return [each.reason or QUEUED for each in evictions if each.tier <= turn]

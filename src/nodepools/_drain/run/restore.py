@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from nodepools._drain.baseline import Baseline, key_of
 from nodepools._drain.plan.backends import dead_webhooks
 from nodepools._drain.plan.load import SnapshotLoader
-from nodepools._drain.plan.shortage import Condition, Shortage, live_pods
+from nodepools._drain.plan.shortage import Condition, Shortage, live_pods, unhealthy
 from nodepools._drain.plan.simulation import Simulation
-from nodepools._drain.plan.snapshot import Snapshot
 from nodepools._drain.request import DrainRequest, NodeGroup
 from nodepools._drain.run.owners import OwnerLookup
-from nodepools._drain.run.recovery import Recovery, last_return, unhealthy
+from nodepools._drain.run.recovery import Recovery, last_return
 from nodepools._kube import KubeClient
 from nodepools._kube.informer import Informer
 from nodepools._model.errors import refuse_blockers
@@ -27,9 +26,9 @@ async def until_back(
     still_parked: Sequence[NodeGroup],
 ) -> Baseline:
     """Return once they are Ready, but for those returned, which may need `still_parked` too."""
-    snapshot, recovery, polling = Snapshot(), Recovery(), Polling(ctx.clock)
+    loader, owners = SnapshotLoader(ctx, client), OwnerLookup(ctx, client)
+    snapshot, recovery, polling = loader.snapshot, Recovery(), Polling(ctx.clock)
     snapshot.baseline = baseline
-    loader, owners = SnapshotLoader(ctx, client, snapshot), OwnerLookup(ctx, client)
     await loader.read(request)
     if lacking := [finding for finding in loader.findings if finding.blocking]:
         message = "Whether the parked workloads are back was not checked. " + lacking[0].message
@@ -58,13 +57,6 @@ async def until_back(
         names = listed(sorted(each.owner.title for each in awaited), most=2)
         await polling.wait(f"{names} to be Ready again", explain=findings.copy)
         await Informer(ctx, client).refresh(snapshot.changing())
-
-
-async def webhooks_in_the_way(ctx: Context, client: KubeClient) -> list[Finding]:
-    """Return the webhooks that may be keeping new nodes from turning Ready."""
-    snapshot = Snapshot()
-    await SnapshotLoader(ctx, client, snapshot).read_webhooks()
-    return list(dead_webhooks(snapshot))
 
 
 def _may_need(sim: Simulation, shortage: Shortage, pools: Sequence[NodeGroup]) -> bool:

@@ -1,6 +1,7 @@
-"""Keeps the sim and the journal in step with the snapshot, at the cost of what has changed."""
+"""Keeps the simulation and the queue in step with the snapshot, at the cost of what has changed."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from nodepools._drain.baseline import owner_in
 from nodepools._drain.plan.planner import ignores_cordon, not_stopping
@@ -8,33 +9,29 @@ from nodepools._drain.plan.simulation import Simulation
 from nodepools._drain.plan.snapshot import Snapshot
 from nodepools._drain.request import DrainRequest
 from nodepools._drain.run import cordon
-from nodepools._drain.run.queue import Evictor, Journal, PodEviction, Stage, WaitReason
+from nodepools._drain.run.queue import QUEUED, EvictionQueue, PodEviction, Stage, WaitReason
 from nodepools._drain.run.recovery import Recovery
 from nodepools._kube import Node, Purpose
 from nodepools._kube.budgets import Budget
+from nodepools._kube.client import Object
+from nodepools._kube.informer import Store
 from nodepools._kube.pods import Pod, Ref
 from nodepools._kube.workloads import Workload
 from nodepools._runtime import Context
-from nodepools.events import DrainProgress, PodGone
+from nodepools.events import DrainProgress
 
 
-class Ledger:
+class DrainState:
     def __init__(
-        self,
-        ctx: Context,
-        snapshot: Snapshot,
-        request: DrainRequest,
-        journal: Journal,
-        evictor: Evictor,
+        self, ctx: Context, snapshot: Snapshot, request: DrainRequest, queue: EvictionQueue
     ) -> None:
         self._ctx = ctx
-        self._snapshot = snapshot
+        self.snapshot = snapshot
         self._request = request
-        self._journal = journal
-        self._evictor = evictor
+        self.queue = queue
         self.sim = Simulation(snapshot, request, ctx.clock.time())
         self.stale = False
-        """Whether the sim must be worked out again."""
+        """Whether the simulation must be worked out again."""
         self.undecided: dict[Ref, None] = {}
         """The workloads whose pods may have a new verdict, in the order in which that came up."""
         self.emptied: dict[str, WaitReason | None] = {}
@@ -43,12 +40,14 @@ class Ledger:
         """The nodes whose cordon may not name all the workloads on them."""
         self.waiting_on_others: dict[Ref, None] = {}
         self.waiting_for_turn: dict[Ref, None] = {}
+        self.surged: set[tuple[Ref, str]] = set()
+        """Each Deployment that has been given a replica, with the UID of the node it was for."""
         self.arrivals = 0
         self.recovery = Recovery()
         self._changed: set[Ref] = set()
         for node in self.sim.departing_nodes():
-            stamps = node.cordon.missing_since if node.cordon and node.unschedulable else {}
-            snapshot.baseline.missing_since |= {owner_in(key): at for key, at in stamps.items()}
+            since = node.standing_cordon.missing_since if node.standing_cordon else {}
+            snapshot.baseline.missing_since |= {owner_in(key): at for key, at in since.items()}
         self.recovery.update(self.sim, snapshot.baseline.ready, ctx.clock.time())
         self._touched = dict.fromkeys(pod.uid for pod in self.sim.leaving)
         self._owners = {pod.owner for pod in self.sim.leaving}
@@ -65,33 +64,56 @@ class Ledger:
 
     def touch_all(self) -> None:
         """Have everything decided again, for the sake of what only time changes."""
-        self._changed.update(self._snapshot.baseline.ready)
-        for eviction in self._journal.evictions.values():
+        self._changed.update(self.snapshot.baseline.ready)
+        for eviction in self.queue.evictions.values():
             self.undecided[eviction.pod.owner] = None
             if self.stale or not eviction.pod.live:
                 self._touched[eviction.pod.uid] = None
 
-    def update(self) -> None:
-        journal, now = self._journal, self._ctx.clock.time()
+    def update(self, *, resimulate: bool = False) -> None:
+        queue, now = self.queue, self._ctx.clock.time()
+        self.stale |= resimulate
         if self.stale:
             self.touch_all()
-            self.stale, self.sim = False, Simulation(self._snapshot, self._request, now)
+            self.stale, self.sim = False, Simulation(self.snapshot, self._request, now)
             self._owners.update(pod.owner for pod in self.sim.leaving)
             self._touched |= dict.fromkeys(pod.uid for pod in self.sim.leaving)
-        tier, departed = journal.tier, journal.departed
+        tier, departed = queue.tier, queue.departed
         touched, self._touched = self._touched, {}
         for uid in touched:
-            self._follow(self._snapshot.pods.items.get(uid), journal.evictions.get(uid), now)
+            self.snapshot.check()
+            self._follow(self.snapshot.pods.items.get(uid), queue.evictions.get(uid), now)
         changed, self._changed = self._changed, set()
         self.reconsider(changed, anyway=bool(touched))
-        frees_a_node = self._request.policy.max_nodes and journal.departed > departed
-        if frees_a_node or journal.tier is not tier:
+        frees_a_node = self._request.policy.max_nodes and queue.departed > departed
+        if frees_a_node or queue.tier is not tier:
             self.touch_all()
         self._review_nodes(now)
-        left = len(journal.evictions)
-        if (progress := DrainProgress(left, left + journal.departed)) != self._progress:
+        left = len(queue.evictions)
+        if (progress := DrainProgress(left, left + queue.departed)) != self._progress:
             self._progress = progress
             self._ctx.emit(progress)
+
+    def hold(self, eviction: PodEviction, reason: WaitReason) -> None:
+        """Note why a pod waits, and so when to decide on it again."""
+        eviction.wait_for(reason, self._ctx.elapsed)
+        if reason is QUEUED:
+            self.undecided[eviction.pod.owner] = None
+        elif reason.on_others:
+            self.waiting_on_others[eviction.pod.owner] = None
+
+    def take_in(self, target: Node | Workload, current: Object | None) -> None:
+        """Note what a write has told of its target."""
+        store: Store[Any] = self.snapshot.nodes
+        if isinstance(target, Workload):
+            store = self.snapshot.workloads[target.key.kind]
+            self.undecided[target.key] = None
+        if current is None:
+            store.drop(target)
+            return
+        store.offer(item := store.parse(current))
+        if isinstance(item, Workload) and item.surge:
+            self.surged.add((item.key, item.surge.node_uid))
 
     def reconsider(self, owners: Iterable[Ref], *, anyway: bool = False) -> None:
         """Judge these workloads' health again, and then whatever waits on the outcome."""
@@ -100,36 +122,36 @@ class Ledger:
             self.waiting_on_others = {}
 
     def _follow(self, pod: Pod | None, eviction: PodEviction | None, now: float) -> None:
-        journal, sim = self._journal, self.sim
+        queue, sim = self.queue, self.sim
         if pod and sim.must_leave(pod, now):
             eviction = eviction or self._enter(pod)
             eviction.pod = pod
             if not pod.live:
-                journal.begin(eviction)
-                self._evictor.confirm(eviction)
+                queue.begin(eviction)
+                self.queue.confirm(eviction)
             return
         if pod and pod.live and pod.node in sim.departing and sim.has_returned(pod):
             self._ctx.notice(ignores_cordon(pod))
         if eviction is None or eviction.stage is Stage.ASKED:  # Its answer will touch it again.
             return
         if pod and pod.live:
-            journal.forget(eviction)
+            queue.forget(eviction)
             return
         if eviction.stage is not Stage.WAITING:
-            self._evictor.confirm(eviction)
+            self.queue.confirm(eviction)
         if pod and sim.is_abandoned(pod, now):
             self._ctx.notice(*not_stopping(sim, pod))
-        self._ctx.emit(PodGone(journal.close(eviction, self._ctx.elapsed)))
+        queue.close(eviction)
 
     def _enter(self, pod: Pod) -> PodEviction:
         self.undecided[pod.owner] = None
         self.unrecorded.add(pod.node)
-        for budget in self._snapshot.budgets_of(pod):
+        for budget in self.snapshot.budgets_of(pod):
             self._under.setdefault(budget.key, set()).add(pod.owner)
-        return self._journal.enter(pod, self.sim.tier(pod))
+        return self.queue.enter(pod, self.sim.tier(pod))
 
     def _review_nodes(self, now: float) -> None:
-        sim, nodes, busy = self.sim, self._snapshot.nodes.items, self._journal.on_node
+        sim, nodes, busy = self.sim, self.snapshot.nodes.items, self.queue.on_node
         self.emptied = {
             name: cordon.last_wait(sim, nodes[name], now)
             for name in sim.departing
@@ -144,7 +166,7 @@ class Ledger:
             self.stale |= _offer(old) != _offer(new)
             is_parked_too = self._request.purpose is new.cordoned_for is Purpose.PARK
             if is_parked_too and not old.cordon:  # Two parks end as one park of both would.
-                self._snapshot.baseline.judged.clear()
+                self.snapshot.baseline.judged.clear()
         elif old.cordon != new.cordon:
             self.sim.read_cordon(new)
             self._changed.update(map(owner_in, new.cordon.ready_before if new.cordon else ()))
@@ -172,7 +194,7 @@ class Ledger:
 
     def _see_workload(self, old: Workload | None, new: Workload | None) -> None:
         self.stale |= bool(new and new.unreadable)
-        if not (old and old.key in self._snapshot.baseline.ready):
+        if not (old and old.key in self.snapshot.baseline.ready):
             return
         if new is None or _demand(old) != _demand(new):
             self._changed.add(old.key)

@@ -1,7 +1,7 @@
-"""What can be said for certain of pods for which the packing found no place.
+"""Whether the pods that leave fit on the nodes that stay.
 
-Every doubt is resolved in their favour: nodes finish starting, Jobs end, and placeholders of
-negative priority make way.
+A greedy packing onto the room that is free now shows that they do. Its failure shows nothing, so
+"they do not" takes a proof.
 """
 
 from collections import Counter, defaultdict
@@ -48,6 +48,12 @@ class Shortfall(NamedTuple):
 
 
 class Feasibility:
+    """What can be said for certain of pods for which the packing found no place.
+
+    Every doubt is resolved in their favour: nodes finish starting, Jobs end, and placeholders of
+    negative priority make way.
+    """
+
     def __init__(self, filters: Filters, growth: Growth) -> None:
         self._filters = filters
         self._shapes = filters.shapes
@@ -229,6 +235,7 @@ class Packing:
         self.follows: dict[Ref, set[Ref]] = defaultdict(set)
         """For each workload, those that it has an affinity to and that must move first."""
         for shape in self._in_order():
+            filters.snapshot.check()
             self._pack(shape)
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Whether a node that does not exist yet might take a pod."""
+"""New nodes: what they are like once they have started, and whether one might take a pod."""
 
 import math
 import re
@@ -12,7 +12,7 @@ from nodepools._drain.request import DrainRequest, NodeGroup
 from nodepools._kube import Node, Purpose
 from nodepools._kube.nodes import OS_LABEL, NodeTaint
 from nodepools._kube.pods import Pod
-from nodepools._kube.selectors import NODE_NAME, Requirement, Selector, Terms, matches
+from nodepools._kube.selectors import NODE_NAME, Requirement, Selector, Terms, matches, matches_any
 
 _HOSTNAME = "kubernetes.io/hostname"
 ZONE_KEY = re.compile(r"[/.]zone$")
@@ -20,6 +20,26 @@ ZONE_KEY = re.compile(r"[/.]zone$")
 _KARPENTER_POOL = "karpenter.sh/nodepool"
 _NAME_LABELS = ("app.kubernetes.io/name", "app", "k8s-app")
 _AUTOSCALER = re.compile(r"(?P<karpenter>karpenter)|([a-z]+-)?cluster-autoscaler")
+
+
+SETTLES_WITHIN = 600.0
+"""A GPU's driver is built or downloaded on each new node."""
+
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+ACCELERATOR = re.compile(r"gpu|nvidia|neuron|tpu|fpga|gaudi")
+# A pool's description leaves out the labels that Kubernetes and the cloud add: zone, type, arch.
+CLOUD_LABEL = re.compile(
+    r"(^|\.)((kubernetes|k8s|gke)\.io|k8s\.aws"
+    r"|(aws|amazonaws|google|azure|alibabacloud|aliyun)\.com)/"
+)
+
+_STARTUP_TAINT = re.compile(
+    r"not-?ready|uninitiali[sz]ed|unregistered|start-?up|^ignore-taint\.|^readiness\.k8s\.io/"
+    r"|network-unavailable"
+)
+_AGENTS_LABEL = re.compile(
+    r"^(feature\.node\.kubernetes\.io|nvidia\.com|topology\..*(csi|gke)\..*)/"
+)
 
 
 def autoscaler_in(pod: Pod) -> str:
@@ -30,6 +50,53 @@ def autoscaler_in(pod: Pod) -> str:
     return ""
 
 
+class Startup:
+    """What a new node has yet to gain or to lose, by well-known names and by its elders."""
+
+    def __init__(self, snapshot: Snapshot, request: DrainRequest, now: float) -> None:
+        self._request = request
+        self._now = now
+        nodes = snapshot.nodes.items.values()
+        self._groups = {
+            node.name: group
+            for group in request.groups
+            for node in nodes
+            if group.identity and matches(group.identity, node.labels)
+        }
+        self._lifted: set[str] = set()
+        self._gained: set[str] = set()
+        self._departing = [node for node in nodes if request.selects(node)]
+        for node in nodes:
+            if (group := self.group_of(node)) and node.ready:
+                self._lifted |= {t.key for t in group.taints} - {t.key for t in node.taints}
+                if request.purpose is Purpose.REPLACE and request.selects(node):
+                    added = node.labels.keys() - group.labels.keys()
+                    self._gained.update(key for key in added if not CLOUD_LABEL.search(key))
+
+    def group_of(self, node: Node) -> NodeGroup | None:
+        return self._groups.get(node.name)
+
+    def is_new(self, node: Node) -> bool:
+        return self._now - node.joined_at < SETTLES_WITHIN and not node.silent
+
+    def is_lifted(self, taint: NodeTaint) -> bool:
+        return taint.key in self._lifted or bool(_STARTUP_TAINT.search(taint.key))
+
+    def comes_late(self, label: str) -> bool:
+        return label in self._gained or bool(_AGENTS_LABEL.search(label))
+
+    def may_gain(self, node: Node, device: str) -> bool:
+        if node.allocatable.get(device) or not self.is_new(node):
+            return False
+        accelerated = group.accelerated if (group := self.group_of(node)) else None
+        is_clone = self._request.purpose is Purpose.REPLACE
+        if ACCELERATOR.search(device) and accelerated is not None and (accelerated or not is_clone):
+            return accelerated
+        kind = node.labels.get(INSTANCE_TYPE)
+        twins = (each for each in self._departing if each.labels.get(INSTANCE_TYPE) == kind)
+        return bool(kind) and any(each.allocatable.get(device) for each in twins)
+
+
 class Growth:
     def __init__(self, snapshot: Snapshot, request: DrainRequest, startup: Startup) -> None:
         self._snapshot = snapshot
@@ -38,7 +105,7 @@ class Growth:
         self._staying = [
             node
             for node in snapshot.nodes.items.values()
-            if not (request.selects(node) or (node.cordon and node.unschedulable))
+            if not (request.selects(node) or node.standing_cordon)
         ]
         self._samples: dict[str, list[Node]] = defaultdict(list)
         self._frozen: set[str] = set()
@@ -165,7 +232,7 @@ class Growth:
             lasting = (taint for taint in node.taints if not self._startup.is_lifted(taint))
             return (
                 not node.unschedulable
-                and any(matches(term, node.labels) for term in needs.terms)
+                and matches_any(needs.terms, node.labels)
                 and all(map(needs.tolerates, lasting))
                 and all(
                     amount + sum(each.get(key, 0) for each in rivals) <= node.allocatable[key]
@@ -185,70 +252,3 @@ def _spelled(zone: str, names: Collection[str]) -> str:
 
 def _shuns_karpenter(terms: Terms) -> bool:
     return all(Requirement(_KARPENTER_POOL, "DoesNotExist") in term for term in terms)
-
-
-SETTLES_WITHIN = 600.0
-"""A GPU's driver is built or downloaded on each new node."""
-
-INSTANCE_TYPE = "node.kubernetes.io/instance-type"
-ACCELERATOR = re.compile(r"gpu|nvidia|neuron|tpu|fpga|gaudi")
-# A pool's description leaves out the labels that Kubernetes and the cloud add: zone, type, arch.
-CLOUD_LABEL = re.compile(
-    r"(^|\.)((kubernetes|k8s|gke)\.io|k8s\.aws"
-    r"|(aws|amazonaws|google|azure|alibabacloud|aliyun)\.com)/"
-)
-
-_STARTUP_TAINT = re.compile(
-    r"not-?ready|uninitiali[sz]ed|unregistered|start-?up|^ignore-taint\.|^readiness\.k8s\.io/"
-    r"|network-unavailable"
-)
-_AGENTS_LABEL = re.compile(
-    r"^(feature\.node\.kubernetes\.io|nvidia\.com|topology\..*(csi|gke)\..*)/"
-)
-
-
-class Startup:
-    """Besides the well-known names, it goes by what became of the nodes that are there."""
-
-    def __init__(self, snapshot: Snapshot, request: DrainRequest, now: float) -> None:
-        self._request = request
-        self._now = now
-        nodes = snapshot.nodes.items.values()
-        self._groups = {
-            node.name: group
-            for group in request.groups
-            for node in nodes
-            if group.identity and matches(group.identity, node.labels)
-        }
-        self._lifted: set[str] = set()
-        self._gained: set[str] = set()
-        self._departing = [node for node in nodes if request.selects(node)]
-        for node in nodes:
-            if (group := self.group_of(node)) and node.ready:
-                self._lifted |= {t.key for t in group.taints} - {t.key for t in node.taints}
-                if request.purpose is Purpose.REPLACE and request.selects(node):
-                    added = node.labels.keys() - group.labels.keys()
-                    self._gained.update(key for key in added if not CLOUD_LABEL.search(key))
-
-    def group_of(self, node: Node) -> NodeGroup | None:
-        return self._groups.get(node.name)
-
-    def is_new(self, node: Node) -> bool:
-        return self._now - node.joined_at < SETTLES_WITHIN and not node.silent
-
-    def is_lifted(self, taint: NodeTaint) -> bool:
-        return taint.key in self._lifted or bool(_STARTUP_TAINT.search(taint.key))
-
-    def comes_late(self, label: str) -> bool:
-        return label in self._gained or bool(_AGENTS_LABEL.search(label))
-
-    def may_gain(self, node: Node, device: str) -> bool:
-        if node.allocatable.get(device) or not self.is_new(node):
-            return False
-        accelerated = group.accelerated if (group := self.group_of(node)) else None
-        is_clone = self._request.purpose is Purpose.REPLACE
-        if ACCELERATOR.search(device) and accelerated is not None and (accelerated or not is_clone):
-            return accelerated
-        kind = node.labels.get(INSTANCE_TYPE)
-        twins = (each for each in self._departing if each.labels.get(INSTANCE_TYPE) == kind)
-        return bool(kind) and any(each.allocatable.get(device) for each in twins)

@@ -11,7 +11,7 @@ from nodepools._kube import Node
 from nodepools._kube.needs import HOST_PORT, ONE, Requests
 from nodepools._kube.nodes import CORDON_TAINT, NodeTaint
 from nodepools._kube.pods import Pod
-from nodepools._kube.selectors import NODE_NAME, Requirement, Selector, Terms, matches
+from nodepools._kube.selectors import Requirement, Selector, Terms, matches, matches_any
 
 Room: TypeAlias = Mapping[str, Counter[str]]
 """What is free, by node and resource."""
@@ -35,7 +35,7 @@ class Hosts:
         self._snapshot = snapshot
         self._startup = startup
         self._nodes = sorted(staying, key=lambda node: node.name)
-        self.labels = {node.name: {**node.labels, NODE_NAME: node.name} for node in staying}
+        self.labels = {node.name: node.selectable for node in staying}
         self._candidates: dict[object, Candidates] = {}
 
     def candidates(self, shape: Shape) -> Candidates:
@@ -43,6 +43,7 @@ class Hosts:
         devices = tuple(key for key, _ in shape.needs.requests if is_device(key))
         key = (shape.every_term, shape.needs.tolerations, devices)
         if key not in self._candidates:
+            self._snapshot.check()
             self._candidates[key] = self._sift(shape, devices)
         return self._candidates[key]
 
@@ -54,6 +55,7 @@ class Hosts:
         snapshot, rooms = self._snapshot, {}
         drivers = {volume.driver for volume in snapshot.volumes.items.values()}
         for node in self._nodes:
+            snapshot.check()
             rooms[node.name] = room = Counter(node.allocatable)
             room.update({key: _PLENTY for key in devices if self._startup.may_gain(node, key)})
             pods = [pod for pod in snapshot.pods_on(node.name) if pod.live and stays(pod)]
@@ -70,7 +72,7 @@ class Hosts:
         needs, startup = shape.needs, self._startup
 
         def meets(node: Node, terms: Terms) -> bool:
-            return any(matches(term, self.labels[node.name]) for term in terms)
+            return matches_any(terms, self.labels[node.name])
 
         def may_meet(node: Node, terms: Terms) -> bool:
             labels, is_new = self.labels[node.name], startup.is_new(node)

@@ -10,7 +10,7 @@ from nodepools._kube import Node
 from nodepools._kube.needs import Needs, PodTerm, Spread
 from nodepools._kube.nodes import CORDON_TAINT
 from nodepools._kube.pods import Pod
-from nodepools._kube.selectors import NODE_NAME, Requirement, Selector, matches
+from nodepools._kube.selectors import Requirement, Selector, matches, matches_any
 
 
 @dataclass
@@ -147,8 +147,8 @@ class Topology:
 
 
 def _counts(spread: Spread, needs: Needs, node: Node, emptied: Collection[str]) -> bool:
-    labels = {**node.labels, NODE_NAME: node.name}
-    if spread.honors_affinity and not any(matches(term, labels) for term in needs.terms):
+    labels = node.selectable
+    if spread.honors_affinity and not matches_any(needs.terms, labels):
         return False
     cordon = [CORDON_TAINT] if node.unschedulable or node.name in emptied else []
     return not spread.honors_taints or all(map(needs.tolerates, (*node.taints, *cordon)))

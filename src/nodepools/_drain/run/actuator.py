@@ -1,0 +1,114 @@
+"""Turning a drain's decisions into requests: cordons, surges and evictions."""
+
+from collections.abc import Iterable, Iterator
+
+from nodepools._drain.baseline import key_of
+from nodepools._drain.plan.shortage import missing_for
+from nodepools._drain.plan.simulation import Tier
+from nodepools._drain.plan.surge import only_stands_by
+from nodepools._drain.run import cordon, patches
+from nodepools._drain.run.lease import TURN, is_shared
+from nodepools._drain.run.pacing import Verdict
+from nodepools._drain.run.patches import Patch
+from nodepools._drain.run.queue import Action, PodEviction, WaitReason
+from nodepools._drain.run.state import DrainState
+from nodepools._kube import KubeClient, Node
+from nodepools._kube.pods import Ref
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._runtime import Context
+
+_PATIENCE_WITH_QUOTA = 15.0
+
+
+class Actuator:
+    def __init__(self, ctx: Context, client: KubeClient, state: DrainState) -> None:
+        self._ctx = ctx
+        self._client = client
+        self._state = state
+
+    async def cordon(self, nodes: Iterable[Node]) -> None:
+        sim, now = self._state.sim, self._ctx.clock.time()
+        await self._patch([cordon.cordon(sim, node, now) for node in nodes])
+
+    async def act(
+        self, verdicts: Iterable[tuple[PodEviction, Verdict]], *, has_turn: bool = False
+    ) -> None:
+        """Send the evictions, note why the other pods wait, and then make the patches."""
+        state, surges = self._state, {}
+        self._give_up_surges()
+        for eviction, verdict in verdicts:
+            owner = eviction.pod.owner
+            if verdict is Action.SURGE:
+                surges[owner] = cordon.surge(state.sim, eviction.pod)
+            elif isinstance(verdict, WaitReason):
+                state.hold(eviction, verdict)
+            elif not has_turn and self._needs_turn(eviction, verdict):
+                state.waiting_for_turn[owner] = None
+                state.hold(eviction, TURN)
+            elif reason := state.queue.send(state.sim, eviction, verdict):
+                state.hold(eviction, reason)
+        spent = cordon.spent_surges(state.sim, self._ctx.clock.time())
+        await self._patch([*surges.values(), *filter(None, self._timestamps()), *spent])
+
+    async def give_up(self) -> None:
+        """Take back the surges, and note the failures on every node: any of them may vanish."""
+        state, sim, failing = self._state, self._state.sim, self._state.recovery.failing
+        keys = set(map(key_of, failing))
+        for owner in failing:
+            sim.baseline.homes[owner] |= sim.departing
+        nodes = sim.departing_nodes()
+        await self.cordon(n for n in nodes if n.cordon and keys - n.cordon.ready_before.keys())
+        state.snapshot.unsurged |= {w.key: "the drain has stopped" for w in state.snapshot.surged()}
+        while spent := list(cordon.spent_surges(state.sim, self._ctx.clock.time())):
+            await self._patch(spent)
+
+    def _needs_turn(self, eviction: PodEviction, action: Action) -> bool:
+        sim, pod = self._state.sim, eviction.pod
+        if not is_shared(sim, pod.owner) or self._ctx.elapsed < eviction.gate_at:
+            return False
+        is_stricter = sim.policy.max_unavailable or pod.owner in sim.vital
+        budget_decides = action is Action.EVICT and sim.snapshot.budgets_of(pod) and not is_stricter
+        return sim.comes_back(pod) and not budget_decides
+
+    def _give_up_surges(self) -> None:
+        """Move a Deployment the plain way if its quota, or a rival, will not have a second pod."""
+        snapshot, surged, now = self._state.snapshot, self._state.surged, self._ctx.clock.time()
+        surged.update((w.key, w.surge.node_uid) for w in snapshot.surged() if w.surge)
+        for owner in {owner for owner, _ in surged} - snapshot.unsurged.keys():
+            sim, workload = self._state.sim, snapshot.workload(owner)
+            pods = (pod for pod in snapshot.pods_of(owner) if pod.live)
+            homes = (snapshot.nodes.items[p.node] for p in pods if sim.must_leave(p, now))
+            if not (workload and any((owner, node.uid) in surged for node in homes)):
+                continue
+            waited = missing_for(sim, owner, now)
+            if workload.replicas == 1 and not sim.policy.surge:
+                self._forgo_surge(owner, "something took the added replica back")
+            elif "exceeded quota" in workload.refusal and waited >= _PATIENCE_WITH_QUOTA:
+                self._forgo_surge(owner, workload.refusal)
+            elif not sim.policy.surge and only_stands_by(sim, workload, now):
+                self._forgo_surge(owner, "it runs without turning Ready, as a standby does")
+
+    def _forgo_surge(self, owner: Ref, why: str) -> None:
+        self._state.snapshot.unsurged[owner] = why = why.rstrip(".")
+        message = f"{owner.title} gets no second pod: {why}."
+        self._ctx.notice(Finding(FindingCode.SURGE_UNSAFE, message, (str(owner),)))
+        self._state.update(resimulate=True)
+
+    def _timestamps(self) -> Iterator[Patch | None]:
+        """Keep on the nodes when each wait began, so that a later call need not start anew."""
+        state, sim, now = self._state, self._state.sim, self._ctx.clock.time()
+        since = {key_of(owner): at for owner, at in sim.baseline.missing_since.items()}
+        for node in sim.departing_nodes():
+            evictions, patch = state.queue.on_node[node.name].values(), None
+            if state.emptied.get(node.name):
+                patch = cordon.mark_empty(sim, node, now)
+            elif evictions and all(each.tier is Tier.STORAGE for each in evictions):
+                patch = cordon.mark_empty(sim, node, now, is_empty=False)
+            yield patch or cordon.mark_missing(node, since, add=not self._ctx.waits)
+
+    async def _patch(self, changes: list[Patch]) -> None:
+        if changes:
+            refusals = await patches.apply(self._ctx, self._client, changes, self._state.take_in)
+            for owner, why in refusals.items():
+                self._forgo_surge(owner, why)
+            self._state.update()

@@ -1,0 +1,74 @@
+"""Before machines go: whether what the watch has told of the pods that matter is still true.
+
+A watch can lag, or die in silence. So those pods are listed again, and the lists are compared with
+the snapshot. That costs a few small requests, where a list of all pods can take many seconds.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from functools import partial
+from itertools import chain
+
+from nodepools._drain.plan import daemons
+from nodepools._drain.plan.budgets import members
+from nodepools._drain.plan.simulation import Simulation
+from nodepools._drain.run.recovery import moved_off
+from nodepools._drain.run.state import DrainState
+from nodepools._kube import KubeClient
+from nodepools._kube.client import Object
+from nodepools._kube.informer import Informer
+from nodepools._kube.listing import METADATA, PODS, fetch_all, read_pages
+from nodepools._kube.pods import Pod
+from nodepools._runtime import Context
+
+_VALUES_IN_A_SELECTOR = 50
+
+
+async def pods_are_current(
+    ctx: Context, client: KubeClient, informer: Informer, state: DrainState, nodes: Collection[str]
+) -> bool:
+    store = state.snapshot.pods
+    queries = [(PODS, {"fieldSelector": f"spec.nodeName={name}"}) for name in nodes]
+    queries += _queries_for(_counted_on(state.sim, nodes), store.items.values())
+    reads = [partial(read_pages, client, path, _version, q, METADATA) for path, q in queries]
+    listings = await fetch_all(ctx, reads)
+    informer.apply_events()
+    if listings and all(0 < listing.version <= store.version for listing in listings):
+        return True
+    listed = [pair for listing in listings for pair in listing.items]
+    known = chain(_counted_on(state.sim, nodes), *map(state.snapshot.pods_on, nodes))
+    return {pod.uid for pod in known} <= dict(listed).keys() and all(
+        uid in store.items and store.items[uid].version >= version for uid, version in listed
+    )
+
+
+def _counted_on(sim: Simulation, nodes: Collection[str]) -> list[Pod]:
+    """Return the pods of workloads that left these nodes or came back, and of daemons' budgets."""
+    snapshot = sim.snapshot
+    owners = moved_off(sim, nodes, sim.baseline.ready)
+    owners += (p.owner for name in nodes for p in snapshot.pods_on(name) if sim.has_returned(p))
+    budgets = {b.key for pod in daemons.left_on_nodes(sim) for b in snapshot.budgets_of(pod)}
+    owners += (owner for key in budgets for owner in members(sim)[key])
+    return [pod for owner in set(owners) for pod in snapshot.pods_of(owner)]
+
+
+def _queries_for(pods: Iterable[Pod], every: Iterable[Pod]) -> Iterator[tuple[str, dict[str, str]]]:
+    """Select each pod by its rarest label, and with one query those that use the same key."""
+    uses = Counter(chain.from_iterable(pod.labels.items() for pod in every))
+    selected: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for pod in pods:
+        path = f"/api/v1/namespaces/{pod.namespace}/pods"
+        if labels := [label for label in pod.labels.items() if label[1]]:
+            key, value = min(labels, key=uses.__getitem__)
+            selected[path, key].add(value)
+        else:
+            yield path, {"fieldSelector": f"metadata.name={pod.name}"}
+    for (path, key), found in selected.items():
+        values = sorted(found)
+        for start in range(0, len(values), _VALUES_IN_A_SELECTOR):
+            some = ",".join(values[start : start + _VALUES_IN_A_SELECTOR])
+            yield path, {"labelSelector": f"{key} in ({some})"}
+
+
+def _version(raw: Object) -> tuple[str, int]:
+    return raw["metadata"]["uid"], int(raw["metadata"]["resourceVersion"])
