@@ -1,26 +1,61 @@
-"""Plan a drain of half a large cluster on a real control plane, timing the whole process."""
+"""Plan a drain of a large cluster, measuring the whole process.
+
+`real` fills a real control plane. `helm` has more pods than one can hold on a small machine, so a
+server that only answers lists stands in for it.
+"""
 
 import argparse
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
+from collections import defaultdict
 from contextlib import closing
+from pathlib import Path
 
+from nodepools.testing._http import Response, Server
 from nodepools.testing._kubernetes import ControlPlane, NodeSpec, start_backend
+from nodepools.testing._kubernetes.credentials import write_kubeconfig
 from nodepools.testing._timeline import RealTimeline
 
 REPLICAS = 25
 PODS_PER_NODE = 20
+HELM_RELEASES, HELM_REPLICAS, HELM_NODES = 2000, 15, 1000
 
 # ru_maxrss would count the memory of the parent, from before the exec.
 PLAN = """
-import re, sys, nodepools
+import re, sys, time, nodepools
 plan = nodepools.open_nodes("pool=blue", kubeconfig=sys.argv[1]).plan()
 peak = re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]
 if plan.blocked or not plan.moves:
     sys.exit(f"The plan is blocked or empty: {[str(each) for each in plan.findings[:3]]}")
-print(len(plan.moves), peak)
+print(len(plan.moves), peak, time.process_time())
+"""
+
+# The CPU time of one thread between two of its looks at the deadline. The threads share a lock,
+# so none of them can keep a cancellation waiting for longer than that.
+LONGEST_STRETCH = """
+import sys, threading, time
+from nodepools._drain import Consent, Drain, DrainPolicy, DrainRequest
+from nodepools._kube import KubeClient, Purpose
+from nodepools._runtime import Context, Runtime
+
+class Cancel(threading.Event):
+    looked, longest = threading.local(), 0
+
+    def is_set(self):
+        now = time.thread_time()
+        self.longest = max(self.longest, now - getattr(self.looked, "at", now))
+        self.looked.at = now
+        return False
+
+cancel = Cancel()
+ctx = Context(Runtime(), 600, cancel=[cancel])
+client = KubeClient.from_kubeconfig(ctx, sys.argv[1], None)
+selects = lambda node: node.labels["pool"] == "blue"
+ctx.run(Drain(ctx, client, DrainRequest(Purpose.DRAIN, selects, Consent(), DrainPolicy())).plan())
+print(cancel.longest)
 """
 
 
@@ -36,6 +71,12 @@ def container(index):
         "livenessProbe": probe,
         "resources": {"requests": {"cpu": f"{20 + index % 50}m", "memory": f"{64 + index % 97}Mi"}},
     }
+
+
+def plan_in_a_process(kubeconfig):
+    """Return the pods that would move, the peak in megabytes, and the CPU seconds."""
+    moves, peak, cpu = subprocess.check_output([sys.executable, "-c", PLAN, kubeconfig]).split()
+    return int(moves), int(peak) * 1024 / 1e6, float(cpu)
 
 
 def measure(plane, nodes, runs):
@@ -58,18 +99,13 @@ def measure(plane, nodes, runs):
         seconds, peaks = [], []
         for _ in range(runs):
             began = time.monotonic()
-            output = subprocess.check_output([sys.executable, "-c", PLAN, kube.kubeconfig])
+            moves, peak, _ = plan_in_a_process(kube.kubeconfig)
             seconds.append(time.monotonic() - began)
-            moves, peak = map(int, output.split())
-            peaks.append(peak * 1024 / 1e6)
+            peaks.append(peak)
         return moves, statistics.median(seconds), max(peaks)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=500)
-    parser.add_argument("--runs", type=int, default=3)
-    options = parser.parse_args()
+def on_a_real_control_plane(options):
     times = []
     print("nodes    pods  moving  seconds  peak MB")
     with ControlPlane() as plane:
@@ -79,10 +115,97 @@ def main():
             pods = nodes * PODS_PER_NODE
             print(f"{nodes:5}{pods:8}{moves:8}{seconds:9.2f}{peak:9.0f}", flush=True)
     growth = times[1] / times[0]
-    claims = {
+    return {
         "under 10 s": seconds < 10,
         "under 300 MB": peak < 300,
         f"at most 12 times the time of a tenth the size ({growth:.1f})": growth <= 12,
+    }
+
+
+def helm_releases(one_chart):
+    """Return, by plural, the objects of a namespace in which each release has a budget."""
+    objects = defaultdict(list)
+
+    def add(plural, name, spec, status, **metadata):
+        uid = f"{plural}-{len(objects[plural]):026}"
+        metadata |= {"name": name, "uid": uid, "resourceVersion": str(len(objects[plural]) + 1)}
+        objects[plural].append({"metadata": metadata, "spec": spec, "status": status})
+
+    ready = {"conditions": [{"type": "Ready", "status": "True"}]}
+    room = {"allocatable": {"cpu": "16", "memory": "64Gi", "pods": "110"}}
+    for index in range(HELM_NODES):
+        pool = "green" if index % 10 else "blue"
+        add("nodes", f"node{index}", {}, ready | room, labels={"pool": pool})
+    for index in range(HELM_RELEASES):
+        name = f"app{index}"
+        labels = {
+            "app.kubernetes.io/instance": name,
+            "app.kubernetes.io/managed-by": "Helm",
+            "app.kubernetes.io/name": "web" if one_chart else name,
+        }
+        add("deployments", name, {"replicas": HELM_REPLICAS}, {}, namespace="apps")
+        rule = {"maxUnavailable": 1, "selector": {"matchLabels": labels}}
+        add("poddisruptionbudgets", name, rule, {"disruptionsAllowed": 1}, namespace="apps")
+        owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": f"{name}-h", "uid": name}
+        metadata = {
+            "namespace": "apps",
+            "labels": labels | {"pod-template-hash": "h"},
+            "ownerReferences": [owner | {"controller": True}],
+        }
+        for replica in range(HELM_REPLICAS):
+            node = f"node{(index + replica * 67) % HELM_NODES}"
+            spec = {"nodeName": node, "containers": [container(index)]}
+            add("pods", f"{name}-h-{replica}", spec, ready | {"phase": "Running"}, **metadata)
+    return objects
+
+
+def serving(objects):
+    def answer(request):
+        if request.method == "POST":
+            return Response.json({"status": {"allowed": True}}, 201)
+        items = objects[request.path.rpartition("/")[2]]
+        start = int(request.param("continue", "0"))
+        end = start + int(request.param("limit", "0"))
+        metadata = {"resourceVersion": str(len(objects["pods"]))}
+        if "configmaps" in request.path:
+            return Response.json({"details": {"kind": "configmaps"}}, 404)
+        if end < len(items):
+            metadata |= {"continue": str(end), "remainingItemCount": len(items) - end}
+        return Response.json({"metadata": metadata, "items": items[start:end]})
+
+    return closing(Server(answer))
+
+
+def with_helm_releases(options):
+    times = []
+    print("selectors' last label  moving  CPU seconds  peak MB  longest stretch")
+    for label, one_chart in (("distinct", False), ("shared", True)):
+        with serving(helm_releases(one_chart)) as server, tempfile.TemporaryDirectory() as folder:
+            kubeconfig = write_kubeconfig(Path(folder, "config"), server.url, "")
+            runs = [plan_in_a_process(kubeconfig) for _ in range(options.runs)]
+            command = [sys.executable, "-c", LONGEST_STRETCH, kubeconfig]
+            stretch = float(subprocess.check_output(command))
+        moves, peaks, seconds = zip(*runs, strict=True)
+        times.append(cpu := statistics.median(seconds))
+        print(f"{label:21}{moves[0]:8}{cpu:13.2f}{max(peaks):9.0f}{stretch:15.2f} s", flush=True)
+    ratio = times[1] / times[0]
+    return {
+        "under 6 CPU s": cpu < 6,
+        "under 150 MB": max(peaks) < 150,
+        f"a shared label costs at most 1.25 times as much ({ratio:.2f})": ratio <= 1.25,
+        "the deadline is looked at every 0.2 CPU s": stretch <= 0.2,
+    }
+
+
+def main():
+    cases = {"real": on_a_real_control_plane, "helm": with_helm_releases}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
+    parser.add_argument("--nodes", type=int, default=500)
+    parser.add_argument("--runs", type=int, default=3)
+    options = parser.parse_args()
+    claims = {
+        claim: holds for case in options.cases for claim, holds in cases[case](options).items()
     }
     for claim, holds in claims.items():
         print(f"{'met' if holds else 'MISSED'}: {claim}")

@@ -1,5 +1,6 @@
 """What a pod asks of a node, and of the pods around it."""
 
+import marshal
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from operator import add
@@ -23,6 +24,11 @@ ONE = 1000
 Requests: TypeAlias = tuple[tuple[str, int], ...]
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_OF_A_CONTAINER = ("name", "resources", "ports", "restartPolicy")
+_OF_A_POD = {
+    *("affinity", "nodeSelector", "tolerations", "topologySpreadConstraints", "schedulerName"),
+    *("resources", "overhead", "resourceClaims", "priority", "preemptionPolicy"),
+}
 
 
 class Toleration(NamedTuple):
@@ -100,38 +106,15 @@ class Needs(NamedTuple):
 
     @classmethod
     def parse(cls, spec: Object, meta: Object | None = None) -> "Needs":
-        namespace, labels = (meta or {}).get("namespace", ""), (meta or {}).get("labels") or {}
-        affinity = spec.get("affinity") or {}
-        selector = equal_to(spec.get("nodeSelector"))
-        required = (affinity.get("nodeAffinity") or {}).get(_REQUIRED)
-
-        def pod_terms(kind: str) -> tuple[PodTerm, ...]:
-            terms = (affinity.get(kind) or {}).get(_REQUIRED) or ()
-            return tuple(PodTerm.parse(each, namespace, labels) for each in terms)
-
-        needs = cls(
-            requests=_total(spec, _asked),
-            by_container=tuple(
-                (each.get("name", ""), tuple(_asked(each).items()))
-                for each in (spec, *spec["containers"])
-            ),
-            terms=tuple(selector + term for term in node_terms(required))
-            if required
-            else (selector,),
-            tolerations=tuple(map(Toleration.parse, spec.get("tolerations") or ())),
-            affinity=pod_terms("podAffinity"),
-            anti_affinity=pod_terms("podAntiAffinity"),
-            spreads=tuple(
-                Spread.parse(each, labels)
-                for each in spec.get("topologySpreadConstraints") or ()
-                if each["whenUnsatisfiable"] == "DoNotSchedule"
-            ),
-            has_other_rules=bool(spec.get("resourceClaims"))
-            or spec.get("schedulerName", "default-scheduler") != "default-scheduler",
-            priority=spec.get("priority", 0),
-            preempts=spec.get("preemptionPolicy") != "Never",
-        )
-        return _shared(needs)
+        """Only what the scheduler reads is passed on. That is alike in replicas, and read once."""
+        part = {key: spec[key] for key in spec if key in _OF_A_POD}
+        for kind in ("containers", "initContainers"):
+            containers = spec.get(kind) or ()
+            part[kind] = [{k: each[k] for k in _OF_A_CONTAINER if k in each} for each in containers]
+        has_rules = "affinity" in spec or "topologySpreadConstraints" in spec
+        meta = meta if meta and has_rules else {}
+        # Later formats depend on how many references a string has.
+        return _needs(marshal.dumps((part, meta.get("namespace", ""), meta.get("labels") or {}), 2))
 
     def tolerates(self, taint: NodeTaint) -> bool:
         return taint.effect == "PreferNoSchedule" or any(
@@ -158,9 +141,36 @@ def held_by(spec: Object, status: Object) -> Requests | None:
 
 
 @lru_cache(maxsize=4096)
-def _shared(needs: Needs) -> Needs:
-    """Keep one copy for all replicas."""
-    return needs
+def _needs(marshalled: bytes) -> Needs:
+    spec, namespace, labels = marshal.loads(marshalled)
+    affinity = spec.get("affinity") or {}
+    selector = equal_to(spec.get("nodeSelector"))
+    required = (affinity.get("nodeAffinity") or {}).get(_REQUIRED)
+
+    def pod_terms(kind: str) -> tuple[PodTerm, ...]:
+        terms = (affinity.get(kind) or {}).get(_REQUIRED) or ()
+        return tuple(PodTerm.parse(each, namespace, labels) for each in terms)
+
+    return Needs(
+        requests=_total(spec, _asked),
+        by_container=tuple(
+            (each.get("name", ""), tuple(_asked(each).items()))
+            for each in (spec, *spec["containers"])
+        ),
+        terms=tuple(selector + term for term in node_terms(required)) if required else (selector,),
+        tolerations=tuple(map(Toleration.parse, spec.get("tolerations") or ())),
+        affinity=pod_terms("podAffinity"),
+        anti_affinity=pod_terms("podAntiAffinity"),
+        spreads=tuple(
+            Spread.parse(each, labels)
+            for each in spec.get("topologySpreadConstraints") or ()
+            if each["whenUnsatisfiable"] == "DoNotSchedule"
+        ),
+        has_other_rules=bool(spec.get("resourceClaims"))
+        or spec.get("schedulerName", "default-scheduler") != "default-scheduler",
+        priority=spec.get("priority", 0),
+        preempts=spec.get("preemptionPolicy") != "Never",
+    )
 
 
 def _pod_selector(raw: Object, labels: Mapping[str, str]) -> Selector:

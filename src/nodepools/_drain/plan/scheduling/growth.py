@@ -44,7 +44,7 @@ _AGENTS_LABEL = re.compile(
 
 def autoscaler_in(pod: Pod) -> str:
     """Return which node autoscaler it runs, if any."""
-    for name in (*(pod.labels.get(key, "") for key in _NAME_LABELS), pod.owner.name):
+    for name in filter(None, (*map(pod.labels.get, _NAME_LABELS), pod.owner.name)):
         if found := _AUTOSCALER.fullmatch(name):
             return "Karpenter" if found["karpenter"] else "the cluster autoscaler"
     return ""

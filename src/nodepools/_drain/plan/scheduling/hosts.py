@@ -48,7 +48,7 @@ class Hosts:
         return self._candidates[key]
 
     def matching(self, names: Iterable[str], selector: Selector) -> list[str]:
-        return [name for name in names if not selector or matches(selector, self.labels[name])]
+        return [n for n in names if matches(selector, self.labels[n])] if selector else list(names)
 
     def room(self, stays: Callable[[Pod], bool], devices: Iterable[str] = ()) -> Room:
         """Return what is free beside the pods that stay, once new nodes list these devices."""

@@ -46,9 +46,12 @@ class Topology:
         self._snapshot = snapshot
         self._moving = {pod.uid for pod in movers}
         self._placed: list[_Replicas] = []
+        self._placed_repelling: list[_Replicas] = []
 
     def place(self, pod: Pod, nodes: Mapping[str, int]) -> None:
-        self._placed.append(_Replicas(pod, Counter(nodes)))
+        self._placed.append(placed := _Replicas(pod, Counter(nodes)))
+        if pod.needs.anti_affinity:
+            self._placed_repelling.append(placed)
 
     def selects(self, term: PodTerm, pod: Pod) -> bool:
         if not matches(term.selector, pod.labels):
@@ -78,7 +81,7 @@ class Topology:
         for term in needs.anti_affinity:
             for each in self._near(term, for_certain):
                 domains[term.topology_key] |= self.domains(term.topology_key, each.nodes)
-        for each in self._present(self._repelling, for_certain):
+        for each in _present(self._repelling, self._placed_repelling, for_certain):
             for key in self.keeps_apart(each.sample.needs, pod):
                 domains[key] |= self.domains(key, each.nodes)
         return tuple(Requirement(k, "NotIn", frozenset(v)) for k, v in domains.items() if v)
@@ -118,32 +121,36 @@ class Topology:
     def _near(self, term: PodTerm, for_certain: bool) -> Iterator[_Replicas]:
         namespaces = term.namespaces if term.namespace_selector is None else self._settled
         settled = (each for namespace in namespaces for each in self._settled.get(namespace, ()))
-        return (e for e in self._present(settled, for_certain) if self.selects(term, e.sample))
-
-    def _present(self, settled: Iterable[_Replicas], for_certain: bool) -> list[_Replicas]:
-        """A placement is one of many, and a Job may end."""
-        if for_certain:
-            return [each for each in settled if not each.sample.finite]
-        return [*settled, *self._placed]
+        present = _present(settled, self._placed, for_certain)
+        return (each for each in present if self.selects(term, each.sample))
 
     @cached_property
     def _settled(self) -> dict[str, list[_Replicas]]:
-        """By namespace, the pods that do not move."""
-        alike: dict[object, _Replicas] = {}
-        for pod in self._snapshot.pods.items.values():
-            if pod.node and pod.live and pod.uid not in self._moving:
-                key = (pod.owner, frozenset(pod.labels.items()), pod.needs.anti_affinity)
-                alike.setdefault(key, _Replicas(pod)).nodes[pod.node] += 1
         by_namespace = defaultdict(list)
-        for each in alike.values():
+        for each in self._grouped(self._snapshot.pods.items.values()):
             by_namespace[each.sample.namespace].append(each)
         return by_namespace
 
     @cached_property
     def _repelling(self) -> list[_Replicas]:
-        return [
-            e for group in self._settled.values() for e in group if e.sample.needs.anti_affinity
-        ]
+        return self._grouped(p for p in self._snapshot.pods.items.values() if p.needs.anti_affinity)
+
+    def _grouped(self, pods: Iterable[Pod]) -> list[_Replicas]:
+        """Return those that do not move."""
+        alike: dict[object, _Replicas] = {}
+        for pod in pods:
+            self._snapshot.check()
+            if pod.node and pod.live and pod.uid not in self._moving:
+                key = (pod.owner, frozenset(pod.labels.items()), pod.needs.anti_affinity)
+                (alike.get(key) or alike.setdefault(key, _Replicas(pod))).nodes[pod.node] += 1
+        return list(alike.values())
+
+
+def _present(
+    settled: Iterable[_Replicas], placed: list[_Replicas], for_certain: bool
+) -> list[_Replicas]:
+    """A placement is one of many, and a Job may end."""
+    return [e for e in settled if not e.sample.finite] if for_certain else [*settled, *placed]
 
 
 def _counts(spread: Spread, needs: Needs, node: Node, emptied: Collection[str]) -> bool:
