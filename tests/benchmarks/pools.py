@@ -1,9 +1,12 @@
-"""Delete 20 pools in one call, beside the least time that each emulated cloud permits.
+"""Delete many pools in one call: its time, its lists of all pods, and the size of a step's result.
 
-Times are on the virtual clock, where the cloud's operations have their full length.
+Times are on the virtual clock, where the cloud's operations have their full length, beside the
+least that each emulated cloud permits. Lists are counted on the real clock, which has watches.
 """
 
 import argparse
+import json
+import sys
 from collections import defaultdict, deque
 from contextlib import contextmanager
 
@@ -63,13 +66,11 @@ def measure(cloud, callers):
         return box._timeline.monotonic(), len(log), throttled
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--clouds", nargs="+", choices=CLOUDS, default=CLOUDS)
+def times(clouds):
     print("| Cloud | Floor | One caller | Ratio | Requests | Throttled | Two callers at once |")
     print("|---|---|---|---|---|---|---|")
     ratios = []
-    for cloud in parser.parse_args().clouds:
+    for cloud in clouds:
         least = floor(cloud)
         seconds, requests, throttled = measure(cloud, callers=1)
         twins, *_ = measure(cloud, callers=2)
@@ -79,8 +80,69 @@ def main():
             f"| {requests} | {throttled} | both succeed in {twins:.0f} s |",
             flush=True,
         )
-    if max(ratios) > TARGET:
-        raise SystemExit(f"Missed the target of {TARGET} times the floor.")
+    return {f"at most {TARGET} times the floor": max(ratios) <= TARGET}
+
+
+def lists_of_pods(cloud):
+    """Delete 12 pools that run an app each. Return the lists of all pods, and those of some."""
+    with Sandbox(cloud) as box:
+        for name in NAMES[:12]:
+            box.add_pool(name, size=1)
+            box.add_workload(name, replicas=2, max_unavailable=1)
+        box.add_pool("spare", size=2)
+        server, asked = box._kubernetes._http, []
+        answer = server.handler
+        server.handler = lambda request: asked.append(request) or answer(request)
+        box.open_cluster().delete_pools(NAMES[:12], progress=False)
+    lists = [r.query for r in asked if r.path.endswith("/pods") and "watch" not in r.query]
+    narrow = sum("fieldSelector" in query or "labelSelector" in query for query in lists)
+    return len(lists) - narrow, narrow
+
+
+def lists(clouds):
+    print("| Cloud | Lists of all pods | Lists of a node's or a workload's |\n|---|---|---|")
+    counts = []
+    for cloud in clouds:
+        whole, narrow = lists_of_pods(cloud)
+        counts.append(whole)
+        print(f"| {cloud.upper()} | {whole} | {narrow} |", flush=True)
+    return {"at most 2 lists of all pods": max(counts) <= 2}
+
+
+def sizes(clouds):
+    """Take steps of `wait=False` to the end of a drain of 600 pods."""
+    print("| Deployments | Budgets | First result | Largest | Its moves |\n|---|---|---|---|---|")
+    largest = []
+    for apps, budget in ((24, 1), (40, 1), (40, None), (200, 1)):
+        with Sandbox(clouds[0], clock="virtual") as box:
+            pool = box.add_pool("blue", size=20)
+            for number in range(apps):
+                box.add_workload(f"app{number}", replicas=600 // apps, max_unavailable=budget)
+            box.add_pool("green", size=20)
+            steps = []
+            while not steps or not steps[-1].done:
+                steps.append(pool.drain(wait=False, progress=False))
+                box.advance(10)
+        found = [(len(json.dumps(step.to_dict())) / 1000, len(step.moves)) for step in steps]
+        size, moves = max(found)
+        largest.append(size)
+        row = (apps, "yes" if budget else "no", f"{found[0][0]:.1f} KB", f"{size:.1f} KB", moves)
+        print("", *row, "", sep=" | ", flush=True)
+    return {"each result is under 20 KB": max(largest) < 20}
+
+
+def main():
+    cases = {case.__name__: case for case in (times, lists, sizes)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--clouds", nargs="+", choices=CLOUDS, default=list(CLOUDS))
+    parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
+    options = parser.parse_args()
+    claims = {}
+    for case in options.cases:
+        claims |= cases[case](options.clouds)
+    for claim, holds in claims.items():
+        print(f"{'met' if holds else 'MISSED'}: {claim}")
+    sys.exit(not all(claims.values()))
 
 
 if __name__ == "__main__":
