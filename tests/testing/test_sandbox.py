@@ -1,10 +1,16 @@
 """What users of the sandbox count on."""
 
+import threading
+from contextlib import closing
+from http.client import HTTPConnection
+
 import pytest
 
 import nodepools
-from nodepools import AccessDeniedError, InvalidInputError, UnreachableError
+from nodepools import AccessDeniedError, DeadlineError, InvalidInputError, UnreachableError
+from nodepools._runtime import Context
 from nodepools.testing import Sandbox
+from tests.inside import exchanges, inside
 
 PRODUCTION = "eks://999999999999/eu-west-1/prod/blue"
 
@@ -58,9 +64,60 @@ def test_a_careless_resize_has_casualties(box, blue):
         lambda box: Sandbox("gke", quirks=["nosuch"]),
         lambda box: Sandbox("gke", kubernetes="real", clock="virtual"),
         lambda box: box.inject("earthquake"),
+        lambda box: box.set_latency(-1),
         lambda box: box.add_pool("blue", size=-1),
     ],
 )
 def test_a_mistake_is_named(gke, mistake):
     with pytest.raises(InvalidInputError):
         mistake(gke)
+
+
+def test_requests_are_listed_in_order(sandbox):
+    box = sandbox("eks")
+    box.add_pool("blue").exists()
+    assert box.requests()[0] == "POST / sts:GetCallerIdentity"
+    assert "GET /clusters/sandbox/node-groups/blue" in box.requests()
+    assert box.writes() == []
+
+
+def ask(box):
+    with closing(HTTPConnection(box.endpoint.removeprefix("http://"))) as connection:
+        connection.request("GET", "/v1/projects/p", headers={"Authorization": "Bearer x"})
+        connection.getresponse().read()
+
+
+@pytest.mark.parametrize(("clock", "latency"), [("virtual", 20), ("real", 0.5)])
+def test_slow_answers_overlap(clock, latency):
+    with Sandbox("gke", clock=clock) as box:
+        box.set_latency(latency)
+        call = Context(inside(box).timeline.runtime, timeout=600)
+        call.run(call.together(call.request("cloud", lambda: ask(box)) for _ in range(10)))
+
+        arrivals = [exchange.at for exchange in exchanges(box)]
+        assert len(arrivals) == 10
+        assert max(arrivals) - min(arrivals) < 5 * latency
+        assert call.elapsed >= latency
+
+
+def test_latency_counts_against_the_deadline(box):
+    blue = box.add_pool("blue")
+    box.set_latency(20)
+    with pytest.raises(DeadlineError):
+        blue.delete(timeout=30)
+    box.set_latency(0.2)
+    blue.delete()
+    assert box.pools() == []
+
+
+def test_a_slow_request_that_holds_a_lock_lets_virtual_time_go_on(gke):
+    lock = threading.Lock()
+    gke.set_latency(5)
+    call = Context(inside(gke).timeline.runtime, timeout=600)
+
+    def log_in():
+        with lock:
+            ask(gke)
+
+    call.run(call.together(call.request("cloud", log_in) for _ in range(3)))
+    assert (len(gke.requests()), call.elapsed < 6) == (3, True)

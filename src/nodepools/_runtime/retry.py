@@ -1,7 +1,5 @@
 """How long to wait before asking again."""
 
-import math
-from collections import deque
 from collections.abc import Callable, Iterable
 
 from nodepools._model.errors import UnreachableError
@@ -65,9 +63,8 @@ class Backoff:
 class Polling:
     """Pauses that grow with the time waited so far: prompt for quick work, sparing for slow."""
 
-    def __init__(self, clock: Clock, longest: float = _LONGEST_PAUSE) -> None:
+    def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._longest = longest
         self._start = clock.monotonic()
 
     @property
@@ -81,44 +78,21 @@ class Polling:
         until: Callable[[], bool] = lambda: False,
         explain: Callable[[], Iterable[Finding]] = tuple,
     ) -> Wait:
+        return Wait(max(self._pause(), _SHORTEST_PAUSE), reason, until, explain)
+
+    def _pause(self) -> float:
         # Past the first seconds, the end of the work is noticed at most a twentieth late.
-        pause = max(_SHORTEST_PAUSE, min(self.elapsed / 2, 3), self.elapsed / 20)
-        return Wait(min(pause, self._longest), reason, until, explain)
+        return min(max(min(self.elapsed / 2, 3), self.elapsed / 20), _LONGEST_PAUSE)
 
 
-class RateLimiter:
-    """A token bucket that keeps one call's requests within a cloud's rate limit."""
+class ThriftyPolling(Polling):
+    """For work that nothing else is queued behind. It may make the call a tenth longer."""
 
-    def __init__(self, clock: Clock, burst: int, per_second: float) -> None:
-        self._clock = clock
-        self._burst = burst
-        self._per_second = per_second
-        self._tokens = float(burst)
-        self._counted_at = clock.monotonic()
-        self._queue: deque[object] = deque()
+    def __init__(self, clock: Clock, call_elapsed: float) -> None:
+        super().__init__(clock)
+        self._head_start = call_elapsed
 
-    async def turn(self, requests: int) -> None:
-        """Wait, first come first served, until there is room for a few requests in a row."""
-        reason = "the cloud's request quota"
-        ticket = object()
-        self._queue.append(ticket)
-        try:
-            while self._queue[0] is not ticket:
-                await Wait(math.inf, reason, until=lambda: self._queue[0] is ticket)
-            if (lacking := min(requests, self._burst) - self.level()) > 0:
-                await Wait(lacking / self._per_second, reason)
-        finally:
-            self._queue.remove(ticket)
-
-    def charge(self) -> None:
-        self._tokens = self.level() - 1
-
-    def exhaust(self) -> None:
-        """Take the cloud's word that nothing is left: others draw on the same quota."""
-        self._tokens = min(self.level(), 0)
-
-    def level(self) -> float:
-        now = self._clock.monotonic()
-        self._tokens = min(self._tokens + (now - self._counted_at) * self._per_second, self._burst)
-        self._counted_at = now
-        return self._tokens
+    def _pause(self) -> float:
+        return min(
+            max(min(self.elapsed, 3), (self._head_start + self.elapsed) / 10), 2 * _LONGEST_PAUSE
+        )

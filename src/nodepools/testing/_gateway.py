@@ -20,6 +20,7 @@ class Exchange:
     """A request to the emulated cloud, and its answer if it got one."""
 
     request: Request
+    summary: str
     write: bool
     at: float
     fault: Fault | None = None
@@ -48,6 +49,7 @@ class Gateway:
         self.injections: list[Injection] = []
         self.observers: list[Callable[[Exchange], object]] = []
         """Told of each request just before the cloud sees it."""
+        self.latency = 0.0
         self._emulator = emulator
         self._timeline = emulator.timeline
         self._earlier: dict[tuple[str, str, bytes], Response] = {}
@@ -57,7 +59,9 @@ class Gateway:
         if not self._emulator.owns(request):
             return _denial(request, f"This sandbox holds only {self._emulator.cluster_id}.")
         with self._timeline.lock:
-            exchange = Exchange(request, self._emulator.is_write(request), self._timeline.time())
+            summary = f"{request.method} {request.path} {self._emulator.action(request)}".rstrip()
+            write = self._emulator.is_write(request)
+            exchange = Exchange(request, summary, write, self._timeline.time())
             self.log.append(exchange)
             for observer in self.observers:
                 observer(exchange)
@@ -65,6 +69,7 @@ class Gateway:
             exchange.response = self._answer(exchange)
         if exchange.fault == "hang":
             self.hang()
+        self._timeline.delay_answer(self.latency)
         if exchange.response is None:
             raise Disconnect
         return exchange.response
