@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 
-from nodepools._kube.pods import Pod, Ref
+from nodepools._kube import Pod, Ref
 from nodepools._kube.quantities import moment
 
 _CLOCK_SKEW = 2.0

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from nodepools._kube.pods import Ref
+from nodepools._kube import Ref
 from nodepools._model.errors import InvalidInputError
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.wording import Advice, Option, allow

@@ -1,6 +1,5 @@
 """Local copies of collections, kept current by watches or by listing again."""
 
-import math
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import Future
@@ -12,7 +11,7 @@ from nodepools._kube.listing import ObjectList, fetch_all, read_pages
 from nodepools._kube.replies import UnusableReplyError
 from nodepools._kube.shapes import parsed
 from nodepools._model.errors import AccessDeniedError, NodePoolError, UnreachableError
-from nodepools._runtime import Context, RetryableError, Wait
+from nodepools._runtime import Context, Lock, RetryableError, Wait
 
 _HEALTHY_WATCH_SECONDS = 5.0
 _LONGEST_BACKLOG = 20_000
@@ -118,7 +117,7 @@ class Informer:
         self._events: deque[tuple[Store[Any], str, Any, int]] = deque()
         self._watches: dict[Store[Any], tuple[Future[None], float]] = {}
         self._backoff = ctx.backoff(PEER)
-        self._is_listing = False
+        self._listing = Lock()
         self._rounds = 0
         self._listed_in: dict[Store[Any], int] = {}
         self.watching = ctx.can_watch
@@ -135,18 +134,14 @@ class Informer:
         """
         ctx, asked_after = self._ctx, self._rounds
         await Wait(0, is_request=True)  # Others may be about to ask.
-        while self._is_listing:
-            await Wait(math.inf, until=lambda: not self._is_listing, is_request=ctx.waits)
-        stores = [store for store in stores if self._listed_in.get(store, 0) <= asked_after]
-        self._is_listing, self._rounds = True, self._rounds + 1
-        try:
+        async with self._listing:
+            stores = [store for store in stores if self._listed_in.get(store, 0) <= asked_after]
+            self._rounds += 1
             listings = await fetch_all(ctx, [partial(s.read, self._client) for s in stores])
-        finally:
-            self._is_listing = False
-        self.apply_events()
-        for store, listing in zip(stores, listings, strict=True):
-            store.replace(listing, ctx.deadline.check)
-            self._listed_in[store] = self._rounds
+            self.apply_events()
+            for store, listing in zip(stores, listings, strict=True):
+                store.replace(listing, ctx.deadline.check)
+                self._listed_in[store] = self._rounds
         self.heard_at = ctx.clock.monotonic()
 
     async def follow(self, stores: Iterable[Store[Any]]) -> None:

@@ -4,7 +4,7 @@ import math
 import re
 from typing import NamedTuple
 
-from nodepools._kube.pods import Pod
+from nodepools._kube import Pod
 from nodepools._kube.quantities import duration, moment
 
 _KARPENTER = ("karpenter.sh/do-not-disrupt", "karpenter.sh/do-not-evict")
@@ -28,7 +28,7 @@ class Protection(NamedTuple):
 
 
 def is_mirror(pod: Pod) -> bool:
-    return "kubernetes.io/config.informer" in pod.annotations
+    return "kubernetes.io/config.mirror" in pod.annotations
 
 
 def is_skipped(pod: Pod) -> bool:

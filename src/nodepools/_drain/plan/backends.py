@@ -11,8 +11,8 @@ from nodepools._drain.plan.simulation import Simulation, per_simulation
 from nodepools._drain.plan.snapshot import Snapshot
 from nodepools._drain.plan.surge import surges
 from nodepools._drain.policy import seconds
+from nodepools._kube import Pod, Ref
 from nodepools._kube.nodes import EXCLUSION_LABEL
-from nodepools._kube.pods import Pod, Ref
 from nodepools._kube.selectors import matches
 from nodepools._kube.services import Webhook
 from nodepools._model.findings import Finding, FindingCode

@@ -19,9 +19,8 @@ from nodepools._drain.plan.shortage import (
 )
 from nodepools._drain.plan.simulation import Simulation, is_put_there, per_simulation
 from nodepools._drain.policy import WAIT_FOR_JOBS
-from nodepools._kube.budgets import Budget
+from nodepools._kube import Budget, Pod, Ref
 from nodepools._kube.nodes import unreadable_record
-from nodepools._kube.pods import Pod, Ref
 from nodepools._kube.workloads import unreadable_surge
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.values import counted, listed

@@ -8,8 +8,7 @@ from nodepools._drain.plan import health
 from nodepools._drain.plan.shortage import given_up, never_admitted, standbys, stuck_pods
 from nodepools._drain.plan.simulation import Simulation, per_simulation
 from nodepools._drain.plan.surge import surges
-from nodepools._kube.budgets import Budget
-from nodepools._kube.pods import Pod, Ref
+from nodepools._kube import Budget, Pod, Ref
 from nodepools._model.values import counted
 
 

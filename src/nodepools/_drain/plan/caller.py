@@ -7,8 +7,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from nodepools._kube import Node
-from nodepools._kube.pods import Pod
+from nodepools._kube import Node, Pod
 from nodepools._model.findings import Finding, FindingCode
 
 MOUNTS = Path("/proc/self/mountinfo")

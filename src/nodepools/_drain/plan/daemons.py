@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from nodepools._drain.plan import annotations, health
 from nodepools._drain.plan.simulation import Simulation
-from nodepools._kube.budgets import Budget
-from nodepools._kube.pods import Pod, Ref
+from nodepools._kube import Budget, Pod, Ref
 from nodepools._model.findings import Finding, FindingCode
 
 

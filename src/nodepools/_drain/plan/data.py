@@ -10,7 +10,8 @@ from collections.abc import Collection, Iterator, Sequence
 from nodepools._drain.consent import Consent
 from nodepools._drain.plan import annotations
 from nodepools._drain.plan.snapshot import Snapshot
-from nodepools._kube.pods import LocalVolume, Pod
+from nodepools._kube import Pod
+from nodepools._kube.pods import LocalVolume
 from nodepools._kube.selectors import matches_any
 from nodepools._kube.storage import Volume
 from nodepools._model.findings import Finding, FindingCode

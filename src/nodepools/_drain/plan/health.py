@@ -1,7 +1,7 @@
 """What a pod's own status says about whether it will be Ready."""
 
 from nodepools._drain.plan.snapshot import Snapshot
-from nodepools._kube.pods import Pod
+from nodepools._kube import Pod
 from nodepools._kube.quantities import moment
 
 SLOW_START = 300.0

@@ -6,11 +6,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from nodepools._drain.plan.snapshot import NAMESPACE_NAME, Snapshot
 from nodepools._drain.request import DrainRequest
-from nodepools._kube import PEER, ApiError, KubeClient
-from nodepools._kube.client import JSON, Object, if_permitted
-from nodepools._kube.informer import Store
+from nodepools._kube import PEER, ApiError, KubeClient, Object, Pod, Ref, Store
+from nodepools._kube.client import JSON, if_permitted
 from nodepools._kube.listing import METADATA, ObjectList, fetch_all, read_pages
-from nodepools._kube.pods import Pod, Ref
 from nodepools._kube.services import Service, has_load_balancer, webhooks_in
 from nodepools._kube.workloads import Quota
 from nodepools._model.findings import Finding, FindingCode

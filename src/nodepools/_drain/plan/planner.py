@@ -13,8 +13,7 @@ from nodepools._drain.plan.scheduling.capacity import Fit
 from nodepools._drain.plan.shortage import Shortage, lacks_only_time, not_recovered, spare_pods
 from nodepools._drain.plan.simulation import Simulation, is_put_there
 from nodepools._drain.policy import WAIT_FOR_JOBS
-from nodepools._kube import Purpose
-from nodepools._kube.pods import Pod, Ref
+from nodepools._kube import Pod, Purpose, Ref
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.results import Plan, PodMove
 from nodepools._model.values import counted, listed

@@ -7,9 +7,8 @@ from nodepools._drain.plan import annotations, daemons, data
 from nodepools._drain.plan.backends import dead_webhooks
 from nodepools._drain.plan.caller import Caller, caller_on
 from nodepools._drain.plan.load import SnapshotLoader
-from nodepools._kube import PEER, KubeClient, list_nodes
+from nodepools._kube import PEER, KubeClient, Pod, list_nodes
 from nodepools._kube.listing import PODS, read_pages
-from nodepools._kube.pods import Pod
 from nodepools._model.findings import Finding
 from nodepools._runtime import Context
 

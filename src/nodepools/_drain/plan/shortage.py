@@ -11,7 +11,7 @@ from nodepools._drain.consent import EVERY_CODE, waiver_for
 from nodepools._drain.plan import health
 from nodepools._drain.plan.scheduling.capacity import Fit
 from nodepools._drain.plan.simulation import Simulation
-from nodepools._kube.pods import Pod, Ref
+from nodepools._kube import Pod, Ref
 from nodepools._kube.quantities import moment, share_of
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.values import counted

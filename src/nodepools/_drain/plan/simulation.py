@@ -20,10 +20,8 @@ from nodepools._drain.plan.scheduling.hosts import Hosts
 from nodepools._drain.plan.scheduling.shapes import Shape, selects_os, shape_of
 from nodepools._drain.plan.snapshot import Snapshot
 from nodepools._drain.request import DrainRequest
-from nodepools._kube import Node, Purpose
-from nodepools._kube.budgets import Budget
+from nodepools._kube import Budget, Node, Pod, Purpose, Ref
 from nodepools._kube.nodes import CORDON_TAINT
-from nodepools._kube.pods import Pod, Ref
 from nodepools._kube.quantities import moment
 from nodepools._kube.selectors import NODE_NAME
 from nodepools._model.findings import FindingCode
@@ -402,7 +400,7 @@ class OtherDrains:
 
     @property
     def remark(self) -> str:
-        """A sentence to follow one about a lack of room, if they may be its reason."""
+        """A sentence to follow one about a lack of room, if they may be its cause."""
         names = listed(self._under_way)
         return f" Another call has cordoned {names} to empty them." if names else ""
 

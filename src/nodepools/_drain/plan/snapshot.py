@@ -7,15 +7,13 @@ from functools import partial
 from typing import Any
 
 from nodepools._drain.baseline import Baseline
-from nodepools._kube import Node
-from nodepools._kube.budgets import Budget
-from nodepools._kube.informer import Index, Store
+from nodepools._kube import Budget, Node, Pod, Ref, Store, Workload
+from nodepools._kube.informer import Index
 from nodepools._kube.listing import NODES, PODS
-from nodepools._kube.pods import Pod, Ref
 from nodepools._kube.selectors import Selector, matches
 from nodepools._kube.services import Service, Webhook
 from nodepools._kube.storage import Attachment, Claim, CsiNode, Volume
-from nodepools._kube.workloads import Job, Quota, Workload
+from nodepools._kube.workloads import Job, Quota
 
 NAMESPACE_NAME = "kubernetes.io/metadata.name"
 

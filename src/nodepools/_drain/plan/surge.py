@@ -3,9 +3,8 @@
 from nodepools._drain.consent import EVERY_CODE
 from nodepools._drain.plan import health
 from nodepools._drain.plan.simulation import Simulation, per_simulation
-from nodepools._kube.pods import Pod, Ref
+from nodepools._kube import Pod, Ref, Workload
 from nodepools._kube.quantities import share_of
-from nodepools._kube.workloads import Workload
 from nodepools._model.wording import Advice, Option
 
 _PATIENCE_WITH_STANDBY = 60.0

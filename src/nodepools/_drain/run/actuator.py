@@ -12,8 +12,7 @@ from nodepools._drain.run.pacing import Verdict
 from nodepools._drain.run.patches import Patch
 from nodepools._drain.run.queue import Action, PodEviction, WaitReason
 from nodepools._drain.run.state import DrainState
-from nodepools._kube import KubeClient, Node
-from nodepools._kube.pods import Ref
+from nodepools._kube import KubeClient, Node, Ref
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._runtime import Context
 

@@ -8,10 +8,9 @@ from nodepools._drain.plan.backends import load_balancer_delay
 from nodepools._drain.plan.simulation import Simulation, is_put_there
 from nodepools._drain.run.patches import Patch, unsurge
 from nodepools._drain.run.queue import WaitReason
-from nodepools._kube import Node
+from nodepools._kube import Node, Pod, Ref, Workload
 from nodepools._kube.nodes import CORDON_FORMAT, EXCLUSION_LABEL, Cordon, cordon_patch
-from nodepools._kube.pods import Pod, Ref
-from nodepools._kube.workloads import Surge, Workload, surge_patch
+from nodepools._kube.workloads import Surge, surge_patch
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.values import listed
 from nodepools.events import Changed, NodeCordoned

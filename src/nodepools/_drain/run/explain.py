@@ -9,8 +9,7 @@ from nodepools._drain.plan.budgets import verdict_on, waits_for_operator
 from nodepools._drain.plan.shortage import ailments, lacks_only_time
 from nodepools._drain.plan.simulation import Simulation
 from nodepools._drain.run.queue import SHUTDOWN, PodEviction, WaitReason
-from nodepools._kube.budgets import Budget
-from nodepools._kube.pods import Pod
+from nodepools._kube import Budget, Pod
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.values import counted, listed
 from nodepools._model.wording import Advice, allow
@@ -129,7 +128,7 @@ def about_node(name: str, reason: WaitReason) -> Finding:
     return Finding(reason.code, f"The node {name} waits for {reason.awaited}.", (f"node/{name}",))
 
 
-def _about_shutdown(pod: Pod, now: float) -> tuple[FindingCode, str]:
+def _about_shutdown(pod: Pod, now: float) -> tuple[str, str]:
     if pod.finalizers:
         return FindingCode.FINALIZER, f"is held by the finalizer {listed(pod.finalizers)}."
     if pod.due is None:

@@ -11,10 +11,8 @@ from nodepools._drain.run import patches
 from nodepools._drain.run.patches import Patch
 from nodepools._drain.run.queue import WaitReason
 from nodepools._drain.run.state import DrainState
-from nodepools._kube import KubeClient, Node
-from nodepools._kube.informer import Informer
+from nodepools._kube import Informer, KubeClient, Node, Ref
 from nodepools._kube.nodes import Turn, cordon_patch
-from nodepools._kube.pods import Ref
 from nodepools._model.findings import FindingCode
 from nodepools._runtime import Context
 

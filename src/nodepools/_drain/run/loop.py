@@ -21,9 +21,7 @@ from nodepools._drain.run.queue import QUEUED, EvictionQueue, PodEviction, WaitR
 from nodepools._drain.run.recovery import StallDetector
 from nodepools._drain.run.state import DrainState
 from nodepools._drain.run.verify import pods_are_current
-from nodepools._kube import KubeClient, Node
-from nodepools._kube.informer import Informer, Store
-from nodepools._kube.pods import Ref
+from nodepools._kube import Informer, KubeClient, Node, Ref, Store
 from nodepools._model.errors import BlockedError, refuse_blockers
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.results import Plan
@@ -201,9 +199,6 @@ class Drain:
 
     async def _begin(self) -> None:
         clock = self._ctx.clock
-        # While the plan was being made, nobody could yet call `reselect`.
-        selected = {node.name for node in self.nodes() if self._request.selects(node)}
-        self._state.stale |= selected != self._sim.departing
         if clock.monotonic() - self._informer.heard_at > _FRESH_FOR:
             await self._informer.refresh(self._snapshot.changing())
         await self._until_nodes_have_started()

@@ -9,10 +9,9 @@ from urllib.parse import quote
 from nodepools._drain.plan.load import Right
 from nodepools._drain.plan.shortage import missing_for
 from nodepools._drain.plan.simulation import Simulation
-from nodepools._kube import ApiError, KubeClient
-from nodepools._kube.client import Object, if_permitted
+from nodepools._kube import ApiError, KubeClient, Object, Ref
+from nodepools._kube.client import if_permitted
 from nodepools._kube.listing import fetch_all, read_pages
-from nodepools._kube.pods import Ref
 from nodepools._kube.quantities import moment
 from nodepools._model.errors import AccessDeniedError, UnreachableError
 from nodepools._runtime import Context

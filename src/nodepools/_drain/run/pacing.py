@@ -26,8 +26,7 @@ from nodepools._drain.run.queue import (
     WaitReason,
 )
 from nodepools._drain.run.state import DrainState
-from nodepools._kube.budgets import Budget
-from nodepools._kube.pods import Pod, Ref
+from nodepools._kube import Budget, Pod, Ref
 from nodepools._kube.quantities import share_of
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._runtime import Context

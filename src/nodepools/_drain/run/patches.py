@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from nodepools._kube import ApiError, KubeClient, Node, list_nodes, list_objects
-from nodepools._kube.client import Object, answer_or_refusal, if_permitted
+from nodepools._kube import ApiError, KubeClient, Node, Object, list_nodes, list_objects
+from nodepools._kube.client import answer_or_refusal, if_permitted
 from nodepools._kube.listing import fetch_each
 from nodepools._kube.nodes import uncordon_patch, unreadable_record
 from nodepools._kube.workloads import (

@@ -17,10 +17,8 @@ from nodepools._drain.plan import blockers
 from nodepools._drain.plan.simulation import Simulation, Tier
 from nodepools._drain.policy import ASYNC_GATE, seconds
 from nodepools._drain.run.patches import unanswered
-from nodepools._kube import PEER, KubeClient
-from nodepools._kube.budgets import Budget
+from nodepools._kube import PEER, Budget, KubeClient, Pod, Ref
 from nodepools._kube.listing import is_in_doubt, setback_among, until_done
-from nodepools._kube.pods import Pod, Ref
 from nodepools._kube.writes import Answer, Outcome, delete, evict
 from nodepools._model.errors import InvalidInputError
 from nodepools._model.findings import Finding, FindingCode

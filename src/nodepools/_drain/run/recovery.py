@@ -15,7 +15,7 @@ from nodepools._drain.plan.shortage import (
 )
 from nodepools._drain.plan.simulation import Simulation
 from nodepools._drain.run.queue import QUEUED, EvictionQueue, WaitReason
-from nodepools._kube.pods import Pod, Ref
+from nodepools._kube import Pod, Ref
 from nodepools._kube.quantities import moment
 from nodepools._model.findings import Finding
 from nodepools._runtime import Context

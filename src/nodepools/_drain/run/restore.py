@@ -10,8 +10,7 @@ from nodepools._drain.plan.simulation import Simulation
 from nodepools._drain.request import DrainRequest, NodeGroup
 from nodepools._drain.run.owners import OwnerLookup
 from nodepools._drain.run.recovery import Recovery, last_return
-from nodepools._kube import KubeClient
-from nodepools._kube.informer import Informer
+from nodepools._kube import Informer, KubeClient
 from nodepools._model.errors import refuse_blockers
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.values import listed

@@ -11,12 +11,7 @@ from nodepools._drain.request import DrainRequest
 from nodepools._drain.run import cordon
 from nodepools._drain.run.queue import QUEUED, EvictionQueue, PodEviction, Stage, WaitReason
 from nodepools._drain.run.recovery import Recovery
-from nodepools._kube import Node, Purpose
-from nodepools._kube.budgets import Budget
-from nodepools._kube.client import Object
-from nodepools._kube.informer import Store
-from nodepools._kube.pods import Pod, Ref
-from nodepools._kube.workloads import Workload
+from nodepools._kube import Budget, Node, Object, Pod, Purpose, Ref, Store, Workload
 from nodepools._runtime import Context
 from nodepools.events import DrainProgress
 
@@ -35,7 +30,10 @@ class DrainState:
         self.undecided: dict[Ref, None] = {}
         """The workloads whose pods may have a new verdict, in the order in which that came up."""
         self.emptied: dict[str, WaitReason | None] = {}
-        """The departing nodes that have no pod to lose, with what each still waits for."""
+        """The departing nodes that have no pod to lose, with what each still waits for.
+
+        Others read it between updates, so a node is struck off as soon as it may not belong.
+        """
         self.unrecorded = set(self.sim.departing)
         """The nodes whose cordon may not name all the workloads on them."""
         self.waiting_on_others: dict[Ref, None] = {}
@@ -160,6 +158,8 @@ class DrainState:
 
     def _see_node(self, old: Node | None, new: Node | None) -> None:
         self.arrivals += old is None
+        if new and not (old and old.uid == new.uid and new.standing_cordon):
+            self.emptied.pop(new.name, None)
         if old is None or new is None or _identity(old) != _identity(new):
             self.stale = True
         elif new.name not in self.sim.departing:
@@ -178,8 +178,9 @@ class DrainState:
             self._changed.add(pod.owner)
             if pod.node in self.sim.departing:
                 self.touch(pod)
-                newcomer = pod.owner not in self._owners and not self.sim.belongs_to_node(pod)
-                self.stale |= newcomer and self.sim.must_leave(pod, self._ctx.clock.time())
+                if self.sim.must_leave(pod, self._ctx.clock.time()):
+                    self.emptied.pop(pod.node, None)
+                    self.stale |= pod.owner not in self._owners
             elif pod.owner in self._owners:
                 self.undecided[pod.owner] = None
         if new and new.node in self.sim.others.cordons and not (old and old.node):

@@ -14,11 +14,8 @@ from nodepools._drain.plan.budgets import members
 from nodepools._drain.plan.simulation import Simulation
 from nodepools._drain.run.recovery import moved_off
 from nodepools._drain.run.state import DrainState
-from nodepools._kube import KubeClient
-from nodepools._kube.client import Object
-from nodepools._kube.informer import Informer
+from nodepools._kube import Informer, KubeClient, Object, Pod
 from nodepools._kube.listing import METADATA, PODS, fetch_all, read_pages
-from nodepools._kube.pods import Pod
 from nodepools._runtime import Context
 
 _VALUES_IN_A_SELECTOR = 50

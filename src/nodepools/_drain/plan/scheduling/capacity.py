@@ -16,7 +16,7 @@ from nodepools._drain.plan.scheduling.growth import ZONE_KEY, Growth
 from nodepools._drain.plan.scheduling.hosts import Room, free, how_many
 from nodepools._drain.plan.scheduling.shapes import Shape, is_device
 from nodepools._drain.plan.scheduling.topology import Skew
-from nodepools._kube.pods import Pod, Ref
+from nodepools._kube import Pod, Ref
 from nodepools._kube.selectors import Requirement, Selector, matches
 
 

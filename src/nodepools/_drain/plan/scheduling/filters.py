@@ -8,8 +8,8 @@ from nodepools._drain.plan.scheduling.hosts import Hosts, Room, how_many
 from nodepools._drain.plan.scheduling.shapes import Shape
 from nodepools._drain.plan.scheduling.topology import Skew, Topology
 from nodepools._drain.plan.snapshot import Snapshot
+from nodepools._kube import Pod
 from nodepools._kube.needs import Needs, Requests
-from nodepools._kube.pods import Pod
 from nodepools._kube.selectors import NODE_NAME, Selector
 
 

@@ -9,9 +9,8 @@ from functools import cached_property
 from nodepools._drain.plan.scheduling.shapes import Shape, is_device
 from nodepools._drain.plan.snapshot import Snapshot
 from nodepools._drain.request import DrainRequest, NodeGroup
-from nodepools._kube import Node, Purpose
+from nodepools._kube import Node, Pod, Purpose
 from nodepools._kube.nodes import OS_LABEL, NodeTaint
-from nodepools._kube.pods import Pod
 from nodepools._kube.selectors import NODE_NAME, Requirement, Selector, Terms, matches, matches_any
 
 _HOSTNAME = "kubernetes.io/hostname"

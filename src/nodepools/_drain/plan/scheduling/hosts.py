@@ -7,10 +7,9 @@ from typing import NamedTuple, TypeAlias
 from nodepools._drain.plan.scheduling.growth import Startup
 from nodepools._drain.plan.scheduling.shapes import VOLUME_SLOTS, Shape, is_device
 from nodepools._drain.plan.snapshot import Snapshot
-from nodepools._kube import Node
+from nodepools._kube import Node, Pod
 from nodepools._kube.needs import HOST_PORT, ONE, Requests
 from nodepools._kube.nodes import CORDON_TAINT, NodeTaint
-from nodepools._kube.pods import Pod
 from nodepools._kube.selectors import Requirement, Selector, Terms, matches, matches_any
 
 Room: TypeAlias = Mapping[str, Counter[str]]

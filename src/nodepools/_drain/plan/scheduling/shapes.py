@@ -4,9 +4,9 @@ from collections import Counter
 from typing import NamedTuple
 
 from nodepools._drain.plan.snapshot import Snapshot
+from nodepools._kube import Pod, Ref
 from nodepools._kube.needs import ONE, Needs, Requests
 from nodepools._kube.nodes import OS_LABEL
-from nodepools._kube.pods import Pod, Ref
 from nodepools._kube.selectors import NODE_NAME, Requirement, Terms
 
 VOLUME_SLOTS = "volume slots of "

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from nodepools._drain.plan.snapshot import Snapshot
-from nodepools._kube import Node
+from nodepools._kube import Node, Pod
 from nodepools._kube.needs import Needs, PodTerm, Spread
 from nodepools._kube.nodes import CORDON_TAINT
-from nodepools._kube.pods import Pod
 from nodepools._kube.selectors import Requirement, Selector, matches, matches_any
 
 
