@@ -12,7 +12,7 @@ from contextlib import contextmanager
 
 from nodepools.events import Changed
 from nodepools.testing import Sandbox
-from nodepools.testing._sandbox import CLOUDS
+from tests.inside import CLOUDS, exchanges, inside, set_tick, together
 
 NAMES = [f"pool{number}" for number in range(20)]
 TARGET = 1.25
@@ -22,7 +22,7 @@ _STEP = 0.25
 @contextmanager
 def twenty_pools(cloud):
     with Sandbox(cloud, clock="virtual") as box:
-        box._timeline.tick = 0.01
+        set_tick(box, 0.01)
         for name in ("spare", *NAMES):
             box.add_pool(name, size=2)
         yield box
@@ -32,11 +32,11 @@ def needed_writes(cloud):
     """Return the writes without which a pool cannot be deleted, for each pool."""
     writes = defaultdict(deque)
     with twenty_pools(cloud) as box:
-        box._timeline.tick = 10
+        set_tick(box, 10)
 
         def note(event):
             if isinstance(event, Changed):
-                writes[event.subject].append(box._gateway.log[-1].request)
+                writes[event.subject].append(exchanges(box)[-1].request)
 
         box.open_cluster().delete_pools(NAMES, drain=False, record=False, on_event=note)
     return deque(writes.values())
@@ -47,23 +47,23 @@ def floor(cloud):
     queues = needed_writes(cloud)
     with twenty_pools(cloud) as box:
         while box.pools() != ["spare"]:
-            while queues and box._gateway(queues[0][0]).status < 300:
+            while queues and inside(box).gateway(queues[0][0]).status < 300:
                 queues[0].popleft()
                 queues.rotate(-1) if queues[0] else queues.popleft()
             box.advance(_STEP)
-        return box._timeline.monotonic()
+        return inside(box).timeline.monotonic()
 
 
 def measure(cloud, callers):
     """Return the seconds, the requests, and how many of those were throttled."""
     with twenty_pools(cloud) as box:
         calls = [lambda: box.open_cluster().delete_pools(NAMES, timeout=7200)] * callers
-        done = [call.result().done for call in box._timeline.together(*calls)]
+        done = [call.result().done for call in together(box, *calls)]
         if not all(done) or box.pools() != ["spare"]:
             raise SystemExit(f"{cloud}: pools remain: {box.pools()}")
-        log = box._gateway.log
+        log = exchanges(box)
         throttled = sum(exchange.response.status == 429 for exchange in log)
-        return box._timeline.monotonic(), len(log), throttled
+        return inside(box).timeline.monotonic(), len(log), throttled
 
 
 def times(clouds):
@@ -90,7 +90,7 @@ def lists_of_pods(cloud):
             box.add_pool(name, size=1)
             box.add_workload(name, replicas=2, max_unavailable=1)
         box.add_pool("spare", size=2)
-        server, asked = box._kubernetes._http, []
+        server, asked = inside(box).api_server, []
         answer = server.handler
         server.handler = lambda request: asked.append(request) or answer(request)
         box.open_cluster().delete_pools(NAMES[:12], progress=False)

@@ -4,18 +4,22 @@ import copy
 import gzip
 import itertools
 import json
+import logging
 import subprocess
 import sys
 import threading
+import time
 from contextlib import closing
+from email.utils import formatdate
 
 import pytest
+from urllib3.connection import HTTPConnection
 
 from nodepools import NodePoolError, UnreachableError, open_nodes
 from nodepools._kube import KubeClient, Node, client, listing, transport
 from nodepools._kube.informer import Informer, Store
-from nodepools._kube.listing import NODES, read_pages
-from nodepools._runtime import Context, RetryableError, Runtime, Wait
+from nodepools._kube.listing import NODES, ObjectList, read_pages
+from nodepools._runtime import Context, Expired, RetryableError, Runtime, Wait
 from nodepools.testing._http import Response, Server
 from nodepools.testing._kubernetes.credentials import write_kubeconfig
 
@@ -262,3 +266,70 @@ def test_a_connection_that_has_lain_idle_is_not_trusted(
     for _ in range(2):
         kube.request("GET", f"{NODES}/n")
     assert len(threads) == connections
+
+
+@pytest.mark.parametrize(
+    ("header", "least", "most"),
+    [(lambda: "7", 7, 7), (lambda: formatdate(time.time() + 600, usegmt=True), 500, 600)],
+)
+def test_retry_after_is_read_as_seconds_or_as_a_date(server, kube, header, least, most):
+    server.handler = lambda _: Response.json({}, 429, {"Retry-After": header()})
+    with pytest.raises(RetryableError) as caught:
+        kube.request("GET", NODES)
+    assert least <= caught.value.after <= most
+
+
+def test_each_request_is_logged_without_its_query(server, kube, caplog):
+    server.handler = lambda r: Response(200) if r.param("watch") else Response.json(page())
+    with caplog.at_level(logging.DEBUG, "nodepools"):
+        read_pages(kube, NODES, Node.parse, {"labelSelector": "a=b"})
+        list(kube.watch(NODES, {}))
+    assert caplog.messages == [f"request: GET {NODES}"] * 2
+
+
+def test_nothing_is_sent_on_a_connection_that_is_made_after_the_call_has_ended(
+    server, run, kube, monkeypatch
+):
+    connect, asked = HTTPConnection.connect, []
+    server.handler = lambda request: asked.append(request) or Response.json(NODE)
+    monkeypatch.setattr(HTTPConnection, "connect", lambda c: run.deadline.expire() or connect(c))
+    with pytest.raises(Expired):
+        kube.request("PATCH", f"{NODES}/n", body={})
+    assert not asked
+
+
+def test_tasks_share_a_list_only_if_it_begins_after_they_have_asked(server, run, kube):
+    asked, answer, seen = threading.Event(), threading.Event(), {}
+    versions, store, informer = itertools.count(1), Store(NODES, Node.parse), Informer(run, kube)
+
+    def list_slowly(request):
+        version = str(next(versions))
+        asked.set()
+        run.wake()
+        answer.wait(60)
+        return Response.json(page(resourceVersion=version))
+
+    async def refresh(name, is_late):
+        if is_late:
+            await Wait(60, until=asked.is_set)
+            answer.set()
+        await informer.refresh([store])
+        seen[name] = store.version
+
+    server.handler = list_slowly
+    run.run(run.together([refresh(name, name > "b") for name in "abcd"]))
+    assert (seen["a"], seen["c"], seen["d"], next(versions)) == (1, 2, 2, 3)
+
+
+def test_a_late_list_undoes_neither_an_event_nor_what_a_write_has_told():
+    def at(version, name):
+        return Node.parse(node(metadata_name=name, metadata_resourceVersion=str(version)))
+
+    store = Store(NODES, Node.parse)
+    store.replace(ObjectList([at(1, "patched"), at(2, "gone")], 2), tuple)
+    store.offer(at(5, "patched"))
+    store.drop(at(2, "gone"))
+    store.replace(ObjectList([at(1, "patched"), at(2, "gone")], 3), tuple)
+    store.apply("ADDED", at(6, "joined"), 6)
+    store.replace(ObjectList([at(1, "patched")], 4), tuple)
+    assert {name: each.version for name, each in store.items.items()} == {"patched": 5, "joined": 6}

@@ -104,3 +104,23 @@ def test_a_crash_looping_pod_that_its_budget_holds_is_warned_of(scene):
     )
     scene.drain()
     assert scene.on_blue() == set()
+
+
+def test_a_step_that_does_not_wait_names_workloads_and_counts_those_past_the_first(virtual):
+    for number in range(10):
+        virtual.app(f"app{number}", 4, max_unavailable=1, start=100)
+    findings = virtual.drain(wait=False).findings
+    *named, rest = (each for each in findings if each.code == "budget-closed")
+    assert len({each.objects[-1] for each in named}) == len(named) == 8
+    assert all(each.objects[-1].startswith("deployment/default/app") for each in named)
+    assert all(each.message.endswith("The same holds for 2 more pods.") for each in named)
+    assert rest.message == "The same goes for 2 more."
+    assert sum(each.code == "budget-closed" for each in virtual.stuck().findings) == 30
+
+
+def test_a_step_that_does_not_wait_evicts_on_one_reading_and_for_ten_seconds(virtual):
+    virtual.app("web", 60)
+    virtual.kube.timeline.latency = 0.5
+    result = virtual.drain(wait=False, max_unavailable="100%")
+    assert (result.changes, result.moves) == (("cordoned 2 nodes", "evicted 24 pods"), ())
+    assert virtual.asked("list", "pods") == 1

@@ -70,6 +70,9 @@ def test_a_drain_rides_out_a_restart_of_the_api_server(scene):
 
 
 def test_a_watch_that_has_expired_is_replaced_by_a_list(real):
+    # A server that started on an empty etcd can serve a watch from any version.
+    real.kube.stop()
+    real.kube.start()
     run = Context(Runtime(), 60)
     informer = Informer(run, KubeClient.from_kubeconfig(run, real.kube.kubeconfig, None))
     pods = Store(PODS, Pod.parse)

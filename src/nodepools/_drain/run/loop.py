@@ -1,5 +1,6 @@
 """The drain itself: observe, decide, act, and sleep until something happens."""
 
+import math
 from collections.abc import Collection
 from functools import partial
 from typing import Any
@@ -31,6 +32,7 @@ from nodepools._runtime import Context, Polling, Wait
 _TICK = 0.1
 _RESYNC_INTERVAL = 1.0
 _FRESH_FOR = 2.0
+_LONGEST_STEP = 10.0
 _RESIMULATE_INTERVAL = 5.0
 
 
@@ -58,7 +60,7 @@ class Drain:
         self._quiet = Polling(ctx.clock)
         """Began when a pod last left."""
         self._progress = (0, 0)
-        self._resynced_at = self._resync_at = 0.0
+        self._resynced_at = self._pause = 0.0
         self._vetted_owners: set[Ref] = set()
         self._vetted_nodes: set[str] = set()
         self._cordoned: set[str] = set()
@@ -204,7 +206,6 @@ class Drain:
         await self._until_nodes_have_started()
         await self._cordon_and_look_again()
         self._quiet, self._resynced_at = Polling(clock), clock.monotonic()
-        self._resync_at = self._resynced_at + _RESYNC_INTERVAL
 
     def _make_plan(self) -> tuple[Plan, dict[Right, set[str]]]:
         failing = self._state.recovery.setbacks()
@@ -263,8 +264,12 @@ class Drain:
     # Observing
 
     async def _observe(self) -> None:
-        informer, clock = self._informer, self._ctx.clock
-        await self._queue.collect(self._state.touch)
+        informer, queue, clock = self._informer, self._queue, self._ctx.clock
+        if not self._ctx.waits and queue.is_busy and clock.monotonic() >= self._resync_at:
+            await queue.until_answered()
+            await queue.collect(self._state.touch)
+            await Wait(math.inf)  # A step evicts on one reading. The next begins with a new one.
+        await queue.collect(self._state.touch)
         if informer.watching:
             await informer.follow(self._snapshot.changing())
             if not informer.watching:
@@ -275,6 +280,12 @@ class Drain:
             self._reselected = False
             await self._resync()
             self._resynced_at = clock.monotonic()
+
+    @property
+    def _resync_at(self) -> float:
+        if not self._ctx.waits:
+            return self._resynced_at + _LONGEST_STEP
+        return self._resynced_at + max(self._pause, _RESYNC_INTERVAL)
 
     async def _resync(self) -> None:
         """Look at everything again, for the sake of what only time changes."""
@@ -358,8 +369,7 @@ class Drain:
         if (progress := (queue.departed, len(queue.evictions))) != self._progress:
             self._progress, self._quiet = progress, Polling(clock)
         # Without watches a resync lists the cluster, so it gets rarer while nothing moves.
-        pause = 0 if watching else self._quiet.wait("").seconds
-        self._resync_at = self._resynced_at + max(pause, _RESYNC_INTERVAL)
+        self._pause = 0 if watching else self._quiet.wait("").seconds
         ticks = watching and any(self._state.emptied.values())
         await Wait(_TICK if ticks else self._resync_at - clock.monotonic(), until=self._has_work)
 
