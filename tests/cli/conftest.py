@@ -1,6 +1,7 @@
 import io
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -11,6 +12,8 @@ import pytest
 
 from nodepools import Autoscaling
 from nodepools._cli.program import run
+
+PYTHON = re.compile(r"\w+\(\)|\w+=(?:True|False|\{|\.\.\.)|DrainPolicy|allow \\?\"")
 
 
 @dataclass
@@ -62,7 +65,9 @@ def cli(box, capsys, monkeypatch):
         stdin = io.StringIO("yes\n") if answer is None else Keyboard(answer, meanwhile)
         monkeypatch.setattr(sys, "stdin", stdin)
         code = run([str(argument) for argument in arguments])
-        return Ran(code, *capsys.readouterr())
+        ran = Ran(code, *capsys.readouterr())
+        assert not PYTHON.findall(ran.out + ran.err), "An f-string has lost the parts of an Advice."
+        return ran
 
     return nodepools
 

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import subprocess
 
 import pytest
 
@@ -112,6 +113,13 @@ def test_progress_goes_to_standard_error_when_asked_for(cli, blue):
     assert ran.err.count("evicted default/web-") == 2
 
 
+def test_restore_reads_standard_input(cli, box, blue, installed):
+    parked = cli("scale-to-zero", blue, "--no-record", "--json").out
+    planned = installed("plan", "restore", blue, "--to", "-", stdin=subprocess.PIPE)
+    out, err = planned.communicate(parked, timeout=60)
+    assert (planned.returncode, err, "3" in out) == (0, "", True)
+
+
 def test_options_reach_the_verb(cli, blue, monkeypatch):
     calls = []
     monkeypatch.setattr(
@@ -125,10 +133,12 @@ def test_options_reach_the_verb(cli, blue, monkeypatch):
     cli("delete", blue, *options.split())
     cli("delete", blue, "--yes")
 
-    chosen, default = ({k: v for k, v in call.items() if k != "on_event"} for call in calls)
+    chosen, default = (
+        {k: v for k, v in call.items() if k not in ("on_event", "progress")} for call in calls
+    )
     switches = ("missing_ok", "drain", "record", "wait")
     assert default == dict.fromkeys(switches, True) | {"allow": [], "policy": DrainPolicy()}
-    assert chosen == dict.fromkeys((*switches, "progress"), False) | {
+    assert chosen == dict.fromkeys(switches, False) | {
         "allow": ["no-controller", "local-data:ci", "budget-never"],
         "timeout": 5400,
         "policy": DrainPolicy(

@@ -71,7 +71,7 @@ def test_a_cluster_has_its_own_command(cli, box, blue):
     assert box.writes() == []
 
     late = cli("delete-cluster", box.cluster_id, "--timeout", "30s", answer="y\n")
-    assert "Run `nodepools delete-cluster` again" in late.err
+    assert "Call `nodepools delete-cluster` again" in late.err
     assert cli("wait-until-gone", box.cluster_id).code == 0
     assert not box.open_cluster().exists()
 

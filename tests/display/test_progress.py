@@ -56,7 +56,7 @@ def test_it_can_be_turned_off_and_other_threads_draw_nothing(blue, attach_screen
 
 def test_reasons_stay_text_and_prints_stay_in_their_pipe(attach_screen, capsys):
     screen = attach_screen()
-    with live_progress("drain [red]", always=False) as listen:
+    with live_progress("drain", "[red]", None) as listen:
         listen(DrainProgress(3, 8))
         listen(Waiting("[/nope]\x1b[2J"))
         print("mine")

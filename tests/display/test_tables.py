@@ -15,6 +15,7 @@ from rich.console import Console
 import nodepools
 from nodepools import Autoscaling, Finding, Hold, Plan, PodMove, PoolInfo, Result, State, Taint
 from nodepools._display.text import duration
+from nodepools._model.wording import Step
 
 MARKUP = '<img src=x onerror="go()">[bold]&amp;[/nope]:smile:\x1b[2J\u202e'
 AS_TEXT = '<img src=x onerror="go()">[bold]&amp;[/nope]:smile:\\x1b[2J\\u202e'
@@ -127,7 +128,7 @@ def test_a_plan_as_text():
         Finding("doubt", "Perhaps."),
         Finding("local-data", "It has data.", ("pod/ci/a",), "Allow it.", blocking=True),
     )
-    plan = Plan((f"{pool}: record it", "evict 1 pod"), findings, (PodMove("ci/a", "n1"),))
+    plan = Plan((Step("record it", pool), "evict 1 pod"), findings, (PodMove("ci/a", "n1"),))
     assert str(plan).splitlines() == [
         f"Plan  blocked  {pool}",
         "  1.  record it",
@@ -144,8 +145,12 @@ def test_a_plan_as_text():
 
 
 def test_steps_on_several_pools_name_each():
-    plan = Plan(("gke://p/l/c/a: delete it", "gke://p/l/c/b: delete it"))
+    plan = Plan((Step("delete it", "gke://p/l/c/a"), Step("delete it", "gke://p/l/c/b")))
     assert str(plan) == "Plan  gke://p/l/c\n  1.  a: delete it\n  2.  b: delete it"
+
+
+def test_steps_that_are_plain_strings_are_shown_whole():
+    assert str(Plan(("gke://p/l/c/a: mine",))) == "Plan\n  1.  gke://p/l/c/a: mine"
 
 
 def test_a_narrow_terminal_loses_nothing():
@@ -158,8 +163,8 @@ def test_the_timeline_is_to_scale():
     moves = (moved("late", ("budget", 10, 31), ("stop", 31, 38)), moved("soon", ("stop", 10, 17)))
     result = Result(True, True, moves=moves)
     assert str(result).splitlines()[1:4] == [
-        f"  soon  {'█' * 7}{' ' * 21}  7.0 s",
-        f"  late  {'░' * 21}{'█' * 7}   28 s",
+        f"  soon  {'█' * 7}{' ' * 21}   7.0 s",
+        f"  late  {'░' * 21}{'█' * 7}  28.0 s",
         "  █ stop  ░ budget",
     ]
     places = re.findall(r"left:([\d.]+)%;width:([\d.]+)%", result._repr_html_())
@@ -188,7 +193,7 @@ def test_a_drain_that_took_no_time():
 
 @pytest.mark.parametrize(
     ("seconds", "text"),
-    [(2.54, "2.5 s"), (9.99, "10 s"), (59.7, "1 min 0 s"), (4800, "1 h 20 min")],
+    [(2.54, "2.5 s"), (9.99, "10.0 s"), (59.97, "0:01:00"), (4800, "1:20:00")],
 )
 def test_durations(seconds, text):
     assert duration(seconds) == text

@@ -3,12 +3,12 @@
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
+from nodepools._display.progress import live_progress
 from nodepools._engine import call
-from nodepools._engine.call import CallOptions, Cancel, Listener, Timeout
+from nodepools._engine.call import CallOptions, Cancel, Timeout
 from nodepools._engine.operation import Operation, ScopeT
 from nodepools._model.errors import InvalidInputError
 from nodepools._model.results import Plan, Result
@@ -71,15 +71,7 @@ class Handle(ABC, Generic[ScopeT]):
         return call.plan(operation, scope)
 
     def _run(self, verb: str, operation: Operation[ScopeT], options: CallOptions) -> Result:
-        with _progress(f"{verb} {self._subject}", options.progress) as display:
+        with live_progress(verb, self._subject, options.progress) as display:
             listeners = [each for each in (display, options.on_event) if each is not None]
             ctx = options.context(self._runtime, writes=True, listeners=listeners)
             return call.run(operation, self._scope(ctx), verb, self._subject)
-
-
-def _progress(title: str, wanted: bool | None) -> AbstractContextManager[Listener | None]:
-    if wanted is False:
-        return nullcontext()
-    from nodepools._display.progress import live_progress
-
-    return live_progress(title, always=bool(wanted))

@@ -11,7 +11,18 @@ from nodepools._cli.request import PLANNING, carry_out
 from nodepools._cli.targets import open_either, open_pool_or_nodes, open_pools, take_access
 
 
-@click.command()
+@click.group()
+@click.pass_context
+def plan(context: click.Context) -> None:
+    """Say what a command would do, and change nothing.
+
+    Put `plan` before the command and leave the rest as it is. It exits with 3 if it is blocked.
+    """
+    context.meta[PLANNING] = True
+
+
+# Each is a command of the program too.
+@plan.command()
 @options.pool_or_nodes
 @click.option("--stop-growth", is_flag=True, help="Turn autoscaling off first, until restore.")
 @options.eviction
@@ -24,7 +35,7 @@ def drain(id: str | None, selector: str | None, stop_growth: bool, **given: Any)
     return carry_out(handle, "drain", stop_growth=stop_growth or None, **given)
 
 
-@click.command()
+@plan.command()
 @options.pool_or_nodes
 @options.running
 def uncordon(id: str | None, selector: str | None, **given: Any) -> Exit:
@@ -32,24 +43,18 @@ def uncordon(id: str | None, selector: str | None, **given: Any) -> Exit:
     return carry_out(open_pool_or_nodes(id, selector, take_access(given)), "uncordon", **given)
 
 
-@click.command()
+@plan.command()
 @options.pool
 @click.argument("size", type=int)
-@options.no_drain
-@options.no_record
-@options.eviction
-@options.running
+@options.shrinking
 def scale(id: str, size: int, **given: Any) -> Exit:
     """Bring a pool to SIZE machines, draining those that go."""
     return carry_out(nodepools.open_pool(id, **take_access(given)), "scale", size, **given)
 
 
-@click.command()
+@plan.command()
 @options.pools
-@options.no_drain
-@options.no_record
-@options.eviction
-@options.running
+@options.shrinking
 def scale_to_zero(id: str, names: list[str], every: bool, **given: Any) -> Exit:
     """Drain pools and remove their machines, until restore.
 
@@ -59,7 +64,7 @@ def scale_to_zero(id: str, names: list[str], every: bool, **given: Any) -> Exit:
     return carry_out(handle, "scale_to_zero", *pools, **given)
 
 
-@click.command()
+@plan.command()
 @options.pools
 @click.option(
     "--to",
@@ -81,14 +86,11 @@ def restore(id: str, names: list[str], every: bool, to: Any, **given: Any) -> Ex
     return carry_out(handle, "restore", *pools, to=to, **given)
 
 
-@click.command()
+@plan.command()
 @options.pools
 @options.yes
 @options.no_missing_ok
-@options.no_drain
-@options.no_record
-@options.eviction
-@options.running
+@options.shrinking
 def delete(id: str, names: list[str], every: bool, **given: Any) -> Exit:
     """Drain pools, delete them, and wait until they are gone.
 
@@ -98,7 +100,7 @@ def delete(id: str, names: list[str], every: bool, **given: Any) -> Exit:
     return carry_out(handle, "delete_pools" if pools else "delete", *pools, **given)
 
 
-@click.command()
+@plan.command()
 @click.argument("id")
 @options.yes
 @click.option("--delete-volumes", is_flag=True, help="Delete its volumes too.")
@@ -114,7 +116,7 @@ def delete_cluster(id: str, **given: Any) -> Exit:
     return carry_out(nodepools.open_cluster(id, **take_access(given)), "delete", **given)
 
 
-@click.command()
+@plan.command()
 @click.argument("id")
 @options.running
 def wait_until_gone(id: str, **given: Any) -> Exit:
@@ -122,33 +124,10 @@ def wait_until_gone(id: str, **given: Any) -> Exit:
     return carry_out(open_either(id, take_access(given)), "wait_until_gone", **given)
 
 
-@click.command()
+@plan.command()
 @options.pool
 @options.no_drain
 @options.running
 def wait_until_ready(id: str, **given: Any) -> Exit:
     """Wait until a pool is at rest, with its nodes Ready."""
     return carry_out(nodepools.open_pool(id, **take_access(given)), "wait_until_ready", **given)
-
-
-COMMANDS = (
-    drain,
-    uncordon,
-    scale,
-    scale_to_zero,
-    restore,
-    delete,
-    delete_cluster,
-    wait_until_gone,
-    wait_until_ready,
-)
-
-
-@click.group(commands=COMMANDS)
-@click.pass_context
-def plan(context: click.Context) -> None:
-    """Say what a command would do, and change nothing.
-
-    Put `plan` before the command and leave the rest as it is. It exits with 3 if it is blocked.
-    """
-    context.meta[PLANNING] = True

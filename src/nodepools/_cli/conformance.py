@@ -12,7 +12,7 @@ from nodepools._cli import options, output
 from nodepools._cli.exits import Exit
 from nodepools._cli.request import confirm, require_terminal
 from nodepools._cli.targets import take_access
-from nodepools._display.cards import Card, Remark, Status, Tone
+from nodepools._display.cards import Card, Status, Tone
 from nodepools._display.text import duration
 from nodepools._model.values import Value, counted
 
@@ -153,5 +153,5 @@ def _name_leftovers(scene: "Scene") -> None:
 
 def _card(verdict: Verdict) -> Card:
     status = Status("passed", Tone.GOOD) if verdict.passed else Status("failed", Tone.BAD)
-    blocks = [Remark(verdict.failure)] if verdict.failure else []
+    blocks = [verdict.failure] if verdict.failure else []
     return Card(verdict.check, status, duration(verdict.seconds), blocks)

@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING
 
 import click
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from nodepools import Autoscaling, MissingExtraError, Result
 from nodepools._display import terminal, views
-from nodepools._display.terminal import indented, text
-from nodepools._display.text import duration, without_paths
+from nodepools._display.terminal import indented, side_by_side, text
+from nodepools._display.text import duration, short_name
 from nodepools._model.values import counted
 
 if TYPE_CHECKING:
@@ -42,7 +41,6 @@ def demo(cloud: str | None, real: bool) -> None:
     from nodepools.testing import Sandbox
 
     console = Console(highlight=False)
-    os.environ["no_proxy"] = ",".join(filter(None, ["127.0.0.1", _unproxied()]))
     try:
         cloud = _installed(cloud)
         kubernetes = "a real Kubernetes control plane" if real else "a small built-in Kubernetes"
@@ -58,12 +56,9 @@ def demo(cloud: str | None, real: bool) -> None:
             else error.message
         ) from error
     with box:
-        os.environ.update(box.env)  # Or it might name another sandbox, and another blue.
+        # Or the environment might name a proxy, or another sandbox with another blue.
+        os.environ.update(box.env, no_proxy="127.0.0.1")
         tour(box, console)
-
-
-def _unproxied() -> str:
-    return os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
 
 
 def _installed(wanted: str | None) -> str:
@@ -105,13 +100,12 @@ def tour(box: "Sandbox", console: Console) -> None:
 
 
 def _report(result: Result, seconds: float, console: Console) -> None:
-    summary = ", ".join(views.split_subject(result.changes)[1]) or "nothing to change"
-    line = Table.grid(padding=(0, 2))
-    line.add_column(no_wrap=True)
-    line.add_row(text(f"✓ {duration(seconds)}", "green"), text(summary))
+    summary = ", ".join(views.by_subject(result.changes)[1]) or "nothing to change"
+    rows = [(text(f"✓ {duration(seconds)}", "green"), text(summary))]
     for finding in result.findings:
-        line.add_row(text("  note", "dim"), text(without_paths(finding.message), "dim"))
-    console.print(indented(line, 4))
+        note = finding.message.replace(result.subject, short_name(result.subject))
+        rows.append((text("  note", "dim"), text(note, "dim")))
+    console.print(indented(side_by_side(*rows), 4))
     for block in views.timeline(result.moves):
         console.print(indented(terminal.draw_block(block), 4))
 

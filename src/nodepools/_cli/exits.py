@@ -23,6 +23,22 @@ class Exit(IntEnum):
     TERMINATED = 143
 
 
+class Declined(nodepools.NodePoolError):
+    """The answer to a question was not yes."""
+
+
+class Interrupted(nodepools.NodePoolError):
+    retryable = True
+
+
+class Terminated(nodepools.NodePoolError):
+    retryable = True
+
+
+class UnexpectedError(nodepools.NodePoolError):
+    """A bug, which is reported like any other error."""
+
+
 _BY_ERROR = {
     nodepools.InvalidInputError: Exit.BAD_INPUT,
     nodepools.MissingExtraError: Exit.BAD_INPUT,
@@ -33,44 +49,22 @@ _BY_ERROR = {
     nodepools.DeadlineError: Exit.TIMED_OUT,
     nodepools.PartialFailureError: Exit.PARTLY_FAILED,
     nodepools.RecreatedError: Exit.RECREATED,
+    Declined: Exit.DECLINED,
+    Interrupted: Exit.INTERRUPTED,
+    Terminated: Exit.TERMINATED,
+    UnexpectedError: Exit.BUG,
 }
 
 
 def exit_for(error: nodepools.NodePoolError) -> Exit:
-    if isinstance(error, Stopped):
-        return error.exit
     return next((code for kind, code in _BY_ERROR.items() if isinstance(error, kind)), Exit.FAILED)
-
-
-class Stopped(nodepools.NodePoolError):
-    """The command ended for a reason of its own, which is reported like any other error."""
-
-    exit: Exit
-
-
-class Declined(Stopped):
-    exit = Exit.DECLINED
-
-
-class Interrupted(Stopped):
-    exit = Exit.INTERRUPTED
-    retryable = True
-
-
-class Terminated(Stopped):
-    exit = Exit.TERMINATED
-    retryable = True
-
-
-class UnexpectedError(Stopped):
-    exit = Exit.BUG
 
 
 class Sigterm(KeyboardInterrupt):
     """Unwinds a call just as Ctrl-C does."""
 
 
-def stopped_by(interrupt: KeyboardInterrupt) -> Stopped:
+def stopped_by(interrupt: KeyboardInterrupt) -> nodepools.NodePoolError:
     if isinstance(interrupt, Sigterm):
         return Terminated("Stopped by SIGTERM.")
     return Interrupted("Interrupted.")

@@ -1,9 +1,7 @@
 """The options that commands share, and how their text is read."""
 
 import json
-import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 import click
@@ -23,12 +21,8 @@ def json_object(given: str) -> dict[str, Any]:
     try:
         if given.lstrip().startswith(("{", "[")):
             value = json.loads(given)
-        elif given == "-":
-            value = json.loads(sys.stdin.buffer.read())
-        else:  # From bytes, so that the UTF-16 or byte order mark of a PowerShell `>` is read.
-            value = json.loads(Path(given.removeprefix("@")).expanduser().read_bytes())
-    except OSError as error:
-        raise ValueError(f"Cannot read {given!r}: {error.strerror}.") from None
+        else:  # As bytes, so that the UTF-16 or byte order mark of a PowerShell `>` is read.
+            value = json.load(click.File("rb")(given, ctx=click.get_current_context()))
     except ValueError as error:
         raise ValueError(f"It is not JSON: {error}.") from None
     if not isinstance(value, dict):
@@ -54,14 +48,16 @@ def together(*decorators: Decorator[Any]) -> Decorator[Any]:
     return apply
 
 
-def timeout(default: str) -> Decorator[Any]:
-    help_ = f"Give up after this long, such as 90s or 10m.  [default: {default}]"
-    return click.option("--timeout", type=duration, metavar="DURATION", help=help_)
+def _timeout(shown: str, **settings: Any) -> Decorator[Any]:
+    help_ = f"Give up after this long, such as 90s or 10m.  [default: {shown}]"
+    return click.option("--timeout", type=duration, metavar="DURATION", help=help_, **settings)
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, errors included.")
 yes = click.option("--yes", "-y", is_flag=True, help="Do not ask. Required without a terminal.")
 endpoint = click.option("--endpoint", metavar="URL", help="Send the cloud's API calls here.")
+
+reading = together(_timeout("1m", default="1m"), as_json, endpoint)
 
 access = together(
     click.option("--kubeconfig", metavar="FILE", help="Reach Kubernetes with this file."),
@@ -126,11 +122,10 @@ def _switch_off(name: str, help_: str) -> Decorator[Any]:
 
 
 no_drain = _switch_off("drain", "Do not touch Kubernetes.")
-no_record = _switch_off("record", "Store no record on the pool. Keep the output for restore --to.")
 no_missing_ok = _switch_off("missing_ok", "Fail if it is gone already.")
 
 running = together(
-    timeout("1h, or 1m to plan"),
+    _timeout("1h, or 1m to plan"),
     _switch_off("wait", "Do what takes no waiting. Exit with 8 if more remains."),
     click.option(
         "--progress/--no-progress",
@@ -139,4 +134,11 @@ running = together(
     ),
     as_json,
     access,
+)
+
+shrinking = together(
+    no_drain,
+    _switch_off("record", "Store no record on the pool. Keep the output for restore --to."),
+    eviction,
+    running,
 )

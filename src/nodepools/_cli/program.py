@@ -10,10 +10,13 @@ from typing import Any, NoReturn
 import click
 
 from nodepools import InvalidInputError, NodePoolError
-from nodepools._cli import changes, output, reads
+from nodepools._cli import output
+from nodepools._cli.changes import plan
 from nodepools._cli.conformance import conformance
 from nodepools._cli.demo import demo
 from nodepools._cli.exits import Exit, Sigterm, UnexpectedError, exit_for, stopped_by
+from nodepools._cli.reads import describe, list_
+from nodepools._cli.wording import for_shell
 
 _TRACEBACK_VARIABLE = "NODEPOOLS_TRACEBACK"
 
@@ -27,12 +30,15 @@ class _Program(click.Group):
             return super().invoke(ctx)
         except KeyboardInterrupt as interrupt:  # Or click would hide which signal it was.
             raise stopped_by(interrupt) from interrupt
+        except NodePoolError as error:  # Here it is still known which command ran.
+            for_shell(error)
+            raise
 
 
 @click.group(
     "nodepools",
     cls=_Program,
-    commands=[demo, *reads.COMMANDS, changes.plan, *changes.COMMANDS, conformance],
+    commands=[demo, list_, describe, plan, *plan.commands.values(), conformance],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="nodepools")
@@ -77,7 +83,9 @@ def run(arguments: Sequence[str]) -> int:
         if os.environ.get(_TRACEBACK_VARIABLE):
             raise
         error = failure if isinstance(failure, NodePoolError) else _unexpected(failure)
-    output.show_error(error, as_json=as_json)
+    if as_json:
+        output.show_json(error)
+    output.show_value(error, err=True)
     return exit_for(error)
 
 

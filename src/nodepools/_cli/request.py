@@ -1,8 +1,7 @@
 """One verb on one handle: planned, or asked about and carried out."""
 
-import json
-import shlex
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -22,9 +21,11 @@ from nodepools import (
 )
 from nodepools._cli import output
 from nodepools._cli.exits import Declined, Exit, stopped_by
-from nodepools._display import views
+from nodepools._cli.wording import HANDLE, command_line, for_shell
+from nodepools._display.progress import live_progress
 from nodepools._engine.call import summarise
 from nodepools._model.errors import refuse_blockers
+from nodepools._model.wording import Option, Step, Verb
 from nodepools.events import Event
 
 PLANNING = "nodepools.planning"
@@ -43,9 +44,18 @@ class Request:
 
     def perform(self) -> Result:
         events: list[Event] = []
-        verb = getattr(self.handle, self.verb)
+        options = self.options | {"progress": False}  # Its own display would speak Python.
+        title = click.get_current_context().info_name or "", getattr(self.handle, "id", "nodes")
+
+        def hear(event: Event) -> None:
+            events.append(event)
+            if display:
+                display(for_shell(event))
+
         try:
-            result: Result = verb(*self.arguments, **self.options, on_event=events.append)
+            with live_progress(*title, self.options.get("progress")) as display:
+                verb = getattr(self.handle, self.verb)
+                result: Result = verb(*self.arguments, **options, on_event=hear)
         except KeyboardInterrupt as interrupt:
             error = stopped_by(interrupt)
             error.changes = summarise(events, done=False).changes
@@ -58,19 +68,19 @@ def carry_out(handle: Any, verb: str, *arguments: Any, as_json: bool, **given: A
     """Run a verb with a command's options. One that takes --yes asks first."""
     asks = not given.pop("yes", True)
     request = Request(handle, verb, arguments, _keywords(given))
-    if click.get_current_context().meta.get(PLANNING):
+    meta = click.get_current_context().meta
+    meta[HANDLE] = handle
+    if meta.get(PLANNING):
         plan = request.plan()
         output.show_value(plan, as_json=as_json)
         return Exit.BLOCKED if plan.blocked else Exit.DONE
     try:
         result = _ask_and_perform(request) if asks else request.perform()
     except NodePoolError as error:
-        _hand_over_records(request, dict(error.results))
-        if verb == "delete" and not hasattr(handle, "cluster"):
-            error.advice = error.advice.replace("delete()", "`nodepools delete-cluster`")
+        _hand_over_records(request, error.results.values())
         raise
     output.show_value(result, as_json=as_json)
-    _hand_over_records(request, dict(result.results) or {"": result})
+    _hand_over_records(request, result.results.values() or [result])
     return Exit.DONE if result.done else Exit.NOT_DONE
 
 
@@ -106,22 +116,18 @@ def _ask_and_perform(request: Request) -> Result:
             request = replace(request, options=request.options | {"_confirmed": shown})
             for pool in shown:  # On AKS only its machines tell a pool from a successor.
                 pool.describe()
-    output.show(views.card(plan), err=True)
+    output.show_value(plan, err=True)
     confirm("Delete, as planned above? It cannot be undone.")
     return request.perform()
 
 
 def _pools_in(plan: Plan, request: Request) -> list[Any]:
-    pools = request.handle.pools()
-    return [pool for pool in pools if any(step.startswith(f"{pool.id}: ") for step in plan.steps)]
+    shown = {Step.of(step).subject for step in plan.steps}
+    return [pool for pool in request.handle.pools() if pool.id in shown]
 
 
-def _hand_over_records(request: Request, results: dict[str, Result]) -> None:
-    if request.options.get("record", True):
-        return
-    for name, result in results.items():
-        if result.record:
-            handle = request.handle
-            pool = handle.pool(name) if hasattr(handle, "pool") else handle
-            record = shlex.quote(json.dumps(result.record.to_dict()))
-            click.echo(f"To undo: nodepools restore {pool.id} --to {record}", err=True)
+def _hand_over_records(request: Request, results: Iterable[Result]) -> None:
+    for result in results:
+        if result.record and not request.options.get("record", True):
+            undo = Verb("restore", options=(Option("to", result.record),))
+            click.echo(f"To undo: {command_line(undo, result.subject)}", err=True)

@@ -6,7 +6,6 @@ from enum import Enum, auto
 from typing import TypeAlias
 
 from nodepools._display.timeline import Timeline
-from nodepools._model.findings import Finding
 
 
 class Tone(Enum):
@@ -22,27 +21,25 @@ class Status:
     tone: Tone
 
 
-Cell: TypeAlias = str | Status
+class Strong(str):
+    """Text that stands out."""
+
+
+class Faint(str):
+    """Text that stays in the background."""
+
+
+Cell: TypeAlias = str | Status | tuple["Cell", ...]
+"""The parts of a tuple stand side by side."""
 
 
 @dataclass(frozen=True)
 class Table:
     rows: Sequence[Sequence[Cell]]
     columns: Sequence[str] = ()
-    """Without them, each row's first cell is its label."""
 
 
-@dataclass(frozen=True)
-class Findings:
-    findings: Sequence[Finding]
-
-
-@dataclass(frozen=True)
-class Remark:
-    text: str
-
-
-Block: TypeAlias = Table | Findings | Timeline | Remark
+Block: TypeAlias = Table | Timeline | str
 
 
 @dataclass(frozen=True)
@@ -52,3 +49,7 @@ class Card:
     subject: str = ""
     """The id of what it is about."""
     blocks: Sequence[Block] = ()
+
+    @property
+    def heading(self) -> list[Cell]:
+        return [each for each in (Strong(self.title), self.status, Faint(self.subject)) if each]

@@ -5,29 +5,29 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
-from nodepools._display.text import duration, without_paths
+from nodepools._display.text import duration, short_name
 from nodepools._model.values import printable
 from nodepools.events import DrainProgress, Event, Waiting
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
 
 Listener: TypeAlias = Callable[[Event], None]
 
 _NOTEBOOK_REFRESH = 0.5
 
 
-def live_progress(title: str, *, always: bool) -> AbstractContextManager[Listener | None]:
+def live_progress(
+    verb: str, subject: str, wanted: bool | None
+) -> AbstractContextManager[Listener | None]:
     """Give a listener that shows a call's progress, or None when nobody is looking."""
+    progress = _Progress(f"{verb} {short_name(subject)}")
     # Calls on several threads would draw over one another.
-    if threading.current_thread() is threading.main_thread():
+    if wanted is not False and threading.current_thread() is threading.main_thread():
         if _in_notebook():
-            return _in_cell(_Progress(title))
+            return _in_cell(progress)
         if sys.stderr and sys.stderr.isatty():
-            return _on_terminal(_Progress(title))
-    return nullcontext(_Progress(title).log if always else None)
+            return _on_terminal(progress)
+    return nullcontext(progress.log if wanted else None)
 
 
 def _in_notebook() -> bool:
@@ -37,7 +37,7 @@ def _in_notebook() -> bool:
 
 class _Progress:
     def __init__(self, title: str) -> None:
-        self.title = without_paths(title)
+        self.title = title
         self.pods: DrainProgress | None = None
         self.waiting = ""
         self._started = time.monotonic()
@@ -50,33 +50,34 @@ class _Progress:
         if isinstance(event, DrainProgress):
             self.pods = event if event.total else None
         elif isinstance(event, Waiting):
-            self.waiting = without_paths(str(event))
+            self.waiting = _line(event)
 
     def log(self, event: Event) -> None:
-        line = f"{self.title} [{self.elapsed}] {without_paths(str(event))}"
-        sys.stderr.write(f"{printable(line)}\n")
+        sys.stderr.write(printable(f"{self.title} [{self.elapsed}] {_line(event)}") + "\n")
+
+
+def _line(event: Event) -> str:
+    """The title has said where the pool is, so its name will do."""
+    return str(event).replace(event.source, short_name(event.source))
 
 
 @contextmanager
 def _on_terminal(progress: _Progress) -> Iterator[Listener]:
-    from rich.console import Console, Group
+    from rich.console import Console, Group, RenderableType
     from rich.live import Live
     from rich.progress_bar import ProgressBar
     from rich.spinner import Spinner
-    from rich.table import Table
 
-    from nodepools._display.terminal import indented, text
+    from nodepools._display.terminal import indented, side_by_side, text
 
     spinner = Spinner("dots", style="blue")
 
-    def frame() -> "RenderableType":
+    def frame() -> RenderableType:
         spinner.update(text=text(progress.title, "bold") + text(f"  {progress.elapsed}", "dim"))
         lines: list[RenderableType] = [spinner]
         if pods := progress.pods:
             bar = ProgressBar(pods.total, pods.total - pods.left, 28, complete_style="blue")
-            row = Table.grid(padding=(0, 2))
-            row.add_row(bar, text(str(pods)))
-            lines.append(indented(row))
+            lines.append(indented(side_by_side([bar, text(str(pods))])))
         if progress.waiting:
             lines.append(indented(text(progress.waiting, "dim")))
         return Group(*lines)

@@ -2,15 +2,15 @@
 
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable
 from itertools import cycle
 
 from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
 from rich.table import Table as Grid
 from rich.text import Text
 
-from nodepools._display.cards import Block, Card, Cell, Findings, Remark, Status, Table, Tone
-from nodepools._display.text import unnamed_objects
+from nodepools._display.cards import Block, Card, Cell, Faint, Status, Strong, Table, Tone
 from nodepools._display.timeline import Timeline, longest_wait
 from nodepools._model.results import PodMove
 from nodepools._model.values import printable
@@ -19,6 +19,7 @@ _STYLES = {Tone.GOOD: "green", Tone.BUSY: "yellow", Tone.BAD: "bold red", Tone.Q
 # The shapes differ too, for logs and for those who cannot tell the colours apart.
 _STROKES = tuple(zip("█░▒▓=+#~", cycle(["blue", "yellow", "magenta", "cyan", "red"])))
 _BAR = 28
+_EMPHASES: dict[type, str] = {Strong: "bold", Faint: "dim"}
 _UNWRAPPED = 100_000
 
 
@@ -26,12 +27,13 @@ def text(cell: Cell, style: str = "") -> Text:
     """The one way for a string onto the screen: rich would read a bare one as markup."""
     if isinstance(cell, Status):
         return text(cell.text, _STYLES[cell.tone])
-    return Text.assemble((printable(cell), style), overflow="fold")
+    if isinstance(cell, tuple):
+        return Text(" ", overflow="fold").join(map(text, cell))
+    return Text.assemble((printable(cell), _EMPHASES.get(type(cell), style)), overflow="fold")
 
 
 def draw(card: Card) -> RenderableType:
-    heading = [text(card.title, "bold"), text(card.status or ""), text(card.subject, "dim")]
-    parts: list[RenderableType] = [Text("  ", overflow="fold").join(filter(None, heading))]
+    parts: list[RenderableType] = [Text("  ", overflow="fold").join(map(text, card.heading))]
     for index, block in enumerate(card.blocks):
         if index:
             parts.append(Text())
@@ -47,49 +49,25 @@ def as_text(card: Card) -> str:
 
 
 def indented(part: RenderableType, by: int = 2) -> RenderableType:
-    grid = Grid.grid()
-    grid.add_column(width=by, no_wrap=True)
-    grid.add_row("", part)
-    return grid
+    return Padding.indent(part, by)
 
 
 def draw_block(block: Block) -> RenderableType:
-    match block:
-        case Table(rows, columns):
-            grid = _grid()
-            if columns:
-                grid.add_row(*(text(column, "dim") for column in columns))
-            for first, *rest in rows:
-                grid.add_row(text(first, "" if columns else "dim"), *map(text, rest))
-            return grid
-        case Findings():
-            return _findings(block)
-        case Timeline():
-            return _timeline(block)
-        case Remark():
-            return text(block.text)
+    if isinstance(block, Table):
+        header = [list(map(Faint, block.columns))] if block.columns else []
+        return side_by_side(*(map(text, row) for row in (*header, *block.rows)))
+    return _timeline(block) if isinstance(block, Timeline) else text(block)
 
 
-def _grid() -> Grid:
-    return Grid.grid(padding=(0, 2))
-
-
-def _findings(block: Findings) -> RenderableType:
-    grid = _grid()
-    grid.add_column(no_wrap=True)
-    for finding in block.findings:
-        weight = Status("blocks", Tone.BAD) if finding.blocking else Status("note", Tone.BUSY)
-        headline = text(f"[{finding.code}] ", "bold") + text(finding.message)
-        grid.add_row(text(weight), headline)
-        if objects := unnamed_objects(finding):
-            grid.add_row("", text(objects, "dim"))
-        if finding.fix:
-            grid.add_row("", text(f"Fix: {finding.fix}"))
+def side_by_side(*rows: Iterable[RenderableType]) -> Grid:
+    grid = Grid.grid(padding=(0, 2))
+    for row in rows:
+        grid.add_row(*row)
     return grid
 
 
 def _timeline(timeline: Timeline) -> RenderableType:
-    grid = _grid()
+    grid = side_by_side()
     grid.add_column()
     grid.add_column(no_wrap=True)
     grid.add_column(no_wrap=True, justify="right")
@@ -105,14 +83,11 @@ def _timeline(timeline: Timeline) -> RenderableType:
 def _bar(timeline: Timeline, move: PodMove) -> Text:
     cells = [Text(" ")] * _BAR
     for hold in move.holds:
-        for index in _cells(*timeline.place(hold)):
+        start, end = timeline.place(hold)
+        first = min(math.floor(start * _BAR), _BAR - 1)
+        for index in range(first, max(round(end * _BAR), first + 1)):
             cells[index] = text(*_stroke(timeline, hold.code))
     return Text().join(cells)
-
-
-def _cells(start: float, end: float) -> Iterator[int]:
-    first = min(math.floor(start * _BAR), _BAR - 1)
-    yield from range(first, max(round(end * _BAR), first + 1))
 
 
 def _stroke(timeline: Timeline, code: str) -> tuple[str, str]:

@@ -1,29 +1,13 @@
 """Wording that every display shares."""
 
-import re
-
-from nodepools._model.findings import Finding
-from nodepools._model.values import listed
-
-_ID = re.compile(r"\b(?!https?:)[a-z]+://[^\s,()]+/(?=[^\s,()])")
+from datetime import timedelta
 
 
-def without_paths(text: str) -> str:
-    """Shorten each id in `text` to its last part."""
-    return _ID.sub("", text)
+def short_name(subject: str) -> str:
+    """Return the last part of an id. Any other subject, such as a selector, stays whole."""
+    return subject.rpartition("/")[2] if "://" in subject else subject
 
 
 def duration(seconds: float) -> str:
-    """Return "2.5 s", "42 s", "3 min 5 s" or "1 h 20 min"."""
-    if seconds < 9.95:
-        return f"{seconds:.1f} s"
-    minutes, rest = divmod(round(seconds), 60)
-    if minutes >= 60:
-        return f"{minutes // 60} h {minutes % 60} min"
-    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
-
-
-def unnamed_objects(finding: Finding) -> str:
-    """List what a finding concerns, less what its message has named already."""
-    words = set(re.findall(r"\w[\w./:-]*\w", finding.message))
-    return listed(each for each in finding.objects if not {each, each.partition("/")[2]} & words)
+    """Return "2.5 s", or from a minute on "0:03:05"."""
+    return f"{seconds:.1f} s" if seconds < 59.95 else str(timedelta(seconds=round(seconds)))

@@ -6,18 +6,18 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from nodepools._display.cards import Block, Card, Cell, Findings, Remark, Status, Table, Tone
-from nodepools._display.text import without_paths
+from nodepools._display.cards import Block, Card, Cell, Faint, Status, Strong, Table, Tone
+from nodepools._display.text import short_name
 from nodepools._display.timeline import Timeline
-from nodepools._model.errors import NodePoolError
+from nodepools._model.errors import DeadlineError, NodePoolError
 from nodepools._model.findings import Finding
 from nodepools._model.info import ClusterInfo, ParkedRecord, Phase, PoolInfo, State
 from nodepools._model.results import Plan, PodMove, Result
-from nodepools._model.values import counted
+from nodepools._model.values import counted, listed
+from nodepools._model.wording import Step
 
 _MOST_ROWS = 30
 _PATIENCE = 30.0
-_ABOUT = re.compile(r"([a-z]+://\S+): ")
 _TONES = {
     State.READY: Tone.GOOD,
     State.DEGRADED: Tone.BAD,
@@ -33,10 +33,12 @@ def card(shown: Any) -> Card:
             return _plan(shown)
         case Result():
             return _result(shown)
+        case NodePoolError():
+            return _error(shown)
         case PoolInfo():
             return _pool(shown)
         case ClusterInfo():
-            version = Table([("Kubernetes", shown.version or "unknown")])
+            version = Table(_labelled("Kubernetes", [shown.version or "unknown"]))
             return Card(shown.name, _status(shown), shown.id, [version])
         case list():
             return _handles(shown)
@@ -54,7 +56,7 @@ def inventory(infos: Sequence[PoolInfo | ClusterInfo]) -> Card:
     if pools:
         columns = ("Pool", "State", "Size", "Machines", "Autoscaling", "Machine type")
         blocks.append(Table([_pool_row(pool) for pool in pools], columns))
-        blocks += [Remark(f"{pool.name}: {each}") for pool in pools for each in pool.problems]
+        blocks += [f"{pool.name}: {each}" for pool in pools for each in pool.problems]
     counts = [counted(len(them), n) for them, n in ((clusters, "cluster"), (pools, "pool")) if them]
     homes = {pool.id.rpartition("/")[0] for pool in pools}
     return Card(", ".join(counts) or "Nothing here", None, ", ".join(sorted(homes)), blocks)
@@ -65,20 +67,29 @@ def _handle(handle: Any) -> Card:
         return card(handle.describe(timeout=_PATIENCE))
     except NodePoolError as error:
         status = Status(type(error).__name__, Tone.BAD)
-        return Card(without_paths(handle.id), status, handle.id, [Remark(error.message)])
+        return Card(short_name(handle.id), status, handle.id, [error.message])
+
+
+def describe_each(handles: Sequence[Any], timeout: float) -> Iterator[tuple[str, Any]]:
+    """Yield each handle's id, and its info or its error. Running out of time ends the list."""
+    give_up = time.monotonic() + timeout
+    for index, handle in enumerate(handles):
+        if (remaining := give_up - time.monotonic()) <= 0:
+            yield handle.id, DeadlineError(f"Timed out, with {len(handles) - index} to describe.")
+            return
+        try:
+            yield handle.id, handle.describe(timeout=remaining)
+        except NodePoolError as error:
+            yield handle.id, error
 
 
 def _handles(handles: Sequence[Any]) -> Card:
     infos, trouble = [], []
-    give_up = time.monotonic() + _PATIENCE
-    for index, handle in enumerate(handles):
-        if (remaining := give_up - time.monotonic()) <= 0:
-            trouble.append(Remark(f"No time was left to describe {len(handles) - index} more."))
-            break
-        try:
-            infos.append(handle.describe(timeout=remaining))
-        except NodePoolError as error:
-            trouble.append(Remark(f"{without_paths(handle.id)}: {error.message}"))
+    for id, found in describe_each(handles, _PATIENCE):
+        if isinstance(found, NodePoolError):
+            trouble.append(f"{short_name(id)}: {found.message}")
+        else:
+            infos.append(found)
     table = inventory(infos)
     title = table.title if infos or not trouble else "Could not describe them"
     return Card(title, None, table.subject, [*table.blocks, *trouble])
@@ -108,12 +119,12 @@ def _pool(pool: PoolInfo) -> Card:
         "Taints": [str(taint) for taint in pool.taints],
         "Problems": list(pool.problems),
     }
-    rows = [row for label, values in facts.items() for row in labelled(label, values)]
+    rows = [row for label, values in facts.items() for row in _labelled(label, values)]
     return Card(pool.name, _status(pool), pool.id, [Table(rows)])
 
 
-def labelled(label: str, values: Sequence[str]) -> list[tuple[str, str]]:
-    return [("" if index else label, value) for index, value in enumerate(values)]
+def _labelled(label: str, values: Sequence[str]) -> list[tuple[str, str]]:
+    return [(Faint("" if index else label), value) for index, value in enumerate(values)]
 
 
 def _sizing(record: ParkedRecord) -> str:
@@ -126,26 +137,33 @@ def _plan(plan: Plan) -> Card:
         status = Status("blocked", Tone.BAD)
     elif not plan.steps:
         status = Status("nothing to do", Tone.QUIET)
-    subject, steps = split_subject(plan.steps)
-    rows = [(f"{number}.", step) for number, step in enumerate(steps, 1)]
+    subject, steps = by_subject(plan.steps)
+    rows = [(Faint(f"{number}."), step) for number, step in enumerate(steps, 1)]
     blocks = [*_table(rows), *_departures(plan.moves), *_findings(plan.findings)]
     return Card("Plan", status, subject, blocks)
 
 
 def _result(result: Result) -> Card:
-    subject, changes = split_subject(result.changes)
-    rows = labelled("Changes", changes)
+    subject, changes = by_subject(result.changes)
+    rows = _labelled("Changes", changes)
     if result.record and result.record.phase is Phase.PARKED:
-        rows.append(("Restores to", _sizing(result.record)))
+        rows += _labelled("Restores to", [_sizing(result.record)])
     if result.error:
-        rows.append(("Error", result.error.message))
+        rows += _labelled("Error", [result.error.message])
     blocks = [
         *_table(rows),
-        *by_pool(result.results),
+        *_by_pool(result.results),
         *timeline(result.moves),
         *_findings(result.findings),
     ]
     return Card("Result", _outcome(result), subject, blocks)
+
+
+def _error(error: NodePoolError) -> Card:
+    changes = _labelled("Changed so far", by_subject(error.changes)[1])
+    pools = _by_pool(error.results if len(error.results) > 1 else {})
+    blocks = [*_findings(error.findings), *_table(changes), *pools, error.advice]
+    return Card(f"Error: {error.message}", blocks=list(filter(None, blocks)))
 
 
 def _outcome(result: Result) -> Status:
@@ -156,26 +174,26 @@ def _outcome(result: Result) -> Status:
     return Status("done", Tone.GOOD) if result.changed else Status("nothing changed", Tone.QUIET)
 
 
-def by_pool(results: Mapping[str, Result]) -> Iterator[Block]:
+def _by_pool(results: Mapping[str, Result]) -> Iterator[Block]:
     rows = [(name, _outcome(result)) for name, result in results.items()]
     return _table(rows, ("Pool", "Outcome"))
 
 
-def split_subject(lines: Sequence[str]) -> tuple[str, list[str]]:
-    """Take out the id that lines begin with. If there are several, leave each one's last part."""
-    subjects = {about[1] for line in lines if (about := _ABOUT.match(line))}
-    if len(subjects) == 1:
-        subject = subjects.pop()
-        return subject, [line.removeprefix(f"{subject}: ") for line in lines]
-    homes = sorted({subject.rpartition("/")[0] for subject in subjects}, key=len)
-    return homes[-1] if homes else "", [without_paths(line) for line in lines]
+def by_subject(texts: Sequence[str]) -> tuple[str, list[str]]:
+    """Return the id that steps are about, and their lines. Several ids leave their names there."""
+    steps = [Step.of(text) for text in texts]
+    ids = {step.subject for step in steps if "://" in step.subject}
+    if len(ids) == 1:
+        return min(ids), [step.description if step.subject in ids else step for step in steps]
+    home = max((id.rpartition("/")[0] for id in ids), key=len, default="")
+    return home, [Step(step.description, short_name(step.subject)) for step in steps]
 
 
 def timeline(moves: Sequence[PodMove]) -> Iterator[Block]:
     if timed := [move for move in moves if move.holds]:
         yield Timeline.of(timed, _MOST_ROWS)
         if (hidden := len(timed) - _MOST_ROWS) > 0:
-            yield Remark(f"{counted(hidden, 'more pod')} left before these. See moves.")
+            yield f"{counted(hidden, 'more pod')} left before these. See moves."
 
 
 def _departures(moves: Sequence[PodMove]) -> Iterator[Block]:
@@ -188,8 +206,21 @@ def _departures(moves: Sequence[PodMove]) -> Iterator[Block]:
 
 
 def _findings(findings: Sequence[Finding]) -> Iterator[Block]:
-    if findings:
-        yield Findings(sorted(findings, key=lambda finding: not finding.blocking))
+    rows: list[tuple[Cell, Cell]] = []
+    for finding in sorted(findings, key=lambda finding: not finding.blocking):
+        weight = Status("blocks", Tone.BAD) if finding.blocking else Status("note", Tone.BUSY)
+        rows.append((weight, (Strong(f"[{finding.code}]"), finding.message)))
+        if objects := _unnamed_objects(finding):
+            rows.append(("", Faint(objects)))
+        if finding.fix:
+            rows.append(("", f"Fix: {finding.fix}"))
+    return _table(rows)
+
+
+def _unnamed_objects(finding: Finding) -> str:
+    """List what a finding concerns, less what its message has named already."""
+    words = set(re.findall(r"\w[\w./:-]*\w", finding.message))
+    return listed(each for each in finding.objects if not {each, each.partition("/")[2]} & words)
 
 
 def _table(rows: Sequence[Sequence[Cell]], columns: Sequence[str] = ()) -> Iterator[Block]:

@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from nodepools._model.access import Kubeconfig, checked_endpoint, sandbox_endpoint
-from nodepools._model.errors import InvalidInputError
+from nodepools._model.access import Kubeconfig, check_context, checked_endpoint, sandbox_endpoint
 from nodepools._runtime import Deadline, RateLimiter, Runtime
 from nodepools.provider import (
     Client,
@@ -37,11 +36,7 @@ class Access:
     def __post_init__(self) -> None:
         if self.endpoint is not None:
             object.__setattr__(self, "endpoint", checked_endpoint(self.endpoint))
-        if self.context is not None and self.kubeconfig is None:
-            raise InvalidInputError(
-                "context needs kubeconfig: pass the path of the file that defines it. "
-                "A pool or a cluster reads neither KUBECONFIG nor ~/.kube/config."
-            )
+        check_context(self.context, self.kubeconfig)
 
 
 class Connector:

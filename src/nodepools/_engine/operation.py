@@ -34,8 +34,7 @@ class Operation(ABC, Generic[ScopeT]):
     def __post_init__(self) -> None:
         consent = self.allow if isinstance(self.allow, Consent) else Consent.parse(self.allow)
         object.__setattr__(self, "consent", consent)
-        if not isinstance(self.policy, DrainPolicy | None):
-            raise InvalidInputError(f"policy takes a DrainPolicy, not {self.policy!r}.")
+        check_policy(self.policy)
         for flag in (each.name for each in fields(self) if each.type is bool):
             checked_flag(flag, getattr(self, flag))
 
@@ -51,6 +50,11 @@ class Operation(ABC, Generic[ScopeT]):
     @abstractmethod
     async def run(self, scope: ScopeT, /) -> None:
         """Plan, `accept` the plan, and act."""
+
+
+def check_policy(policy: object) -> None:
+    if not isinstance(policy, DrainPolicy | None):
+        raise InvalidInputError(f"policy takes a DrainPolicy, not {policy!r}.")
 
 
 def accept(ctx: Context, plan: Plan, what: str = "") -> None:

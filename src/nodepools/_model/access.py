@@ -46,6 +46,14 @@ def checked_endpoint(endpoint: object) -> str:
     return parts.geturl()
 
 
+def check_context(context: str | None, kubeconfig: Kubeconfig | None) -> None:
+    if context is not None and kubeconfig is None:
+        raise InvalidInputError(
+            "context needs kubeconfig: pass the path of the file that defines it. "
+            "A pool or a cluster reads neither KUBECONFIG nor ~/.kube/config."
+        )
+
+
 @dataclass(frozen=True)
 class KubeAccess:
     """The way to a cluster's API server, as its cloud hands it out."""

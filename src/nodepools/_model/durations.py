@@ -10,19 +10,8 @@ from nodepools._model.errors import InvalidInputError
 Duration: TypeAlias = float | timedelta | str
 """Seconds, a timedelta, or text such as `90s`, `10m`, `1h30m` or `10 minutes`."""
 
-_UNITS = {
-    name: seconds
-    for seconds, names in {
-        0.001: "ms",
-        1: "s sec secs second seconds",
-        60: "m min mins minute minutes",
-        3600: "h hr hrs hour hours",
-        86400: "d day days",
-    }.items()
-    for name in names.split()
-}
-_NUMBER = r"\d+(?:\.\d+)?"
-_TERM = rf"({_NUMBER})\s*([a-z]+)\s*"
+# The parser alone would guess at "1:30", read "1.2.3s" as 0, and take "1mo" for a month.
+_UNAMBIGUOUS = re.compile(r"\d+(\.\d+)?|(\d+(\.\d+)?\s*(?!mo|mt)[dhms][a-z]*\s*)+")
 
 
 def checked_seconds(what: str, duration: object) -> float:
@@ -39,11 +28,10 @@ def checked_seconds(what: str, duration: object) -> float:
     return float(seconds)
 
 
-def _parsed(what: str, given: str) -> float:
+def _parsed(what: str, given: str) -> object:
+    import pytimeparse2
+
     text = given.strip().lower()
-    if re.fullmatch(_NUMBER, text):
-        return float(text)
-    terms = re.findall(_TERM, text)
-    if not re.fullmatch(f"(?:{_TERM})+", text) or any(unit not in _UNITS for _, unit in terms):
+    if not _UNAMBIGUOUS.fullmatch(text) or (seconds := pytimeparse2.parse(text)) is None:
         raise InvalidInputError(f"{what} {given!r} is not a duration. Write 90s, 10m or 1h30m.")
-    return sum(float(number) * _UNITS[unit] for number, unit in terms)
+    return seconds

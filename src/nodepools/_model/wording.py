@@ -17,6 +17,11 @@ class Step(str):
         step.description, step.subject = description, subject
         return step
 
+    @classmethod
+    def of(cls, text: str) -> Self:
+        """A program that builds its own `Plan` or `Result` may give plain strings."""
+        return text if isinstance(text, cls) else cls(text)
+
 
 @dataclass(frozen=True)
 class Verb:

@@ -17,8 +17,8 @@ from nodepools import MissingExtraError
 
 HANDLER = "drain_handler"
 
-_LIBRARIES = ("boto3", "pyyaml", "urllib3")
-_LEFT_OUT = ("__pycache__", "cdk", "pulumi", "testing")
+_LIBRARIES = ("boto3", "pytimeparse2", "pyyaml", "urllib3")
+_LEFT_OUT = ("__pycache__", "cdk", "emulator", "pulumi", "testing")
 _COMPILED = (".pyc", ".so", ".pyd")  # PyYAML's accelerator is for this machine, and optional.
 
 

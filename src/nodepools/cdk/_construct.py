@@ -1,7 +1,7 @@
 """The construct."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import timedelta
 from typing import cast
 
@@ -11,9 +11,9 @@ from aws_cdk import aws_ec2, aws_eks, aws_iam, aws_lambda, custom_resources
 from constructs import Construct, IConstruct
 
 from nodepools import DrainPolicy, InvalidInputError
+from nodepools._api.checks import checked_drain_arguments
 from nodepools._model.durations import checked_seconds
 from nodepools._model.info import checked_flag
-from nodepools._verbs.drain_nodes import DrainNodes
 from nodepools.cdk._bundle import HANDLER, handler_code
 
 # CloudFormation waits an hour for a custom resource. Our own timeout must come first, since only
@@ -206,8 +206,7 @@ def _settings(
     allow: Iterable[str], policy: DrainPolicy | None, timeout: object, on_destroy: bool
 ) -> str:
     """Return them as JSON. CloudFormation would turn each number and flag into a string."""
-    allow = tuple(allow) if isinstance(allow, Iterator) else allow
-    DrainNodes(allow=allow, policy=policy)
+    allow = checked_drain_arguments(allow, policy)
     fields = (policy or DrainPolicy()).to_dict()
     if fields.pop("gate"):
         raise InvalidInputError("A policy's gate is code, and cannot be sent to a Lambda function.")
@@ -221,7 +220,7 @@ def _settings(
         )
     return json.dumps(
         {
-            "allow": sorted(allow),
+            "allow": allow,
             "policy": fields,
             "timeout": seconds,
             "on_destroy": checked_flag("on_destroy", on_destroy),

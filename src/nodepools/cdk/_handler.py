@@ -15,7 +15,6 @@ import boto3
 import yaml
 
 import nodepools
-from nodepools._model.findings import FindingCode
 
 Event = Mapping[str, Any]
 
@@ -113,7 +112,7 @@ def _step(pool: nodepools.NodePool, settings: Mapping[str, Any]) -> nodepools.Re
         if not error.retryable:
             raise
         print(error)
-        setback = nodepools.Finding(FindingCode.IN_PROGRESS, error.message)
+        setback = nodepools.Finding(nodepools.FindingCode.IN_PROGRESS, error.message)
         return nodepools.Result(error.changed, done=False, findings=(setback, *error.findings))
     return nodepools.Result(changed=False, done=True)
 

@@ -1,10 +1,6 @@
 """The `before_delete` hook."""
 
-import asyncio
-import contextvars
-import threading
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
+from collections.abc import Iterable
 from functools import partial
 
 import pulumi
@@ -17,16 +13,16 @@ from nodepools import (
     NodePoolError,
     NotFoundError,
     RecreatedError,
-    Result,
     State,
     open_pool,
+    run_async,
 )
-from nodepools._engine.call import CHANGE_TIMEOUT, Timeout
-from nodepools._engine.connector import Access
-from nodepools._model.access import Kubeconfig
-from nodepools._model.durations import checked_seconds
+from nodepools._api.checks import checked_drain_arguments
+from nodepools._engine.call import CHANGE_TIMEOUT
+from nodepools._model.access import Kubeconfig, check_context, checked_endpoint
+from nodepools._model.durations import Duration, checked_seconds
+from nodepools._model.info import checked_flag
 from nodepools._model.values import redacted
-from nodepools._verbs.drain_nodes import DrainNodes
 from nodepools.events import Event, Noticed
 from nodepools.pulumi._resources import alicloud_region, outlives_delete, pool_id
 
@@ -37,7 +33,7 @@ def drain_before_delete(
     drain: bool = True,
     allow: Iterable[str] = (),
     policy: DrainPolicy | None = None,
-    timeout: Timeout = CHANGE_TIMEOUT,
+    timeout: Duration = CHANGE_TIMEOUT,
     credentials: object = None,
     endpoint: str | None = None,
     kubeconfig: Kubeconfig | None = None,
@@ -62,26 +58,12 @@ def drain_before_delete(
         raise InvalidInputError(f"region takes a plain string, not {type(region).__name__}.")
     if not checked_seconds("timeout", timeout):
         raise InvalidInputError("timeout=0 leaves no time to drain. Did you mean drain=False?")
-    allow = tuple(allow) if isinstance(allow, Iterator) else allow
-    DrainNodes(drain=drain, allow=allow, policy=policy)
-    Access(credentials, endpoint, kubeconfig, context)
+    checked_flag("drain", drain)
+    allow = checked_drain_arguments(allow, policy)
+    endpoint = None if endpoint is None else checked_endpoint(endpoint)
+    check_context(context, kubeconfig)
     region = region or alicloud_region()
-
-    def empty(id: str, cancelled: threading.Event) -> None:
-        pool = open_pool(
-            id, credentials=credentials, endpoint=endpoint, kubeconfig=kubeconfig, context=context
-        )
-        _drain_unless_gone(
-            pool,
-            lambda: pool.drain(
-                stop_growth=True,
-                allow=allow,
-                policy=policy,
-                timeout=timeout,
-                on_event=partial(_log, pool, cancelled),
-                progress=False,
-            ),
-        )
+    open_ = partial(open_pool, credentials=credentials, kubeconfig=kubeconfig, context=context)
 
     async def before_delete(resource: pulumi.ResourceHookArgs) -> None:
         try:
@@ -90,7 +72,10 @@ def drain_before_delete(
             elif await outlives_delete(resource):
                 pulumi.log.info(f"{resource.name} is not drained: its deletionPolicy keeps it.")
             else:
-                await _in_own_thread(partial(empty, await pool_id(resource, region)))
+                id = await pool_id(resource, region)
+                await run_async(
+                    lambda: _drain(open_(id, endpoint=endpoint), allow, policy, timeout)
+                )
         except Exception as error:
             # Pulumi takes an error with no text for success, and deletes the pool.
             raise NodePoolError(f"Could not drain {resource.name}. {_explained(error)}") from error
@@ -98,9 +83,12 @@ def drain_before_delete(
     return pulumi.ResourceHookBinding(before_delete=[pulumi.ResourceHook(name, before_delete)])
 
 
-def _drain_unless_gone(pool: NodePool, drain: Callable[[], Result]) -> None:
+def _drain(pool: NodePool, allow: list[str], policy: DrainPolicy | None, timeout: Duration) -> None:
+    log = partial(_log, pool)
     try:
-        result = drain()
+        result = pool.drain(
+            stop_growth=True, allow=allow, policy=policy, timeout=timeout, on_event=log
+        )
     except NodePoolError as error:
         if not _is_gone_or_going(pool, error):
             raise
@@ -132,36 +120,8 @@ def _explained(error: Exception) -> str:
     return str(error) if isinstance(error, NodePoolError) else redacted(repr(error))
 
 
-def _log(pool: NodePool, cancelled: threading.Event, event: Event) -> None:
-    if cancelled.is_set():
-        raise asyncio.CancelledError
+def _log(pool: NodePool, event: Event) -> None:
     if isinstance(event, Noticed):
         pulumi.log.warn(f"{pool.name}: {event}")
     else:
         pulumi.log.info(f"{pool.name}: {event}", ephemeral=True)
-
-
-async def _in_own_thread(work: Callable[[threading.Event], None]) -> None:
-    """Run `work`, and set its event if Pulumi stops waiting.
-
-    The loop's own executor will not do. It has `--parallel` threads, the SDK holds one of them
-    for as long as deletes go on, and a busy one keeps an interrupted program from exiting.
-    """
-    outcome: Future[None] = Future()
-    outcome.set_running_or_notify_cancel()
-    cancelled = threading.Event()
-
-    def run() -> None:
-        try:
-            work(cancelled)
-        except BaseException as error:
-            outcome.set_exception(error)
-        else:
-            outcome.set_result(None)
-
-    settings = contextvars.copy_context()  # Pulumi keeps its way to the engine there.
-    threading.Thread(target=settings.run, args=(run,), name="nodepools", daemon=True).start()
-    try:
-        await asyncio.wrap_future(outcome)
-    finally:
-        cancelled.set()
