@@ -63,7 +63,12 @@ def drain_before_delete(
     endpoint = None if endpoint is None else checked_endpoint(endpoint)
     check_context(context, kubeconfig)
     region = region or alicloud_region()
-    open_ = partial(open_pool, credentials=credentials, kubeconfig=kubeconfig, context=context)
+
+    def empty(id: str) -> None:
+        pool = open_pool(
+            id, credentials=credentials, endpoint=endpoint, kubeconfig=kubeconfig, context=context
+        )
+        _drain(pool, allow, policy, timeout)
 
     async def before_delete(resource: pulumi.ResourceHookArgs) -> None:
         try:
@@ -72,10 +77,7 @@ def drain_before_delete(
             elif await outlives_delete(resource):
                 pulumi.log.info(f"{resource.name} is not drained: its deletionPolicy keeps it.")
             else:
-                id = await pool_id(resource, region)
-                await run_async(
-                    lambda: _drain(open_(id, endpoint=endpoint), allow, policy, timeout)
-                )
+                await run_async(empty, await pool_id(resource, region))
         except Exception as error:
             # Pulumi takes an error with no text for success, and deletes the pool.
             raise NodePoolError(f"Could not drain {resource.name}. {_explained(error)}") from error
