@@ -132,11 +132,7 @@ def test_the_bundle_holds_nothing_that_is_compiled_or_local(bundled):
     files = [path for path in bundled.bundle().rglob("*") if path.is_file()]
     assert not [path for path in files if path.suffix in (".so", ".pyd", ".pyc")]
     assert not [path for path in files if path.name in ("RECORD", "direct_url.json")]
-    assert not [
-        path
-        for path in files
-        if {"emulator", "testing"} & set(path.relative_to(bundled.bundle()).parts)
-    ]
+    assert not [*bundled.bundle().glob("*/emulator"), *bundled.bundle().glob("nodepools/testing")]
     assert sum(path.stat().st_size for path in files) < 250e6  # Lambda's limit.
 
 

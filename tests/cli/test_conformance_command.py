@@ -4,8 +4,8 @@ import math
 
 import pytest
 
-from nodepools.testing._conformance import CHECKS
-from nodepools.testing._conformance.checks import expect
+from nodepools.testing.conformance import CHECKS
+from nodepools.testing.conformance.checks import expect
 
 
 @pytest.fixture

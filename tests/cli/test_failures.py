@@ -136,8 +136,19 @@ def test_a_signal_stops_a_drain_that_can_then_be_undone(nodepools_sandbox, insta
 
 @pytest.mark.parametrize(
     ("text", "seconds"),
-    [("90", 90), ("10m", 600), (" 10 Min ", 600), ("1h 30m", 5400), ("1.5h", 5400), ("500ms", 0.5)]
-    + [("90s", 90), ("1h30m", 5400), ("10 minutes", 600), ("2 days", 172800), ("0.5", 0.5)],
+    [
+        ("90", 90),
+        ("10m", 600),
+        (" 10 Min ", 600),
+        ("1h 30m", 5400),
+        ("1.5h", 5400),
+        ("500ms", 0.5),
+        ("90s", 90),
+        ("1h30m", 5400),
+        ("10 minutes", 600),
+        ("2 days", 172800),
+        ("0.5", 0.5),
+    ],
 )
 def test_durations(text, seconds):
     assert duration(text) == seconds

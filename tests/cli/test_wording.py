@@ -20,21 +20,24 @@ from nodepools._model.wording import Advice, Option, Verb, allow
 ROOT = Path(__file__).parents[2]
 NOT_THE_LIBRARY = {"_cli", "_display", "cdk", "pulumi", "testing", "emulator"}
 HANDLES = (NodePool, Cluster, Nodes)
-CALLS = {
-    name: call
+FUNCTIONS = [
+    (name, function)
     for owner in (*HANDLES, nodepools)
-    for name, call in inspect.getmembers(owner, inspect.isfunction)
+    for name, function in inspect.getmembers(owner, inspect.isfunction)
     if not name.startswith("_")
-}
-OPTIONS = {name for call in CALLS.values() for name in inspect.signature(call).parameters}
+]
+CALLS = {name for name, _ in FUNCTIONS}
+OPTIONS = {name for _, function in FUNCTIONS for name in inspect.signature(function).parameters}
 OPTIONS |= {field.name for field in fields(DrainPolicy)}
 PYTHON = re.compile(
     rf"\b({'|'.join(CALLS)}|DrainPolicy)\("
-    rf"|(?<![\w-])({'|'.join(OPTIONS)})=(True|False|None|\.\.\.|[\d{{\[\"'A-Z]|$)"
+    rf"|(?<![\w.-])({'|'.join(OPTIONS)})=(True|False|None|\.\.\.|[\d{{\[\"'A-Z]|$)"
     r"|\ballow [\"']"
 )
 # Slips that only a Python program can make, by the words that they are told in.
-PYTHON_ONLY = ()
+PYTHON_ONLY = ("Give the spec size=0", "Write size=0")
+# A field of DrainPolicy or a mark has the same name as these codes.
+HOMONYMS = {FindingCode.GATE, FindingCode.RETIRED, FindingCode.SURGE}
 
 
 @cache
@@ -66,12 +69,15 @@ def test_no_text_spells_a_call_or_an_option_in_python():
 
 
 def test_no_finding_code_is_a_bare_string():
-    codes = set(FindingCode)
+    codes = set(FindingCode) - HOMONYMS
     bare = [
         f"{place}: {text}"
         for place, text in literals(but="src/nodepools/_model/codes.py")
         if text.partition(":")[0] in codes
     ]
+    for name in ("Finding", "Hold", "allow", "finding", "waives"):
+        given = [each for call in calls_of(name) for each in call.args[:1]]
+        bare += [ast.unparse(each) for each in given if isinstance(each, ast.Constant)]
     assert not bare, "Use FindingCode:\n" + "\n".join(bare)
 
 
@@ -87,7 +93,7 @@ def possible(node):
 
 def calls_of(name):
     nodes = (node for _, node in nodes_of_the_library() if isinstance(node, ast.Call))
-    return [node for node in nodes if getattr(node.func, "id", None) == name]
+    return [node for node in nodes if ast.unparse(node.func).rpartition(".")[2] == name]
 
 
 def options_in(call):
@@ -167,9 +173,7 @@ def test_spelling(shell, part, spelling):
 
 def test_words_that_only_look_like_python_stay(shell):
     quoted = 'The webhook said: allow "x", drain=False, restore().'
-    assert (
-        for_shell(Advice(quoted, " Pass ", Option("drain", False))) == f"{quoted} Pass --no-drain"
-    )
+    assert for_shell(Advice(quoted, " ", Option("drain", False))) == f"{quoted} --no-drain"
 
 
 def test_a_pools_delete_is_not_taken_for_its_clusters(shell, box):

@@ -123,7 +123,9 @@ def _run(name: str, scene: "Scene") -> Verdict:
     except nodepools.NodePoolError as error:
         verdict.leftovers = tuple(scene.names)
         verdict.failure = " ".join(filter(None, [verdict.failure, f"Cleaning up failed: {error}"]))
-        _name_leftovers(scene)
+        if scene.names:
+            pools = f"{scene.open_cluster().id} {' '.join(scene.names)}"
+            output.warn(f"Pools may be left, and billed. Run: nodepools delete {pools} --no-drain")
     except KeyboardInterrupt:
         if scene.names:
             output.warn(f"Make sure that these pools are gone: {', '.join(scene.names)}")
@@ -143,12 +145,6 @@ def _failure(name: str, scene: "Scene") -> str | None:
         output.warn(f"Stopping once its pools are deleted: {', '.join(scene.names) or 'none'}")
         raise
     return None
-
-
-def _name_leftovers(scene: "Scene") -> None:
-    if scene.names:
-        pools = f"{scene.open_cluster().id} {' '.join(scene.names)}"
-        output.warn(f"Pools may be left, and billed. Run: nodepools delete {pools} --no-drain")
 
 
 def _card(verdict: Verdict) -> Card:

@@ -67,8 +67,8 @@ class CallOptions:
 
     def __post_init__(self) -> None:
         if not checked_seconds("timeout", self.timeout):
-            hint = Advice(" Did you mean ", Option("wait", False), "?")
-            raise InvalidInputError("timeout=0 leaves no time for a request." + hint)
+            why = Advice(Option("timeout", 0), " leaves no time for a request. ")
+            raise InvalidInputError(Advice(why, "Did you mean ", Option("wait", False), "?"))
         checked_flag("wait", self.wait)
         if self.progress is not None:
             checked_flag("progress", self.progress)
