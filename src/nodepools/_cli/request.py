@@ -45,7 +45,8 @@ class Request:
     def perform(self) -> Result:
         events: list[Event] = []
         options = self.options | {"progress": False}  # Its own display would speak Python.
-        title = click.get_current_context().info_name or "", getattr(self.handle, "id", "nodes")
+        context = click.get_current_context()
+        title = context.info_name or self.verb, context.params.get("selector") or self.handle.id
 
         def hear(event: Event) -> None:
             events.append(event)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from nodepools._display.text import duration, short_name
 from nodepools._model.values import printable
-from nodepools.events import DrainProgress, Event, Waiting
+from nodepools.events import DrainProgress, Event, Noticed, Waiting
 
 Listener: TypeAlias = Callable[[Event], None]
 
@@ -57,7 +57,9 @@ class _Progress:
 
 
 def _line(event: Event) -> str:
-    """The title has said where the pool is, so its name will do."""
+    """The title has said where the pool is, so its name will do. A fix may need its id."""
+    if isinstance(event, Noticed):
+        return str(event)
     return str(event).replace(event.source, short_name(event.source))
 
 
