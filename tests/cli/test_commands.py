@@ -89,6 +89,13 @@ def test_without_a_record_the_way_back_is_printed(cli, box, blue, timeout):
     assert box.open_pool(blue).describe().autoscaling == Autoscaling(3, 6)
 
 
+def test_each_pool_of_a_set_has_its_own_way_back(cli, box):
+    box.add_pool("a", size=1), box.add_pool("b", size=2)
+    for line in cli("scale-to-zero", box.cluster_id, "--all", "--no-record").err.splitlines():
+        assert cli(*shlex.split(line.removeprefix("To undo: nodepools "))).code == 0
+    assert (len(box.machines("a")), len(box.machines("b"))) == (1, 2)
+
+
 def test_no_wait_exits_with_8_until_it_is_done(cli, box, blue):
     codes = []
     while 0 not in codes and len(codes) < 40:
