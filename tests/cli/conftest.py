@@ -13,7 +13,7 @@ import pytest
 from nodepools import Autoscaling
 from nodepools._cli.program import run
 
-PYTHON = re.compile(r"\w+\(\)|\w+=(?:True|False|\{|\.\.\.)|DrainPolicy|allow \\?\"")
+PYTHON = re.compile(r"\w+\(\)|\w+=(?:True|False|\{|\.\.\.(?! in Python))|DrainPolicy|allow \\?\"")
 
 
 @dataclass

@@ -142,16 +142,24 @@ def test_every_verb_in_the_source_is_a_command(shell):
 def test_every_option_in_the_source_is_a_flag(shell):
     options = {option for call in calls_of("Option") for option in options_in(call)}
     assert Option("drain", False) in options
+    options.discard(Option("credentials", "1"))  # Its sentences name the shell's ways first.
     for option in options:
-        words = shlex.split(for_shell(Advice(option)).removesuffix(" left out"))
+        spelling = for_shell(Advice(option))
+        words = shlex.split(spelling.removesuffix(" left out"))
         assert words[0].startswith("--"), option
-        assert any(takes(command, words) for command in program.commands.values()), option
+        command = next(each for each in program.commands.values() if takes(each, words))
+        if isinstance(option.value, bool):
+            given = [] if spelling.endswith(" left out") else words
+            parsed = command.make_context("", given, resilient_parsing=True).params
+            assert parsed[option.name] is option.value, option
 
 
 @pytest.mark.parametrize(
     ("part", "spelling"),
     [
         (Option("drain", False), "--no-drain"),
+        (Option("stop_growth", True), "--stop-growth"),
+        (Option("credentials", ...), "credentials=... in Python"),
         (Option("wait", True), "--no-wait left out"),
         (Option("surge", True, in_policy=True), "--surge"),
         (Option("surge", False, in_policy=True), "--no-surge"),

@@ -12,6 +12,7 @@ from nodepools._cli import options, output
 from nodepools._cli.exits import Exit
 from nodepools._cli.request import confirm, require_terminal
 from nodepools._cli.targets import take_access
+from nodepools._cli.wording import for_shell
 from nodepools._display.cards import Card, Status, Tone
 from nodepools._display.text import duration
 from nodepools._model.values import Value, counted
@@ -122,7 +123,7 @@ def _run(name: str, scene: "Scene") -> Verdict:
             verdict.failure = _failure(name, scene)
     except nodepools.NodePoolError as error:
         verdict.leftovers = tuple(scene.names)
-        verdict.failure = " ".join(filter(None, [verdict.failure, f"Cleaning up failed: {error}"]))
+        verdict.failure = f"{verdict.failure or ''} Cleaning up failed: {for_shell(error)}".strip()
         if scene.names:
             pools = f"{scene.open_cluster().id} {' '.join(scene.names)}"
             output.warn(f"Pools may be left, and billed. Run: nodepools delete {pools} --no-drain")
@@ -140,7 +141,7 @@ def _failure(name: str, scene: "Scene") -> str | None:
     try:
         CHECKS[name](scene)
     except (Nonconformance, nodepools.NodePoolError) as error:
-        return f"{type(error).__name__}: {error}"
+        return f"{type(error).__name__}: {for_shell(error)}"
     except KeyboardInterrupt:
         output.warn(f"Stopping once its pools are deleted: {', '.join(scene.names) or 'none'}")
         raise

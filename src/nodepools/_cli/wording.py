@@ -63,9 +63,9 @@ def _flag(option: Option) -> str:
         if isinstance(flag, click.Option) and flag.name == option.name:
             if not flag.is_flag:
                 return f"{flag.opts[0]} {_argument(option.value, flag.metavar or '...')}"
-            if flag.secondary_opts:
-                return flag.opts[0] if option.value else flag.secondary_opts[0]
-            return flag.opts[0] + ("" if option.value == flag.flag_value else " left out")
+            if option.value == (flag.flag_value is not False):
+                return flag.opts[0]
+            return flag.secondary_opts[0] if flag.secondary_opts else f"{flag.opts[0]} left out"
     return f"{option} in Python"
 
 
