@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import nodepools
+from tests.inside import set_tick
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -23,7 +24,7 @@ PART = re.compile(
 
 
 def scene(box):
-    box._timeline.tick = 10
+    set_tick(box, 10)
     blue = box.add_pool("blue", size=3)
     box.add_workload("web", replicas=3, max_unavailable=1)
     box.add_pool("green", size=3)

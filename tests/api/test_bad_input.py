@@ -42,7 +42,7 @@ def test_a_pools_id_where_a_clusters_is_wanted():
 def test_a_malformed_pool_name(box, name):
     with pytest.raises(InvalidInputError):
         box.open_cluster().delete_pools([name])
-    assert box._gateway.log == []
+    assert box.requests() == []
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def test_a_doubtful_way_in(options, complaint):
 def test_a_bad_argument(gke, call, complaint):
     with pytest.raises(InvalidInputError, match=complaint):
         call(gke.open_pool("blue"))
-    assert gke._gateway.log == []
+    assert gke.requests() == []
 
 
 @pytest.mark.parametrize(

@@ -6,13 +6,12 @@ from contextlib import contextmanager, suppress
 from itertools import pairwise
 
 from nodepools import Autoscaling, CancelledCallError
-from nodepools.events import NodeCordoned, PodEvicted
+from nodepools.events import NodeCordoned, PodEvicted, PodGone
 from nodepools.testing import Sandbox
-from tests.inside import CLOUDS, exchanges, inside, set_tick
+from tests.inside import CLOUDS, inside, set_tick
 
 MOST_REQUESTS, MOST_RATIO = 80, 1.15
 SLOW_READ, LONGEST_CANCELLATION = 8.0, 0.5
-_STEP = 0.05
 
 
 @contextmanager
@@ -27,26 +26,26 @@ def pool_of_two(cloud, *, clock="virtual", replicas=3):
 
 
 def delete(cloud):
-    """Return the seconds that it took, those of them that it drained, and its exchanges."""
+    """Return the requests, the seconds, and those in which the cloud or the drain was at work."""
     with pool_of_two(cloud) as (box, blue, now):
-        start, cordons = now(), []
-        blue.delete(
-            on_event=lambda event: isinstance(event, NodeCordoned) and cordons.append(now())
-        )
-        removal = next(each for each in exchanges(box) if each.write and each.at > cordons[0])
-        return now() - start, removal.at - cordons[0], exchanges(box)
+        emulator, busy, drain = inside(box).emulator, [], []
+        later = emulator.later
 
+        def note_the_clouds_work(seconds, action):
+            busy.append((now(), now() + seconds))
+            later(seconds, action)
 
-def cloud_time(cloud, writes):
-    """Send the same writes, each as soon as the cloud takes it, and see the truth for free."""
-    with pool_of_two(cloud) as (box, _, now):
-        start = now()
-        for request in writes:
-            while inside(box).gateway(request).status >= 300:
-                box.advance(_STEP)
-        while "blue" in box.pools():
-            box.advance(_STEP)
-        return now() - start
+        def note_the_drain(event):
+            if isinstance(event, NodeCordoned | PodGone):
+                drain.append(now())
+
+        emulator.later, start = note_the_clouds_work, now()
+        blue.delete(on_event=note_the_drain)
+        floor, covered = 0, start
+        for begins, ends in sorted([*busy, (drain[0], drain[-1])]):
+            floor += max(min(ends, now()) - max(begins, covered), 0)
+            covered = max(covered, ends)
+        return len(box.requests()), now() - start, floor
 
 
 def longest_gap(latency):
@@ -95,13 +94,12 @@ def main():
     print("| Cloud | Requests | Floor | nodepools | Ratio | To cancel |")
     print("|---|---|---|---|---|---|")
     for cloud in CLOUDS:
-        seconds, draining, log = delete(cloud)
-        floor = draining + cloud_time(cloud, [each.request for each in log if each.write])
+        requests, seconds, floor = delete(cloud)
         stopping = cancellation(cloud)
-        missed |= len(log) > MOST_REQUESTS or seconds / floor > MOST_RATIO
+        missed |= requests > MOST_REQUESTS or seconds / floor > MOST_RATIO
         missed |= stopping > LONGEST_CANCELLATION
         print(
-            f"| {cloud.upper()} | {len(log)} | {floor:.0f} s | {seconds:.0f} s "
+            f"| {cloud.upper()} | {requests} | {floor:.0f} s | {seconds:.0f} s "
             f"| {seconds / floor:.2f} | {stopping:.2f} s |",
             flush=True,
         )

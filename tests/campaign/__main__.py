@@ -7,9 +7,9 @@ import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
-from nodepools.testing._sandbox import CLOUDS
 from tests.campaign.scenarios import SCENARIOS
 from tests.campaign.schedule import Seed, run
+from tests.inside import CLOUDS
 
 _NO_METADATA_SERVERS = (
     "AWS_EC2_METADATA_DISABLED",

@@ -3,6 +3,7 @@
 import math
 
 from nodepools.testing._gateway import Injection
+from tests.inside import inside
 
 
 class Killed(BaseException):
@@ -26,7 +27,7 @@ class Caller:
 
     def start(self, job):
         world = self._world
-        gateway = world.box._gateway
+        gateway = inside(world.box).gateway
         if self.requests >= self.lifespan:
             raise Killed
         self.before_request(self.requests)

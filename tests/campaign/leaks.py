@@ -11,6 +11,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from tests.campaign.oracle import Violation
+from tests.inside import exchanges, inside
 
 _ALWAYS_SECRET = ("PRIVATE KEY", "X-Amz-Signature", "k8s-aws-v1.")
 
@@ -48,7 +49,7 @@ class Leaks:
     def _open_connections(self):
         box = self._world.box
         servers = {urlsplit(box.endpoint).port: "the cloud"}
-        servers[urlsplit(box._kubernetes.server).port] = "Kubernetes"
+        servers[urlsplit(inside(box).kubernetes.server).port] = "Kubernetes"
         peers = []
         for descriptor in Path("/dev/fd").iterdir():
             with suppress(OSError):
@@ -58,7 +59,7 @@ class Leaks:
         return [name for port, name in servers.items() if (port,) in peers]
 
     def _check_output(self):
-        headers = {each.request.headers["Authorization"] for each in self._world.box._gateway.log}
+        headers = {each.request.headers["Authorization"] for each in exchanges(self._world.box)}
         signatures = {re.split(r"Bearer |Signature=", header)[-1] for header in headers if header}
         said = "\n".join(self.output)
         for secret in (*_ALWAYS_SECRET, *signatures, *self._tokens):

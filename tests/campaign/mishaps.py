@@ -2,8 +2,8 @@
 
 from contextlib import contextmanager
 
-from nodepools.testing._gateway import Injection
 from tests.campaign.world import machines
+from tests.inside import exchanges, inject_when, inside
 
 _WIRE = ("throttle", "server-error", "reset", "hang", "proxy-page", "expired", "denied")
 
@@ -31,7 +31,7 @@ def run_a_background_operation(world):
 
 
 def restart_the_api_server(world):
-    kubernetes = world.box._kubernetes
+    kubernetes = inside(world.box).kubernetes
     kubernetes.stop()
     world.box.after(
         world.dice.uniform(1, 150), lambda: world.emulator.cluster_exists and kubernetes.start()
@@ -99,7 +99,7 @@ WEIGHTS = {
 
 
 def _inject(world, fault, *, writes):
-    log = world.box._gateway.log
+    log = exchanges(world.box)
     # Some come in the midst of the several requests that make one step.
     first = len(log) + world.dice.randint(1, 3)
 
@@ -108,7 +108,7 @@ def _inject(world, fault, *, writes):
 
     times = world.dice.choice([1, 1, 2, 5])
     world.tell(f"  {fault}, {times} times")
-    world.box._gateway.injections.append(Injection(fault, times, applies))
+    inject_when(world.box, fault, times, applies)
 
 
 @contextmanager

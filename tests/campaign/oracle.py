@@ -3,6 +3,7 @@
 import re
 
 from tests.campaign.world import FOREIGN_LABELS, FOREIGN_TAGS, REPLICAS, portrait
+from tests.inside import before_each_request
 
 _RECORD = re.compile(r"v[12]\.\w+\.size(\d+)(?:\.min(\d+)\.max(\d+))?\.")
 
@@ -21,7 +22,7 @@ class Oracle:
         self._seen_on_the_way = []
         self.restoring = scenario.starts_parked
         self.guards_record = scenario.keeps_record
-        world.box._gateway.observers.append(self._watch)
+        before_each_request(world.box, self._watch)
 
     def check_success(self, achieved):
         if not achieved(self._world):

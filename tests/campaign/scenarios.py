@@ -7,6 +7,7 @@ from nodepools import Autoscaling, ParkedRecord, PoolSpec
 from nodepools.provider.marks import with_record
 from tests.campaign.mishaps import remove_cluster, remove_pool
 from tests.campaign.world import FOREIGN_LABELS, REPLICAS, Sizing, World, machines
+from tests.inside import inside
 
 BOUNDS = Autoscaling(1, 4)
 
@@ -44,7 +45,7 @@ def set_scene(world, scenario):
         world.add_bystander("spare", 2)
     world.cordon_as_someone_else(dice.choice([n for p in box.pools() for n in box.machines(p)]))
     # A slow start outlasts the credentials for Kubernetes.
-    box._kubernetes.pod_start_seconds = dice.choices([2, 40, 500], [30, 8, 1])[0]
+    inside(box).kubernetes.pod_start_seconds = dice.choices([2, 40, 500], [30, 8, 1])[0]
     scenario.prepare(world)
 
 
@@ -73,7 +74,7 @@ def ours(world, pool):
 
 def is_drained(world, pool):
     running = [machine.node for machine in ours(world, pool) if machine not in world.autoscaled]
-    pods = [pod for node in running for pod in world.box._kubernetes.pods_on(node)]
+    pods = [pod for node in running for pod in inside(world.box).kubernetes.pods_on(node)]
     return not pods and set(running) <= set(world.box.cordoned())
 
 
@@ -132,7 +133,7 @@ def is_torn_down(world):
 
 
 def app_is_gone(world):
-    request = world.box._kubernetes.request
+    request = inside(world.box).kubernetes.request
     lists = ("/api/v1/pods", "/apis/apps/v1/replicasets", "/apis/apps/v1/deployments")
     return not world.emulator.cluster_exists or not any(request("GET", p)["items"] for p in lists)
 

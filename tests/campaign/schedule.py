@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from nodepools import NodePoolError, NotFoundError, PartialFailureError, RecreatedError
-from nodepools.testing._sandbox import CLOUDS
 from tests.campaign import mishaps
 from tests.campaign.caller import Caller, Killed
 from tests.campaign.leaks import Leaks
 from tests.campaign.oracle import Oracle, Violation
 from tests.campaign.scenarios import SCENARIOS, each_pool, is_restored, on_set, set_scene
 from tests.campaign.world import World
+from tests.inside import CLOUDS, inside
 
 _LATEST_MISHAP = 70
 _HANG = 30
@@ -60,7 +60,7 @@ def run(seed) -> Outcome:
             _Schedule(seed, world, outcome.happened).play()
         except Violation as violation:
             outcome.violation, outcome.promise = str(violation), violation.promise
-        outcome.happened += {each.fault for each in world.box._gateway.log if each.fault}
+        outcome.happened += {each.fault for each in inside(world.box).gateway.log if each.fault}
     return outcome
 
 
@@ -146,7 +146,7 @@ class _Schedule:
         doomed = "fail_an_operation" in self._happened  # That fault lasts until it has failed.
         world.timeline.advance(1200 if doomed else world.dice.choice([0, 0, 200]))
         if world.emulator.cluster_exists:
-            world.box._kubernetes.start()
+            inside(world.box).kubernetes.start()
         first.lifespan = math.inf
         caller = first if self._recreates else self._caller()
         if scenario.undone_by_restore and world.dice.random() < 0.4:
@@ -172,7 +172,7 @@ class _Schedule:
     def _call(self, caller, scenario, *, timeout, wait=True):
         world, say = self._world, self._leaks.output.append
         deadline = world.timeline.monotonic() + timeout
-        logged = len(world.box._gateway.log)
+        logged = len(world.box.requests())
 
         def listen(event):
             say(repr(event))
@@ -194,7 +194,7 @@ class _Schedule:
         if getattr(answer, "done", False) and (scenario.accepts_absence or not world.disrupted):
             self._oracle.check_success(scenario.achieved)
         if scenario is not SCENARIOS["reads"]:  # Which is several calls.
-            self._check_deadline(caller, deadline, world.box._gateway.log[logged:])
+            self._check_deadline(caller, deadline, inside(world.box).gateway.log[logged:])
         return error
 
     def _check_deadline(self, caller, deadline, exchanges):

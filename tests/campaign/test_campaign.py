@@ -8,11 +8,11 @@ from nodepools._model.info import ParkedRecord
 from nodepools._runtime import Backoff, Deadline
 from nodepools._verbs import delete
 from nodepools.events import Waiting
-from nodepools.testing._sandbox import CLOUDS
 from nodepools_gke import api as gke_api
 from nodepools_gke import pool as gke_pool
 from tests.campaign.scenarios import SCENARIOS
 from tests.campaign.schedule import Seed, run
+from tests.inside import CLOUDS
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)

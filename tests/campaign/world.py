@@ -9,7 +9,7 @@ from nodepools import Autoscaling
 from nodepools._api.open import cluster_at
 from nodepools.provider.registry import resolve
 from nodepools.testing import Sandbox
-from nodepools.testing._sandbox import emulator_for
+from tests.inside import emulator_for, exchanges, inside
 
 FOREIGN_TAGS = {"cost-centre": "platform"}
 FOREIGN_LABELS = {"team": "data"}
@@ -28,7 +28,7 @@ class World:
         self.cloud, self.dice = cloud, dice
         quirks = [quirk for quirk in emulator_for(cloud).QUIRKS if dice.random() < 0.25]
         self.box = Sandbox(cloud, clock="virtual", quirks=quirks)
-        self.emulator, self.timeline = self.box._emulator, self.box._timeline
+        self.emulator, self.timeline = inside(self.box).emulator, inside(self.box).timeline
         self.timeline.tick = dice.choice([10, 20, 30])
         self.named = {}
         """The emulator's own object for each pool that the call names."""
@@ -49,7 +49,7 @@ class World:
 
     @property
     def deletes_sent(self):
-        return any(each.write and each.request.method == "DELETE" for each in self.box._gateway.log)
+        return any(each.write and each.request.method == "DELETE" for each in exchanges(self.box))
 
     def tell(self, what):
         self.story.append(f"{self.timeline.monotonic():8.1f}  {what}")
@@ -68,7 +68,7 @@ class World:
         self.bystanders[pool] = portrait(pool)
 
     def cordon_as_someone_else(self, node):
-        cordoned = self.box._kubernetes.request(
+        cordoned = inside(self.box).kubernetes.request(
             "PATCH", f"/api/v1/nodes/{node}", {"spec": {"unschedulable": True}}
         )
         self._cordoned_by_others.add(cordoned["metadata"]["uid"])
@@ -76,7 +76,7 @@ class World:
     @property
     def foreign_cordons(self):
         """The nodes that someone else cordoned, and not their successors of the same name."""
-        nodes = (node["metadata"] for node in self.box._kubernetes.nodes())
+        nodes = (node["metadata"] for node in inside(self.box).kubernetes.nodes())
         return {node["name"] for node in nodes if node["uid"] in self._cordoned_by_others}
 
     def exists(self, pool):
@@ -88,7 +88,7 @@ class World:
     def open_cluster(self, executor, cluster_id):
         runtime = replace(self.timeline.runtime, executor=executor)
         credentials = _dummy_credentials(cluster_id)
-        access = replace(self.box._access(None), credentials=credentials, runtime=runtime)
+        access = replace(inside(self.box).access(None), credentials=credentials, runtime=runtime)
         return cluster_at(cluster_id, access)
 
 

@@ -16,6 +16,7 @@ import yaml
 
 from nodepools import Autoscaling, DrainPolicy
 from nodepools.testing._http import Response, Server
+from tests.inside import exchanges, inside
 
 BOUNDS = Autoscaling(1, 5)
 STACK = "arn:aws:cloudformation:eu-west-1:123456789012:stack/Shop/1"
@@ -165,7 +166,7 @@ def iam_actions(box):
         r"POST /clusters/[^/]+/node-groups/[^/]+/update-config": "eks:UpdateNodegroupConfig",
         r"POST /tags/.+": "eks:TagResource",
     }
-    for request in (exchange.request for exchange in box._gateway.log):
+    for request in (exchange.request for exchange in exchanges(box)):
         line = f"{request.method} {request.path}"
         if line != "POST /":
             yield next((name for path, name in routes.items() if re.fullmatch(path, line)), line)
@@ -216,7 +217,7 @@ def test_create_waits_for_new_rights_to_work(box, blue, stack):
     event = stack.event("Create", blue)
     box.inject("denied")
     assert stack.begin(event)["PhysicalResourceId"].startswith("arn:")
-    assert "denied" in [exchange.fault for exchange in box._gateway.log]
+    assert "denied" in [exchange.fault for exchange in exchanges(box)]
 
 
 @pytest.mark.parametrize(
@@ -323,7 +324,7 @@ def test_a_denial_is_not_taken_for_absence(box, blue, stack):
 
 def test_a_group_that_is_being_deleted_needs_no_drain(box, blue, stack):
     event = stack.event("Delete", blue)
-    box._emulator.pace = 1
+    inside(box).emulator.pace = 1
     blue.delete(drain=False, wait=False)
     stack.send(event)
     assert stack.steps == 1

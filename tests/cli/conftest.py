@@ -12,6 +12,7 @@ import pytest
 
 from nodepools import Autoscaling
 from nodepools._cli.program import run
+from tests.inside import set_tick
 
 PYTHON = re.compile(r"\w+\(\)|\w+=(?:True|False|\{|\.\.\.(?! in Python))|DrainPolicy|allow \\?\"")
 
@@ -46,7 +47,7 @@ class Keyboard(io.StringIO):
 def box(nodepools_sandbox, request):
     """A sandbox on virtual time, which commands run in this process share."""
     box = nodepools_sandbox(getattr(request, "param", "gke"), clock="virtual")
-    box._timeline.tick = 20
+    set_tick(box, 20)
     return box
 
 

@@ -7,6 +7,7 @@ from rich.console import Console
 
 from nodepools._cli.demo import tour
 from nodepools.testing import Sandbox
+from tests.inside import on_control_plane, set_tick
 
 ENDING = ("Fewest ready pods of web: 5 of 6", "Pods lost with a machine: 0", "Pools left: green")
 
@@ -20,7 +21,7 @@ def toured(box):
 @pytest.mark.parametrize("cloud", ["aks", "ack"])  # The next two tests run on GKE and EKS.
 def test_the_tour_shows_each_state(cloud):
     with Sandbox(cloud, clock="virtual") as box:
-        box._timeline.tick = 30
+        set_tick(box, 30)
         page = toured(box)
     states = [line.split("green")[0].strip() for line in page.splitlines() if " ready" in line]
     assert states[:7] == [
@@ -30,7 +31,7 @@ def test_the_tour_shows_each_state(cloud):
 
 
 def test_the_tour_on_a_real_control_plane(control_plane):
-    with Sandbox("gke", kubernetes="real", _control_plane=control_plane) as box:
+    with on_control_plane(control_plane, Sandbox, "gke") as box:
         page = toured(box)
     assert all(line in page for line in ENDING)
 

@@ -10,6 +10,7 @@ import pytest
 from nodepools import NodePool
 from nodepools._cli.exits import Exit
 from nodepools._cli.options import duration
+from tests.inside import inside
 
 
 @pytest.mark.parametrize(
@@ -99,7 +100,7 @@ def test_a_partial_failure_says_how_each_pool_fared(cli, box):
 
 
 def test_a_timeout_says_what_changed_and_how_to_go_on(cli, box, blue):
-    box._kubernetes.pod_stop_seconds = 25
+    inside(box).kubernetes.pod_stop_seconds = 25
     ran = cli("drain", blue, "--timeout", "20s")
     assert ran.code == 7
     assert "cordoned 3 nodes" in ran.err
@@ -122,7 +123,7 @@ def test_a_signal_stops_a_drain_that_can_then_be_undone(nodepools_sandbox, insta
     blue = box.add_pool("blue", size=1, labels={"colour": "blue"})
     box.add_workload("web")
     box.add_pool("green", size=1)
-    box._kubernetes.pod_stop_seconds = 600
+    inside(box).kubernetes.pod_stop_seconds = 600
 
     process = installed("drain", "-l", "colour=blue", "--progress", "--json")
     assert any("evicted" in line for line in process.stderr)

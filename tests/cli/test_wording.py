@@ -16,6 +16,7 @@ from nodepools import Cluster, DrainPolicy, FindingCode, NodePool, Nodes
 from nodepools._cli.program import program
 from nodepools._cli.wording import HANDLE, WITHOUT_A_COMMAND, for_shell
 from nodepools._model.wording import Advice, Option, Verb, allow
+from tests.inside import inside
 
 ROOT = Path(__file__).parents[2]
 NOT_THE_LIBRARY = {"_cli", "_display", "cdk", "pulumi", "testing", "emulator"}
@@ -202,7 +203,7 @@ def test_json_and_progress_speak_the_shells_words_too(cli, box, blue):
     (finding,) = cli("plan", "scale", blue, 60, "--json").json["findings"]
     assert "console or command line" in finding["fix"]
 
-    box._kubernetes.pod_stop_seconds = 25
+    inside(box).kubernetes.pod_stop_seconds = 25
     late = cli("drain", blue, "--timeout", "20s", "--progress", "--json")
     assert "`nodepools uncordon` to go back" in late.json["advice"]
     (warning,) = [line for line in late.err.splitlines() if "[may-regrow]" in line]

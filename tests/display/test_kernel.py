@@ -7,6 +7,8 @@ import pytest
 from jupyter_client.manager import start_new_kernel
 from nbclient import NotebookClient
 
+from tests.inside import inside
+
 TOUR = Path(__file__).parents[2] / "docs/examples/tour.ipynb"
 
 
@@ -36,7 +38,7 @@ def test_an_interrupt_stops_a_drain_whose_progress_is_showing(nodepools_sandbox)
     blue = box.add_pool("blue", size=1)
     box.add_workload("web", replicas=2, max_unavailable=1)
     box.add_pool("green", size=1)
-    box._kubernetes.pod_start_seconds = 3600  # So the budget holds the second pod back.
+    inside(box).kubernetes.pod_start_seconds = 3600  # So the budget holds the second pod back.
     manager, kernel = start_new_kernel()
     errors = []
 

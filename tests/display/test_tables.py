@@ -83,11 +83,11 @@ def test_a_list_of_pools_is_a_list(box):
 def test_logging_makes_no_request(box, caplog):
     cluster = box.open_cluster()
     pools = cluster.pools()
-    requests = len(box._gateway.log)
+    requests = len(box.requests())
     for handle in (cluster, pools, pools[0]):
         logging.warning("%s %r", handle, handle)
     assert pools[0].id in caplog.text
-    assert len(box._gateway.log) == requests
+    assert len(box.requests()) == requests
 
 
 def test_pandas_gets_numbers_and_plain_strings(box):

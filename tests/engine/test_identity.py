@@ -5,6 +5,7 @@ from contextlib import nullcontext
 import pytest
 
 from nodepools import BlockedError, InvalidInputError, NotFoundError, RecreatedError
+from tests.inside import emulated_pool, inside
 
 
 def test_a_stale_handle_leaves_a_recreated_clusters_pools_alone(box, spec):
@@ -56,14 +57,14 @@ def test_a_kubeconfig_for_another_cluster_is_refused(box, blue, sandbox):
 
 def test_the_right_kubeconfig_is_used(box, blue):
     box.open_pool("blue", kubeconfig=box.kubeconfig).drain()
-    assert ("create", "pods/eviction") in box._kubernetes.requests_by("admin")
+    assert ("create", "pods/eviction") in inside(box).kubernetes.requests_by("admin")
 
 
 def test_nodes_with_a_copied_label_are_not_the_pools(gke):
     blue = gke.add_pool("blue")
     gke.add_pool("green")
     label = {"metadata": {"labels": {"cloud.google.com/gke-nodepool": "blue"}}}
-    gke._kubernetes.request("PATCH", f"/api/v1/nodes/{gke.machines('green')[0]}", label)
+    inside(gke).kubernetes.request("PATCH", f"/api/v1/nodes/{gke.machines('green')[0]}", label)
 
     blue.drain()
 
@@ -85,7 +86,7 @@ def test_a_pool_that_outlived_its_delete_is_not_gone_once_upgraded(gke):
     gke.fail_next_operation("boom")
     blue.delete(wait=False, drain=False)
     gke.advance(900)
-    truth = gke._pool("blue")
+    truth = emulated_pool(gke, "blue")
     truth.status, truth.problem = "RUNNING", None
     assert blue.describe().state == "ready"
     for group in truth.groups:

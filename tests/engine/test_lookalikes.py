@@ -3,13 +3,14 @@
 import pytest
 
 from nodepools import BlockedError, InvalidInputError, NotFoundError
+from tests.inside import inside
 
 VERBS = ("delete", "exists", "wait_until_gone", "describe", "drain", "restore")
 
 
 def add_node(box, labels):
     node = {"metadata": {"name": "worker-1", "labels": labels}, "spec": {}}
-    box._kubernetes.request("POST", "/api/v1/nodes", node)
+    inside(box).kubernetes.request("POST", "/api/v1/nodes", node)
 
 
 @pytest.mark.parametrize("verb", VERBS)

@@ -8,6 +8,7 @@ import pytest
 
 from nodepools import BlockedError, InvalidInputError, NodePoolError, PoolSpec
 from nodepools.testing._http import Response
+from tests.inside import inside
 
 LIVE, WANTED = (base64.b64encode(f"join {each}".encode()).decode() for each in ("old", "new"))
 
@@ -35,13 +36,13 @@ def test_a_difference_names_the_field_and_neither_value(sandbox):
 
 def test_a_refusal_that_quotes_the_request(sandbox, monkeypatch):
     box = sandbox("ack")
-    serve = box._emulator.handle
+    serve = inside(box).emulator.handle
 
     def quoting(request):
         refusal = {"code": "InvalidParameter", "message": f"Bad user_data: {WANTED}"}
         return Response.json(refusal, 400) if request.method == "POST" else serve(request)
 
-    monkeypatch.setattr(box._emulator, "handle", quoting)
+    monkeypatch.setattr(inside(box).emulator, "handle", quoting)
     with pytest.raises(NodePoolError, match=r"Bad user_data: \(hidden\)") as error:
         box.open_cluster().ensure_pool(with_script(WANTED))
     assert WANTED not in all_of(error.value)

@@ -2,6 +2,7 @@ import pytest
 
 from nodepools import ALL, BlockedError, DeadlineError, OperationFailedError, PartialFailureError
 from nodepools.events import NodeCordoned, PodEvicted
+from tests.inside import together
 
 NAMES = ["one", "two", "three"]
 
@@ -61,8 +62,10 @@ def test_one_failure_does_not_abandon_the_rest(box, cluster):
 
 
 def test_two_callers_at_once_both_succeed(box, cluster):
-    twins = box._timeline.together(
-        lambda: cluster.delete_pools(NAMES), lambda: box.open_cluster().delete_pools(NAMES[::-1])
+    twins = together(
+        box,
+        lambda: cluster.delete_pools(NAMES),
+        lambda: box.open_cluster().delete_pools(NAMES[::-1]),
     )
     assert [call.result().done for call in twins] == [True, True]
     assert (box.pools(), box.casualties()) == (["spare"], [])
@@ -93,7 +96,7 @@ def test_all_skips_what_the_cloud_forbids_and_a_named_set_is_refused(sandbox, co
 
 def test_an_empty_list_does_nothing(gke):
     result = gke.open_cluster().delete_pools([])
-    assert (result.changed, result.done, gke._gateway.log) == (False, True, [])
+    assert (result.changed, result.done, gke.requests()) == (False, True, [])
 
 
 @pytest.mark.parametrize("box", ["eks", "gke", "aks"], indirect=True)

@@ -5,12 +5,13 @@ import math
 import pytest
 
 from nodepools import Autoscaling, BlockedError, RecreatedError
+from tests.inside import inside
 
 BOUNDS = Autoscaling(1, 6)
 
 
 def race(box, first, delay, second):
-    time = box._timeline
+    time = inside(box).timeline
     time.tick, time.latency = 3, 0.2
 
     def later():

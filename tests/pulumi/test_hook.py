@@ -8,6 +8,7 @@ from pulumi.runtime.rpc import wrap_rpc_secret
 
 from nodepools import Autoscaling, DrainPolicy, InvalidInputError, OperationFailedError
 from nodepools.pulumi import drain_before_delete
+from tests.inside import inside
 
 BOUNDS = Autoscaling(1, 5)
 
@@ -220,8 +221,8 @@ def test_a_pool_that_is_gone_needs_no_drain(scene, hooked):
 def test_a_pool_that_is_being_deleted_needs_no_drain(scene, hooked):
     box, blue = scene(max_unavailable=0)
     engine = hooked()
-    with box._timeline.lock:
-        box._emulator.pace = 1
+    with inside(box).timeline.lock:
+        inside(box).emulator.pace = 1
     blue.delete(drain=False, wait=False)
     assert engine.delete(*gcp(blue)) == ""
     assert "blue" in box.pools()

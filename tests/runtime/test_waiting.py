@@ -7,19 +7,20 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from nodepools import DeadlineError
+from tests.inside import exchanges, inside, set_tick
 
 
 @pytest.mark.parametrize("fault", ["throttle", "hang"])
 def test_no_request_starts_after_the_deadline(box, blue, fault):
-    box._timeline.tick = 0.01
+    set_tick(box, 0.01)
     blue.describe()
     box.after(5, lambda: box.inject(fault, times=math.inf))
-    end = box._timeline.time() + 100
+    end = inside(box).timeline.time() + 100
 
     with pytest.raises(DeadlineError):
         blue.delete(timeout=100)
 
-    assert max(exchange.at for exchange in box._gateway.log) <= end
+    assert max(exchange.at for exchange in exchanges(box)) <= end
 
 
 def test_a_hung_request_does_not_outlast_the_deadline(nodepools_sandbox):
@@ -28,7 +29,7 @@ def test_a_hung_request_does_not_outlast_the_deadline(nodepools_sandbox):
     box.inject("hang")
     with pytest.raises(DeadlineError, match="Timed out after 1 s"):
         pool.describe(timeout=1)
-    assert [exchange.fault for exchange in box._gateway.log] == ["hang"]
+    assert [exchange.fault for exchange in exchanges(box)] == ["hang"]
 
 
 def test_a_call_that_does_not_wait_says_what_remains(box, blue, codes):

@@ -11,6 +11,7 @@ from nodepools import (
     UnreachableError,
 )
 from nodepools.events import Changed, NodeCordoned, PodEvicted
+from tests.inside import before_each_request, together
 
 
 def test_a_pool_is_drained_before_it_goes(box, blue):
@@ -67,7 +68,7 @@ def test_a_delete_under_way_is_joined(box):
 
 
 def test_twins_both_succeed(box, blue):
-    twins = box._timeline.together(blue.delete, box.open_pool("blue").delete)
+    twins = together(box, blue.delete, box.open_pool("blue").delete)
     assert [call.result().done for call in twins] == [True, True]
     assert (box.pools(), box.casualties()) == (["green"], [])
 
@@ -110,7 +111,7 @@ def test_a_delete_that_fails_late_says_why_and_can_be_repeated(box):
             failed.append(box.fail_next_operation("a network interface is in use"))
 
     failed = []
-    box._gateway.observers.append(fail_the_delete)
+    before_each_request(box, fail_the_delete)
     with pytest.raises(OperationFailedError, match="network interface"):
         pool.delete()
 

@@ -2,6 +2,7 @@ import pytest
 
 from nodepools import BlockedError, InvalidInputError
 from nodepools.events import Changed
+from tests.inside import inside, together
 
 CLAIM = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
 WITH_DISK = {"volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": CLAIM}]}
@@ -29,7 +30,7 @@ def test_one_call_removes_everything_and_reports_the_volumes(box, cluster, codes
 def test_volumes_go_before_the_cloud_is_touched_and_only_when_asked(box, cluster, codes):
     def count_volumes(event):
         if isinstance(event, Changed) and event.subject.startswith(box.cluster_id) and not seen:
-            seen.append(box._kubernetes.request("GET", "/api/v1/persistentvolumes")["items"])
+            seen.append(inside(box).kubernetes.request("GET", "/api/v1/persistentvolumes")["items"])
 
     seen = []
     assert not any("claim" in step for step in cluster.plan("delete").steps)
@@ -65,7 +66,7 @@ def test_a_half_created_cluster_is_deleted(box):
 
 
 def test_a_pools_delete_may_race_the_clusters(box, blue):
-    calls = box._timeline.together(blue.delete, box.open_cluster().delete)
+    calls = together(box, blue.delete, box.open_cluster().delete)
     assert ([call.result().done for call in calls], box.pools()) == ([True, True], [])
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from nodepools import DeadlineError, InvalidInputError, NotFoundError, UnreachableError
 from nodepools.testing._http import Response
+from tests.inside import inside
 
 WEB = "/apis/apps/v1/namespaces/default/deployments/web"
 API_SERVICES = "/apis/apiregistration.k8s.io/v1/apiservices"
@@ -25,7 +26,7 @@ BROKEN_API = {
 def with_web(box):
     box.add_pool("blue")
     box.add_workload("web", replicas=2)
-    return box.open_cluster(), box._kubernetes.request
+    return box.open_cluster(), inside(box).kubernetes.request
 
 
 def delete_web(cluster, **options):
@@ -106,7 +107,7 @@ def test_a_name_stays_a_name(gke, codes):
 
 def serve_widgets(box, versions, resource=(), **answers):
     """Add the API example.com. `answers` has each version's replies to lists, the last for good."""
-    server = box._kubernetes._http
+    server = inside(box).api_server
     ask = server.handler
     widgets = {"name": "widgets", "kind": "Widget", "namespaced": True, "verbs": ["list", "delete"]}
 
@@ -190,8 +191,8 @@ def test_a_resource_with_null_verbs_is_passed_over(gke, codes):
 
 def test_an_empty_reply_is_not_taken_for_absence(gke):
     cluster, _ = with_web(gke)
-    ask = gke._kubernetes._http.handler
-    gke._kubernetes._http.handler = lambda sent: (
+    ask = inside(gke).api_server.handler
+    inside(gke).api_server.handler = lambda sent: (
         Response.json({}) if sent.path == WEB else ask(sent)
     )
     with pytest.raises(UnreachableError, match="metadata is missing"):

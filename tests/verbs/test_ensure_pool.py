@@ -1,6 +1,7 @@
 import pytest
 
 from nodepools import Autoscaling, BlockedError, PoolSpec
+from tests.inside import emulated_pool, together
 
 
 def test_a_pool_that_is_as_specified_gets_no_write(box, spec):
@@ -55,10 +56,10 @@ def test_an_interrupted_resize_is_resumed(box, blue, interrupt):
 
 def test_a_shrink_that_another_call_began_is_waited_for(box):
     blue, wanted = box.add_pool("blue"), PoolSpec("blue", size=2)
-    truth = box._emulator.pools["blue"]
+    truth = emulated_pool(box, "blue")
     while truth.size == 3:
         blue.cluster.ensure_pool(wanted, wait=False)
-        box._timeline.advance(5)
+        box.advance(5)
     assert len(truth.machines) == 3
 
     blue.cluster.ensure_pool(wanted)
@@ -81,7 +82,7 @@ def test_twins_create_one_pool(box, spec):
     def ensure():
         return box.open_cluster().ensure_pool(spec("blue", size=3))
 
-    assert [call.result().done for call in box._timeline.together(ensure, ensure)] == [True, True]
+    assert [call.result().done for call in together(box, ensure, ensure)] == [True, True]
     assert (box.pools(), len(box.machines("blue"))) == (["blue"], 3)
 
 

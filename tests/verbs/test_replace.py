@@ -9,6 +9,7 @@ from nodepools import (
     PoolSpec,
 )
 from nodepools.events import PodEvicted
+from tests.inside import emulated_pool, inside
 
 BOUNDS = Autoscaling(1, 5)
 GREEN = PoolSpec("green", disk_gb=200)
@@ -35,7 +36,7 @@ def test_the_app_moves_within_its_budget(box, blue, sizing, old, machines):
 def test_the_new_pool_cannot_shrink_while_pods_move(box, blue):
     def look(event):
         if isinstance(event, PodEvicted):
-            seen.add(box._emulator.pools["green"].autoscaling)
+            seen.add(emulated_pool(box, "green").autoscaling)
 
     seen = set()
     blue.replace(GREEN, on_event=look)
@@ -60,7 +61,7 @@ def test_if_the_new_pool_never_comes_up_the_old_is_untouched(box, blue):
 def test_the_old_pool_stays_until_the_app_is_healthy(box):
     blue = box.add_pool("blue")
     box.add_workload("web")
-    box._kubernetes.pod_start_seconds = 10_000
+    inside(box).kubernetes.pod_start_seconds = 10_000
     with pytest.raises(DeadlineError, match="workload-unhealthy"):
         blue.replace(GREEN, old="delete", timeout=900)
     assert len(box.machines("blue")) == 3

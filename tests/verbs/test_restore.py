@@ -12,18 +12,19 @@ from nodepools import (
     ParkedRecord,
     PartialFailureError,
 )
+from tests.inside import emulated_pool, inside
 
 
 def drop_record(box, name):
     """As an apply does, that sees the record as drift."""
-    tags = box._pool(name).tags
+    tags = emulated_pool(box, name).tags
     for key in [key for key in tags if key.startswith("nodepools-")]:
         del tags[key]
 
 
 def set_bounds(box, name, bounds):
     """As someone does in the console."""
-    pool = box._pool(name)
+    pool = emulated_pool(box, name)
     if box.cluster_id.startswith("eks"):
         pool.bounds = (bounds.min, bounds.max)
     elif box.cluster_id.startswith("gke"):
@@ -126,7 +127,7 @@ def test_a_later_releases_list_of_workloads_stops_the_call_beforehand(gke, verb)
     blue = gke.add_pool("blue", size=1)
     blue.scale_to_zero()
     path = "/api/v1/namespaces/kube-system/configmaps/nodepools-parked"
-    gke._kubernetes.request("PATCH", path, {"data": {"blue": '{"v":2}'}})
+    inside(gke).kubernetes.request("PATCH", path, {"data": {"blue": '{"v":2}'}})
     writes = gke.writes()
     with pytest.raises(BlockedError, match="unreadable-record"):
         blue.scale(2) if verb == "scale" else blue.restore()

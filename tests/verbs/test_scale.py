@@ -4,6 +4,7 @@ import pytest
 
 from nodepools import Autoscaling, BlockedError, InvalidInputError
 from nodepools.events import NodeCordoned
+from tests.inside import emulated_pool, inside
 
 
 def test_exactly_the_drained_machines_are_removed(box, blue, sizing):
@@ -19,7 +20,7 @@ def test_exactly_the_drained_machines_are_removed(box, blue, sizing):
 
 def test_zones_stay_balanced(box):
     def zones():
-        return Counter(machine.zone for machine in box._emulator.pools["blue"].machines)
+        return Counter(machine.zone for machine in emulated_pool(box, "blue").machines)
 
     pool = box.add_pool("blue", size=6)
     before = zones()
@@ -29,7 +30,7 @@ def test_zones_stay_balanced(box):
 
 
 def test_a_rerun_adopts_the_same_nodes(box, blue):
-    box._kubernetes.pod_stop_seconds = 200
+    inside(box).kubernetes.pod_stop_seconds = 200
     while not (chosen := box.cordoned()):
         box.open_pool("blue").scale(2, wait=False)
         box.advance(20)
@@ -51,7 +52,7 @@ def test_scaling_without_waiting_gets_there(box, blue, sizing):
 def test_growing_returns_with_ready_nodes(box, blue, sizing):
     blue.scale(5)
     assert sizing(blue) == (5, 5, Autoscaling(1, 5), None)
-    nodes = {node["metadata"]["name"] for node in box._kubernetes.nodes()}
+    nodes = {node["metadata"]["name"] for node in inside(box).kubernetes.nodes()}
     assert set(box.machines("blue")) <= nodes
 
 

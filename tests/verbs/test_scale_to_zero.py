@@ -9,6 +9,7 @@ from nodepools import (
     Phase,
     PoolSpec,
 )
+from tests.inside import emulated_pool, inside, together
 
 AS_BEFORE = (3, 3, Autoscaling(1, 5), None)
 
@@ -23,7 +24,7 @@ def test_a_pool_is_parked_without_harm_and_comes_back_as_it_was(box, blue, sizin
     box.open_pool("blue").restore()
 
     assert (sizing(blue), box.cordoned()) == (AS_BEFORE, [])
-    assert box._emulator.pools["blue"].tags == {"team": "data"}
+    assert emulated_pool(box, "blue").tags == {"team": "data"}
 
 
 @pytest.mark.parametrize("verb", ["scale_to_zero", "delete"])
@@ -46,18 +47,18 @@ def test_a_repeated_run_keeps_the_first_record(box, blue, interrupt):
 def test_twins_both_succeed_and_keep_one_true_record(box, blue, sizing):
     for verb in ("scale_to_zero", "restore"):
         twins = [getattr(box.open_pool("blue"), verb) for _ in range(2)]
-        assert [call.result().done for call in box._timeline.together(*twins)] == [True, True]
+        assert [call.result().done for call in together(box, *twins)] == [True, True]
     assert (sizing(blue), box.casualties()) == (AS_BEFORE, [])
 
 
 def test_a_restore_stops_a_park_in_progress(box, blue, sizing, codes):
-    box._kubernetes.pod_start_seconds = 600
+    inside(box).kubernetes.pod_start_seconds = 600
 
     def restore_a_little_later():
         box.advance(300)
         return box.open_pool("blue").restore()
 
-    parking, restoring = box._timeline.together(blue.scale_to_zero, restore_a_little_later)
+    parking, restoring = together(box, blue.scale_to_zero, restore_a_little_later)
 
     assert codes(parking.exception()) == ["opposite-call"]
     assert restoring.result().done
@@ -85,7 +86,7 @@ def test_restore_never_shrinks(box, blue):
 
 def test_without_a_record_a_copy_brings_the_pool_back(box, blue, sizing, codes):
     saved = blue.scale_to_zero(record=False).record.to_dict()
-    assert box._emulator.pools["blue"].tags == {"team": "data"}
+    assert emulated_pool(box, "blue").tags == {"team": "data"}
     with pytest.raises(BlockedError) as refusal:
         blue.restore()
     assert codes(refusal.value) == ["no-record"]
@@ -102,7 +103,7 @@ def test_restore_leaves_a_running_pool_alone(box, blue, codes):
 
 def test_a_damaged_record_gives_no_guess_and_can_be_overruled(box, blue, sizing, codes):
     blue.scale_to_zero()
-    tags = box._emulator.pools["blue"].tags
+    tags = emulated_pool(box, "blue").tags
     tags["nodepools-record"] = tags["nodepools-record"].replace("size3", "size4")
 
     with pytest.raises(BlockedError) as refusal:
@@ -115,14 +116,16 @@ def test_a_damaged_record_gives_no_guess_and_can_be_overruled(box, blue, sizing,
 
 def test_someone_elses_cordon_outlasts_ours(box, blue):
     theirs = box.machines("blue")[0]
-    box._kubernetes.request("PATCH", f"/api/v1/nodes/{theirs}", {"spec": {"unschedulable": True}})
+    inside(box).kubernetes.request(
+        "PATCH", f"/api/v1/nodes/{theirs}", {"spec": {"unschedulable": True}}
+    )
     blue.drain()
     blue.uncordon()
     assert box.cordoned() == [theirs]
 
 
 def test_a_deadline_says_what_was_changed_and_how_to_go_on(box, blue):
-    box._kubernetes.pod_start_seconds = 10_000
+    inside(box).kubernetes.pod_start_seconds = 10_000
     with pytest.raises(DeadlineError) as timeout:
         blue.scale_to_zero(timeout=300)
 

@@ -6,12 +6,12 @@ import sys
 import pytest
 
 import nodepools
-from nodepools.testing._sandbox import CLOUDS
+from tests.inside import CLOUDS, inside, on_control_plane
 
 
 @pytest.mark.parametrize("cloud", CLOUDS)
 def test_drain_park_restore_and_delete(cloud, control_plane, nodepools_sandbox):
-    box = nodepools_sandbox(cloud, kubernetes="real", _control_plane=control_plane)
+    box = on_control_plane(control_plane, nodepools_sandbox, cloud)
     bounds = nodepools.Autoscaling(1, 5)
     pool_id = box.add_pool("blue", size=3, autoscaling=bounds).id
     box.add_workload("web", replicas=4, max_unavailable=1)
@@ -36,7 +36,7 @@ def test_drain_park_restore_and_delete(cloud, control_plane, nodepools_sandbox):
 
 
 def test_replace_then_tear_down(control_plane, nodepools_sandbox):
-    box = nodepools_sandbox("gke", kubernetes="real", _control_plane=control_plane)
+    box = on_control_plane(control_plane, nodepools_sandbox, "gke")
     blue = box.add_pool("blue")
     box.add_workload("web", replicas=4, max_unavailable=1)
     box.add_load_balancer("web")
@@ -45,7 +45,9 @@ def test_replace_then_tear_down(control_plane, nodepools_sandbox):
     assert (box.pools(), box.fewest_ready("web"), box.ready_pods("web")) == (["green"], 3, 4)
 
     blue.cluster.delete_object("apps/v1", "Deployment", "web", namespace="default")
-    assert [pod for node in box.machines("green") for pod in box._kubernetes.pods_on(node)] == []
+    assert [
+        pod for node in box.machines("green") for pod in inside(box).kubernetes.pods_on(node)
+    ] == []
 
     with pytest.raises(nodepools.InvalidInputError, match="serves no API"):
         blue.cluster.delete_object("example.com/v1", "Widget", "one")

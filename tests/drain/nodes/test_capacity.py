@@ -14,6 +14,7 @@ from nodepools._drain.plan.snapshot import Snapshot
 from nodepools._kube import Node, Purpose
 from nodepools._kube.pods import Pod
 from nodepools.testing import Sandbox
+from tests.inside import on_control_plane
 
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
@@ -117,10 +118,11 @@ def test_a_pool_that_can_grow_counts_if_it_would_suit(labels, taints, blocks):
 
 @pytest.fixture(params=["embedded", pytest.param("real", marks=pytest.mark.control_plane)])
 def box(request):
-    options = {"clock": "virtual"}
     if request.param == "real":
-        options = {"kubernetes": "real", "_control_plane": request.getfixturevalue("control_plane")}
-    with Sandbox("gke", **options) as box:
+        box = on_control_plane(request.getfixturevalue("control_plane"), Sandbox, "gke")
+    else:
+        box = Sandbox("gke", clock="virtual")
+    with box:
         yield box
 
 

@@ -7,6 +7,7 @@ import pytest
 from nodepools import BlockedError
 from nodepools.events import PodEvicted
 from nodepools.testing import Sandbox
+from tests.inside import inside, on_control_plane
 
 PACE = "sandbox.nodepools.dev/{}-seconds"
 ZONE = "topology.kubernetes.io/zone"
@@ -46,10 +47,10 @@ SYMPTOMS = {
 def open_sandbox(cloud, control_plane):
     """Return a sandbox, and a way to call its Kubernetes. Nothing else here looks inside one."""
     if control_plane:
-        box = Sandbox(cloud, kubernetes="real", _control_plane=control_plane)
+        box = on_control_plane(control_plane, Sandbox, cloud)
     else:
         box = Sandbox(cloud, clock="virtual")
-    return box, box._kubernetes.request
+    return box, inside(box).kubernetes.request
 
 
 class Stage:

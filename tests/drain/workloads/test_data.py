@@ -3,6 +3,7 @@
 import pytest
 
 from nodepools import BlockedError, DeadlineError, PoolSpec, UnreachableError
+from tests.inside import inside, together
 
 KEPT = {"karpenter.sh/do-not-disrupt": "true"}
 CLAIM = {"namespace": "default", "name": "ledger"}
@@ -108,7 +109,7 @@ def test_also_beside_running_ones_or_if_the_cloud_does_not_list_it(stage):
     volume(stage, stopped, "Released")
     stage.assert_refused(blue, "local-data")
     blue.scale_to_zero()
-    stage.box._emulator.quirks = {"hides-deallocated"}
+    inside(stage.box).emulator.quirks = {"hides-deallocated"}
     stage.assert_refused(blue, "local-data")
 
 
@@ -210,5 +211,5 @@ def test_two_calls_do_not_both_spend_a_daemons_budget(stage):
     blue = store(stage, 1, min_available=1)
     other = stage.pool("other", labels={"role": "store"})
     stage.until_ready("store", 2)
-    stage.box._timeline.together(blue.delete, other.delete)
+    together(stage.box, blue.delete, other.delete)
     assert stage.box.fewest_ready("store") == 1

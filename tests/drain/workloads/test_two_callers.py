@@ -8,6 +8,7 @@ import pytest
 import nodepools
 from nodepools import Autoscaling, BlockedError, DeadlineError
 from nodepools.events import NodeCordoned, PodEvicted
+from tests.inside import inside
 
 SLOW = {"start": 20}
 
@@ -16,7 +17,9 @@ def verb_on(stage, pool, verb):
     """Return a call on a handle of its own."""
     box = stage.box
     if verb == "open_nodes":
-        return nodepools.Nodes(f"pool={pool}", box.kubeconfig, None, box._timeline.runtime).drain
+        return nodepools.Nodes(
+            f"pool={pool}", box.kubeconfig, None, inside(box).timeline.runtime
+        ).drain
     if verb == "scale":
         return partial(box.open_pool(pool).scale, 1)
     return getattr(box.open_pool(pool), verb)
@@ -24,7 +27,7 @@ def verb_on(stage, pool, verb):
 
 def together(stage, *calls):
     """Return each call's result or error."""
-    futures = stage.box._timeline.together(*calls)
+    futures = inside(stage.box).timeline.together(*calls)
     return [future.exception() or future.result() for future in futures]
 
 

@@ -7,7 +7,7 @@ from alibabacloud_cs20151215.client import Client
 from alibabacloud_tea_openapi.utils_models import Config
 
 from nodepools.testing import Sandbox
-from tests.inside import exchanges, inside, set_tick
+from tests.inside import emulated_pool, exchanges, inside, set_tick
 
 
 @pytest.fixture(scope="session")
@@ -51,4 +51,4 @@ def sdk(box):
 @pytest.fixture
 def ids(box):
     """Gives the cluster's and a pool's id, as the SDK takes them."""
-    return lambda name: (inside(box).emulator.key, inside(box).emulator.pools[name].id)
+    return lambda name: (inside(box).emulator.key, emulated_pool(box, name).id)

@@ -22,7 +22,7 @@ from nodepools._runtime import Expired
 from nodepools.provider import ResourceId
 from nodepools.testing._http import Response, Server
 from nodepools_ack.cluster import AckCluster
-from tests.inside import exchanges, inside, set_tick
+from tests.inside import emulated_pool, exchanges, inside, set_tick
 
 SECRET = "must-stay-secret"
 
@@ -151,7 +151,7 @@ def test_a_reply_that_holds_a_secret_is_in_no_traceback(box, opened, answer):
 
 def test_a_pools_description_holds_no_secret(box):
     blue = box.add_pool("blue")
-    settings = inside(box).emulator.pools["blue"].settings
+    settings = emulated_pool(box, "blue").settings
     settings["kubernetes_config"]["user_data"] = SECRET
     settings["scaling_group"]["login_password"] = SECRET
     settings["node_components"] = [{"config": {"envs": [{"name": "PROXY", "value": SECRET}]}}]
@@ -201,7 +201,7 @@ def test_clusters_are_listed_by_region(box, connect, region, found):
 
 def test_a_state_that_is_new_to_us_counts_as_updating(box):
     blue = box.add_pool("blue")
-    inside(box).emulator.pools["blue"].resting_state = "something_new"
+    emulated_pool(box, "blue").resting_state = "something_new"
     assert blue.describe().state is State.UPDATING
     exchanges(box).clear()  # Those replies are outside the model on purpose.
 

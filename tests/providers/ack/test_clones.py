@@ -3,7 +3,7 @@
 import pytest
 
 from nodepools import Autoscaling, InvalidInputError, PoolSpec
-from tests.inside import inside
+from tests.inside import emulated_pool
 
 
 @pytest.fixture
@@ -12,12 +12,12 @@ def clone(box):
 
     def replace(group, config=(), native=(), **fields):
         box.add_pool("blue", size=1, machine_type="ecs.g6.large", tags={"team": "shop"})
-        old = inside(box).emulator.pools["blue"]
+        old = emulated_pool(box, "blue")
         old.group.update(group)
         old.settings["kubernetes_config"].update(config)
         spec = PoolSpec("green", native={"scaling_group": dict(native)}, **fields)
         result = box.open_pool("blue").replace(spec, old="keep")
-        return inside(box).emulator.pools["green"].group, [each.code for each in result.findings]
+        return emulated_pool(box, "green").group, [each.code for each in result.findings]
 
     return replace
 
@@ -40,9 +40,7 @@ def test_the_runtime_and_a_stock_image_follow_the_cluster(box, clone, runtime):
     config = dict(zip(("runtime", "runtime_version"), runtime, strict=True))
     group, _ = clone({"image_id": "aliyun_3_x64_20G_alibase_20220101.vhd"}, config)
     assert "2022" not in group["image_id"]
-    assert (
-        inside(box).emulator.pools["green"].settings["kubernetes_config"]["runtime"] == "containerd"
-    )
+    assert emulated_pool(box, "green").settings["kubernetes_config"]["runtime"] == "containerd"
 
 
 @pytest.mark.parametrize("image", ["m-bp1golden", "aliyun_3_x64_20G_dengbao_alibase_1.vhd"])
@@ -91,7 +89,7 @@ def test_a_spot_clone_of_a_prepaid_pool_is_no_subscription(box, clone):
     old = {"instance_charge_type": "PrePaid", "period": 1, "period_unit": "Month"}
     group, _ = clone(old, spot=True)
     assert (group["instance_charge_type"], "period" in group) == ("PostPaid", False)
-    assert inside(box).emulator.pools["green"].settings["auto_scaling"]["type"] == "spot"
+    assert emulated_pool(box, "green").settings["auto_scaling"]["type"] == "spot"
 
 
 def test_what_the_spec_says_displaces_its_inherited_rival(clone, sent):
@@ -102,7 +100,7 @@ def test_what_the_spec_says_displaces_its_inherited_rival(clone, sent):
 
 def test_tags_in_the_spec_are_added_to_the_inherited_ones(box, clone):
     clone({}, native={"tags": [{"key": "env", "value": "dev"}]})
-    assert inside(box).emulator.pools["green"].tags.keys() == {"team", "env", "nodepools-replaces"}
+    assert emulated_pool(box, "green").tags.keys() == {"team", "env", "nodepools-replaces"}
 
 
 @pytest.mark.parametrize(("tags", "fits"), [(11, True), (12, False)])

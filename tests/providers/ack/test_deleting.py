@@ -140,7 +140,7 @@ def test_a_failed_cluster_is_not_taken_for_a_busy_one(box):
 def test_deletion_protection_blocks_before_any_change(box):
     cluster = box.add_pool("blue").cluster
     box.add_load_balancer("shop")
-    inside(box).emulator.protect()
+    box.protect_cluster()
     with pytest.raises(BlockedError, match="deletion-protection"):
         cluster.delete()
     assert (box.writes(), len(box.load_balancers())) == ([], 1)

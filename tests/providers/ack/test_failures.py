@@ -71,13 +71,13 @@ def test_a_failure_of_another_kind_or_pool_or_an_older_one_holds_nothing_back(bo
 
 def test_a_lack_of_stock_is_reported_though_the_size_is_set(box):
     blue = box.add_pool("blue", size=2)
-    inside(box).emulator.out_of_stock = True
+    box.run_out_of_machines()
     blue.scale(4, wait=False)
     box.advance(600)
     for wait in (False, True):
         with pytest.raises(OperationFailedError, match="NoStock"):
             blue.scale(4, wait=wait)
-    inside(box).emulator.out_of_stock = False
+    box.heal()
     box.advance(600)
     assert blue.scale(4, wait=False).done
 

@@ -4,7 +4,7 @@ import pytest
 
 import nodepools
 from nodepools import BlockedError, ParkedRecord, PartialFailureError, PoolSpec
-from tests.inside import inside
+from tests.inside import emulated_pool, inside
 
 BUYING = {"buys-machines"}
 PARKS = {
@@ -34,7 +34,7 @@ def test_each_way_to_park_takes_consent(box, verb):
 @pytest.mark.parametrize(("pool", "machines"), [("PrePaid", False), ("PostPaid", True)])
 def test_a_pool_and_its_machines_need_not_be_paid_for_alike(box, pool, machines):
     blue = box.add_pool("blue", prepaid=machines)
-    inside(box).emulator.pools["blue"].group["instance_charge_type"] = pool
+    emulated_pool(box, "blue").group["instance_charge_type"] = pool
     with pytest.raises(BlockedError, match="buys-machines"):
         blue.scale_to_zero()
 
@@ -50,12 +50,12 @@ def test_consent_to_the_park_covers_its_restore(box):
     box.add_pool("blue", prepaid=True).scale_to_zero(allow=BUYING)
     (finding,) = box.open_pool("blue").restore().findings
     assert "buys 3 new subscriptions" in finding.message
-    assert (len(box.machines("blue")), inside(box).emulator.pools["blue"].tags) == (3, {})
+    assert (len(box.machines("blue")), emulated_pool(box, "blue").tags) == (3, {})
 
 
 def test_a_pool_that_was_parked_without_consent_needs_it_to_come_back(box):
     box.add_pool("plain").scale_to_zero()
-    blue = box.add_pool("blue", size=0, prepaid=True, tags=inside(box).emulator.pools["plain"].tags)
+    blue = box.add_pool("blue", size=0, prepaid=True, tags=emulated_pool(box, "plain").tags)
     before = box.writes()
     with pytest.raises(BlockedError, match="buys-machines"):
         blue.restore()

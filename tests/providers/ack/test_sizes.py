@@ -5,7 +5,7 @@ from alibabacloud_cs20151215 import models
 from alibabacloud_tea_openapi.exceptions import ClientException
 
 from nodepools import Autoscaling, BlockedError, OperationFailedError
-from tests.inside import inside
+from tests.inside import emulated_pool, inside
 
 
 def resize_request(size):
@@ -20,7 +20,7 @@ def finding(result, code):
 
 def test_a_resize_through_the_sdk_wipes_tags_and_disks(box, sdk, ids):
     box.add_pool("blue", tags={"team": "shop"})
-    truth = inside(box).emulator.pools["blue"]
+    truth = emulated_pool(box, "blue")
     truth.group["data_disks"] = [{"size": 500}]
     sdk.modify_cluster_node_pool(*ids("blue"), resize_request(0))
     box.advance(300)
@@ -29,7 +29,7 @@ def test_a_resize_through_the_sdk_wipes_tags_and_disks(box, sdk, ids):
 
 def test_our_requests_hold_only_what_they_change(box, sent):
     blue = box.add_pool("blue", autoscaling=Autoscaling(1, 5), tags={"team": "shop"})
-    truth = inside(box).emulator.pools["blue"]
+    truth = emulated_pool(box, "blue")
     truth.group["data_disks"] = [{"size": 500}]
     blue.scale_to_zero()
     assert truth.tags.keys() == {"team", "nodepools-record"}
@@ -60,7 +60,7 @@ def test_the_record_is_removed_even_if_it_is_the_last_tag(box, left, wait):
         result = box.open_pool("blue").restore(wait=wait)
         box.advance(60)
     assert result.done
-    assert inside(box).emulator.pools["blue"].tags == left
+    assert emulated_pool(box, "blue").tags == left
 
 
 def test_a_pool_with_no_room_for_the_record_is_left_as_it_is(box):
@@ -105,7 +105,7 @@ def test_the_autoscalers_size_is_recorded_and_not_the_stale_desired_one(box):
 def test_a_pool_without_a_desired_size_gets_one_only_to_grow(box):
     blue = box.add_pool("blue", legacy=True)
     assert blue.scale_to_zero().findings == ()
-    assert (box.machines("blue"), inside(box).emulator.pools["blue"].desired_size) == ([], None)
+    assert (box.machines("blue"), emulated_pool(box, "blue").desired_size) == ([], None)
     assert finding(blue.restore(), "desired-size").objects == (blue.id,)
     assert len(box.machines("blue")) == 3
 
@@ -143,7 +143,7 @@ def test_a_removal_whose_reply_is_lost_is_not_repeated(box, sent):
 @pytest.mark.parametrize("verb", ["scale_to_zero", "delete"])
 def test_machines_that_go_on_being_billed_are_named(box, verb, options, kept):
     blue = box.add_pool("blue", **options)
-    truth = inside(box).emulator.pools["blue"]
+    truth = emulated_pool(box, "blue")
     message = finding(getattr(blue, verb)(allow={"buys-machines"}), "still-billed").message
     assert truth.machines == []
     assert len(inside(box).emulator.left_behind) == message.count("i-bp1") == kept
@@ -188,7 +188,7 @@ def test_a_pool_can_shrink_while_its_machines_are_joining(box, size):
 
 def test_a_lack_of_stock_is_reported_with_its_code(box):
     blue = box.add_pool("blue")
-    inside(box).emulator.out_of_stock = True
+    box.run_out_of_machines()
     with pytest.raises(OperationFailedError, match=r"on pool blue failed.*InstanceTypeNoStock"):
         blue.scale(5)
     before = box.machines("blue")

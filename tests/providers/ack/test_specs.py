@@ -3,12 +3,12 @@ import json
 import pytest
 
 from nodepools import Autoscaling, BlockedError, InvalidInputError, PoolSpec, Taint
-from tests.inside import exchanges, inside
+from tests.inside import emulated_pool, exchanges, inside
 
 
 def test_a_name_and_a_size_are_enough(box):
     box.open_cluster().ensure_pool(PoolSpec("blue", size=3))
-    assert len({machine.zone for machine in inside(box).emulator.pools["blue"].machines}) == 3
+    assert len({machine.zone for machine in emulated_pool(box, "blue").machines}) == 3
 
 
 def test_what_ack_fills_in_is_no_difference(box):
@@ -38,7 +38,7 @@ def test_a_password_that_ack_never_shows_is_no_difference(box):
     spec = PoolSpec("blue", size=1, native={"scaling_group": {"login_password": "Secret-1"}})
     cluster = box.open_cluster()
     cluster.ensure_pool(spec)
-    assert inside(box).emulator.pools["blue"].group["login_password"]
+    assert emulated_pool(box, "blue").group["login_password"]
     assert not cluster.ensure_pool(spec).changed
 
 
@@ -67,7 +67,7 @@ def test_tags_and_management_change_in_place_around_the_record(box):
     tags = [{"key": "new", "value": "yes"}]
     native = {"scaling_group": {"tags": tags}, "management": {"auto_repair": True}}
     blue.cluster.ensure_pool(PoolSpec("blue", native=native))
-    truth = inside(box).emulator.pools["blue"]
+    truth = emulated_pool(box, "blue")
     assert truth.tags.keys() == {"old", "new", "nodepools-record"}
     assert truth.settings["management"] == {"enable": False, "auto_repair": True}
     assert blue.describe().parked == record
@@ -79,7 +79,7 @@ def test_tags_that_a_spec_does_not_name_are_kept_and_are_no_difference(box, tag)
     spec = PoolSpec("blue", native={"scaling_group": {"tags": [tag]}})
     assert [each.field for each in blue.diff(spec)] == ["native.scaling_group.tags.env"]
     blue.cluster.ensure_pool(spec)
-    assert inside(box).emulator.pools["blue"].tags == {
+    assert emulated_pool(box, "blue").tags == {
         "cost-center": "7",
         "env": tag.get("value", ""),
     }
@@ -110,7 +110,7 @@ def test_upgrade_settings_that_ack_does_not_describe_are_sent_once_and_cloned(bo
 def test_a_pool_is_created_with_bounds_only_if_it_cannot_have_a_size(box, has_role):
     inside(box).emulator.has_lifecycle_role = has_role
     box.open_cluster().ensure_pool(PoolSpec("blue", autoscaling=Autoscaling(3, 8)))
-    truth = inside(box).emulator.pools["blue"]
+    truth = emulated_pool(box, "blue")
     assert (len(truth.machines), truth.autoscaling) == (3, Autoscaling(3, 8))
     assert truth.desired_size == (3 if has_role else None)
 
@@ -124,12 +124,12 @@ def test_a_setting_that_only_future_machines_would_get_takes_replace(box):
 
 def test_a_clone_inherits_settings_but_not_ids_or_the_password(box, sent):
     blue = box.add_pool("blue", tags={"team": "shop"}, autoscaling=Autoscaling(1, 5))
-    truth = inside(box).emulator.pools["blue"]
+    truth = emulated_pool(box, "blue")
     truth.group.update(login_password="encrypted", data_disks=[{"size": 500}])
     truth.settings["kubernetes_config"]["user_data"] = "ZWNobyBoaQ=="
     result = blue.replace(PoolSpec("green", machine_type="ecs.c7.large"))
     assert "login-not-cloned" in [finding.code for finding in result.findings]
-    green = inside(box).emulator.pools["green"]
+    green = emulated_pool(box, "green")
     assert (green.machine_type, green.autoscaling) == ("ecs.c7.large", Autoscaling(1, 5))
     assert (green.tags["team"], green.group["data_disks"]) == ("shop", [{"size": 500}])
     assert green.settings["kubernetes_config"]["user_data"] == "ZWNobyBoaQ=="

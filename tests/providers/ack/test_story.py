@@ -7,7 +7,7 @@ from alibabacloud_cs20151215 import models
 from alibabacloud_tea_openapi.exceptions import ClientException
 
 import nodepools
-from tests.inside import inside
+from tests.inside import emulated_pool
 
 POOLS = ["blue", "green", "red"]
 
@@ -22,7 +22,7 @@ def three_pools(box):
 def destroy(box, sdk, ids):
     """Empty all pools at once, ignoring errors, then delete each. Return how many failed."""
     for name in box.pools():
-        machines = [machine.id for machine in inside(box).emulator.pools[name].machines]
+        machines = [machine.id for machine in emulated_pool(box, name).machines]
         removal = models.RemoveNodePoolNodesRequest(instance_ids=machines, release_node=True)
         with suppress(ClientException):
             sdk.remove_node_pool_nodes(*ids(name), removal)

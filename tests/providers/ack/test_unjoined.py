@@ -3,7 +3,7 @@
 import pytest
 
 from nodepools import Autoscaling, BlockedError, State
-from tests.inside import inside
+from tests.inside import emulated_pool
 
 POOLS = [{}, {"autoscaling": Autoscaling(1, 6)}, {"legacy": True}, {"recycle": True}]
 
@@ -20,7 +20,7 @@ def test_they_are_counted_and_reported(box, options):
 @pytest.mark.parametrize("drain", [True, False])
 def test_a_park_takes_them_too(box, options, drain):
     blue = box.add_pool("blue", size=4, never_joined=2, **options)
-    truth = inside(box).emulator.pools["blue"]
+    truth = emulated_pool(box, "blue")
     assert blue.scale_to_zero(drain=drain).record.size == 4
     assert [each.id for each in truth.machines if each.state != "stopped"] == []
     assert blue.describe().problems == ()

@@ -172,7 +172,7 @@ def test_a_failed_resize_is_resumed_after_an_upgrade_has_hidden_it(box, verb, ma
     with pytest.raises(OperationFailedError, match="the scale set is busy"):
         getattr(blue, verb)(on_event=fail_the_resize)
     box.occupy(10, "blue")
-    inside(box).timeline.advance(20)
+    box.advance(20)
     assert blue.describe().state is State.READY
 
     getattr(blue, verb)()
@@ -184,10 +184,10 @@ def test_a_failed_resize_is_resumed_after_an_upgrade_has_hidden_it(box, verb, ma
 def test_a_restore_that_ran_out_of_machines_can_be_repeated(box, quirk):
     blue = box.add_pool("blue")
     blue.scale_to_zero()
-    inside(box).emulator.out_of_stock = True
+    box.run_out_of_machines()
     with pytest.raises(OperationFailedError, match="AllocationFailed"):
         blue.restore()
-    inside(box).emulator.out_of_stock = False
+    box.heal()
     blue.restore()
     assert (len(box.machines("blue")), blue.describe().parked) == (3, None)
 

@@ -121,9 +121,9 @@ def test_the_token_is_renewed_before_it_runs_out(box, monkeypatch):
 
     blue.scale_to_zero()
 
-    assert len(inside(box).emulator._first_seen) > 1
+    assert len(inside(box).tokens_seen) > 1
     assert all(users)
-    assert check(next(iter(inside(box).emulator._first_seen))) is None
+    assert check(next(iter(inside(box).tokens_seen))) is None
 
 
 @pytest.mark.parametrize("service", ["sts", "eks", "autoscaling"])

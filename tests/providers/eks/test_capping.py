@@ -6,7 +6,7 @@ import pytest
 
 from nodepools import Autoscaling, BlockedError, OperationFailedError, PoolSpec
 from nodepools.events import Changed
-from tests.inside import before_each_request, inside
+from tests.inside import before_each_request, emulated_pool
 
 HOLD_RIGHTS = ["SuspendProcesses", "ResumeProcesses", "CreateOrUpdateTags", "DeleteTags"]
 CHECKS = "updates-check-max-unavailable"
@@ -18,7 +18,7 @@ def autoscaled(box, **options):
 
 
 def hold(box):
-    blue = inside(box).emulator.pools["blue"]
+    blue = emulated_pool(box, "blue")
     return blue.suspended, blue.group_tags
 
 
@@ -28,7 +28,7 @@ def unavailable(pool):
 
 def grow_at(box, wire, action, by=1):
     """Have an autoscaler add a machine just before AWS sees the first such request."""
-    blue, done = inside(box).emulator.pools["blue"], []
+    blue, done = emulated_pool(box, "blue"), []
 
     def grow(exchange):
         if wire.action_of(exchange.request) == action and not done:
@@ -116,7 +116,7 @@ def test_a_scale_up_that_waits_needs_no_right_to_size_the_group(box, wire, spoil
 def test_new_bounds_that_are_not_waited_for_leave_the_pool_free_to_grow(box):
     busy(box).cluster.ensure_pool(PoolSpec("blue", autoscaling=Autoscaling(1, 5)), wait=False)
     box.advance(600)
-    assert (inside(box).emulator.pools["blue"].bounds, hold(box)) == ((1, 5), ([], {}))
+    assert (emulated_pool(box, "blue").bounds, hold(box)) == ((1, 5), ([], {}))
 
 
 class Killed(BaseException):
@@ -190,7 +190,7 @@ def test_without_a_right_to_hold_it_caps_at_once_and_warns(box, spoil, right):
     box.advance(60)
 
     assert "missing-right" in [each.code for each in result.findings]
-    assert (inside(box).emulator.pools["blue"].bounds, hold(box)[0]) == ((3, 3), [])
+    assert (emulated_pool(box, "blue").bounds, hold(box)[0]) == ((3, 3), [])
 
 
 @pytest.mark.parametrize(

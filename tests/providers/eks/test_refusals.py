@@ -14,7 +14,7 @@ from nodepools import (
 from nodepools.testing._http import Response
 from nodepools_eks.emulator import EksEmulator, identity
 from nodepools_eks.emulator.replies import not_found
-from tests.inside import before_each_request, exchanges, inside
+from tests.inside import before_each_request, emulated_pool, exchanges, inside
 
 NEW = PoolSpec("green", size=0, **EksEmulator.POOL_TEMPLATE)
 CALLS = {
@@ -197,7 +197,7 @@ def test_a_pool_that_is_recreated_after_the_last_look_is_spared(box, wire):
 
     before_each_request(box, recreate)
     assert not blue.delete(drain=False).changed
-    assert inside(box).emulator.pools["blue"].status == "ACTIVE"
+    assert emulated_pool(box, "blue").status == "ACTIVE"
 
 
 @pytest.mark.parametrize(

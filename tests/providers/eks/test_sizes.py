@@ -11,7 +11,7 @@ from nodepools import (
     PoolSpec,
     State,
 )
-from tests.inside import exchanges, inside
+from tests.inside import emulated_pool, exchanges
 
 BLUE = {"clusterName": "sandbox", "nodegroupName": "blue"}
 TERMINATE = "autoscaling:TerminateInstanceInAutoScalingGroup"
@@ -19,7 +19,7 @@ TERMINATE = "autoscaling:TerminateInstanceInAutoScalingGroup"
 
 def group(box):
     """Return the minimum, the size and the maximum of blue's Auto Scaling group."""
-    blue = inside(box).emulator.pools["blue"]
+    blue = emulated_pool(box, "blue")
     return blue.bounds[0], blue.size, blue.bounds[1]
 
 
@@ -34,7 +34,7 @@ def test_a_parked_pool_has_a_maximum_of_one_and_says_that_it_may_regrow(box):
     assert (group(box), box.machines("blue")) == ((0, 0, 1), [])
 
     box.open_pool("blue").restore(drain=False)
-    assert (group(box), inside(box).emulator.pools["blue"].tags) == ((3, 3, 3), {"owner": "data"})
+    assert (group(box), emulated_pool(box, "blue").tags) == ((3, 3, 3), {"owner": "data"})
 
 
 @pytest.mark.parametrize("quirks", [(), ("stale-desired-size",)])
@@ -143,7 +143,7 @@ def degraded(box):
 def test_a_pool_that_stays_degraded_is_parked_and_restored(box):
     blue = degraded(box)
     blue.scale_to_zero(drain=False)
-    inside(box).emulator.out_of_stock = False
+    box.heal()
     blue.restore(drain=False)
     assert (blue.describe().state, len(box.machines("blue"))) == (State.DEGRADED, 2)
 

@@ -20,7 +20,7 @@ from nodepools.provider import ResourceId
 from nodepools.testing._http import Response, Server
 from nodepools_gke.client import SCOPES
 from nodepools_gke.cluster import GkeCluster
-from tests.inside import exchanges, inside
+from tests.inside import emulated_pool, exchanges, inside
 
 
 def test_the_token_is_renewed_during_a_long_drain(box):
@@ -208,7 +208,7 @@ def test_metadata_and_registry_headers_are_cloned_and_not_shown(box):
     blue = box.add_pool("blue", labels={"metadata": "kept"}, config=config)
     assert "hunter2" not in json.dumps([each.describe().to_dict() for each in (blue, blue.cluster)])
     blue.replace(PoolSpec("green"))
-    assert str(inside(box).emulator.pools["green"].settings).count("hunter2") == 2
+    assert str(emulated_pool(box, "green").settings).count("hunter2") == 2
     assert blue.describe().labels == {"metadata": "kept"}
     host["header"][0]["value"] = "hunter2"
     with pytest.raises(InvalidInputError, match="registryHosts") as raised:
@@ -224,7 +224,7 @@ def test_a_clusters_description_holds_no_secret(box):
 @pytest.mark.parametrize("status", ["SOMETHING_NEW", 99])
 def test_a_state_that_is_new_to_the_sdk_counts_as_updating(box, status):
     blue = box.add_pool("blue")
-    inside(box).emulator.pools["blue"].status = status
+    emulated_pool(box, "blue").status = status
     assert blue.describe().state is State.UPDATING
     exchanges(box).clear()  # Those replies are outside the model on purpose.
 

@@ -3,7 +3,7 @@
 import pytest
 
 from nodepools import Autoscaling, PoolSpec, Taint
-from tests.inside import exchanges, inside
+from tests.inside import emulated_pool, exchanges
 
 GPU_TAINT = Taint("nvidia.com/gpu", "present")
 DRIVER = {"gpuDriverInstallationConfig": {"gpuDriverVersion": "LATEST"}}
@@ -66,7 +66,7 @@ def test_gpus_follow_the_machine_type_and_keep_their_driver(box):
 def test_a_gpu_taint_that_gke_would_not_add_again_is_copied(box, config):
     blue = box.add_pool("blue", machine_type="n1-standard-4", taints=[GPU_TAINT], config=config)
     cloned(box, blue)
-    assert inside(box).emulator.pools["green"].taints == [GPU_TAINT]
+    assert emulated_pool(box, "green").taints == [GPU_TAINT]
 
 
 @pytest.mark.parametrize("config", [T4, T4 | {"sandboxConfig": {"type": "GVISOR"}}, {}])
@@ -75,7 +75,7 @@ def test_a_gpu_taint_that_a_spec_names_is_set(box, config):
     spec = PoolSpec("blue", taints=[GPU_TAINT])
     assert [each.field for each in blue.diff(spec)] == ["taints"]
     blue.cluster.ensure_pool(spec)
-    assert GPU_TAINT in inside(box).emulator.pools["blue"].taints
+    assert GPU_TAINT in emulated_pool(box, "blue").taints
     assert not blue.diff(spec)
     assert bool(blue.diff(PoolSpec("blue", taints=[]))) == (not config)
 
@@ -84,13 +84,13 @@ def test_a_gpu_taint_that_gke_adds_is_no_difference(box):
     box.add_pool("system")
     spec = PoolSpec("blue", size=3, machine_type="n1-standard-4", taints=[], native={"config": T4})
     box.open_cluster().ensure_pool(spec)
-    assert inside(box).emulator.pools["blue"].taints == [GPU_TAINT]
+    assert emulated_pool(box, "blue").taints == [GPU_TAINT]
     assert not box.open_pool("blue").diff(spec)
 
 
 def test_the_version_is_the_clusters_unless_one_is_given(box):
     blue = box.add_pool("blue")
-    inside(box).emulator.pools["blue"].settings["version"] = "1.30.1-gke.1"
+    emulated_pool(box, "blue").settings["version"] = "1.30.1-gke.1"
     pinned = PoolSpec("green", native={"version": "1.32.1-gke.1"})
     assert "newer-version" not in [each.code for each in blue.plan("replace", pinned).findings]
     raw, findings = cloned(box, blue)
@@ -105,9 +105,7 @@ def test_a_pod_range_stays_with_its_subnet(box):
 
 def test_a_coming_upgrade_is_not_echoed(box):
     blue = box.add_pool("blue")
-    inside(box).emulator.pools["blue"].settings["management"]["upgradeOptions"] = {
-        "description": "Soon"
-    }
+    emulated_pool(box, "blue").settings["management"]["upgradeOptions"] = {"description": "Soon"}
     assert cloned(box, blue)[0]["management"] == {"autoUpgrade": True, "autoRepair": True}
 
 
@@ -125,7 +123,7 @@ def test_settings_that_are_newer_than_the_sdk_are_kept(box):
     }
     blue = box.add_pool("blue", machine_type="n1-standard-4", labels={"a": "b"}, config=config)
     cloned(box, blue, labels={})
-    green = inside(box).emulator.pools["green"]
+    green = emulated_pool(box, "green")
     assert config.items() <= green.settings["config"].items()
     assert "a" not in green.labels
     exchanges(box).clear()  # Those messages are outside the model on purpose.

@@ -1,7 +1,7 @@
 import pytest
 
 from nodepools import Autoscaling, BlockedError, InvalidInputError, OperationFailedError, PoolSpec
-from tests.inside import inside
+from tests.inside import emulated_pool
 
 BOUNDS = Autoscaling(0, 6)
 FLEX = {"flexStart": True}
@@ -74,7 +74,7 @@ def test_autoscaling_is_never_said_to_be_off_while_it_is_on(sandbox):
 @pytest.fixture
 def queued(box):
     pool = box.add_pool("blue", autoscaling=BOUNDS, config=FLEX)
-    inside(box).emulator.pools["blue"].settings["queuedProvisioning"] = {"enabled": True}
+    emulated_pool(box, "blue").settings["queuedProvisioning"] = {"enabled": True}
     return pool
 
 

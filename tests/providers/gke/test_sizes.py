@@ -17,14 +17,14 @@ from nodepools.provider import Sizing
 from nodepools.provider.marks import with_record
 from nodepools_gke.groups import Group
 from nodepools_gke.sizing import Detail, read_sizing
-from tests.inside import exchanges, inside
+from tests.inside import emulated_pool, exchanges, inside
 
 A, B, C = (f"us-central1-{letter}" for letter in "abc")
 COMPUTE_WRITES = "compute.instanceGroupManagers.update"
 
 
 def zones(box, pool="blue"):
-    return [group.target for group in inside(box).emulator.pools[pool].groups]
+    return [group.target for group in emulated_pool(box, pool).groups]
 
 
 def codes(result):
@@ -89,7 +89,7 @@ def test_a_new_size_is_never_rounded_up(box):
 
 def test_a_group_that_gke_lists_and_compute_has_deleted_counts_as_empty(box):
     blue = box.add_pool("blue", size=3, zones={A: 2, B: 1, C: 0})
-    inside(box).emulator.pools["blue"].groups[2].exists = False
+    emulated_pool(box, "blue").groups[2].exists = False
     info = blue.describe()
     assert (len(info.raw["instanceGroupUrls"]), info.size, info.machines) == (3, 3, 3)
     assert blue.delete().changed
@@ -112,7 +112,7 @@ def test_scaling_down_deletes_the_drained_instances_and_no_others(box):
 def test_machines_that_never_came_are_called_off_first(box):
     blue = box.add_pool("blue", size=3)
     before = box.machines("blue")
-    inside(box).emulator.out_of_stock = True
+    box.run_out_of_machines()
     with pytest.raises(DeadlineError):
         blue.scale(5, timeout=120)
     info = blue.describe()
@@ -155,7 +155,7 @@ def test_new_bounds_stay_per_zone_if_they_divide(box, bounds, expected):
 @pytest.mark.parametrize("size", [0, 3])
 def test_autoscaling_up_to_zero_is_left_as_it_is(box, size):
     blue = box.add_pool("blue", size=size)
-    inside(box).emulator.pools["blue"].bounds = {"enabled": True}
+    emulated_pool(box, "blue").bounds = {"enabled": True}
     blue.scale_to_zero()
     blue.restore(to=ParkedRecord(size, Autoscaling(0, 0)) if size == 0 else None)
     info = blue.describe()
@@ -254,7 +254,7 @@ def test_a_label_that_someone_adds_meanwhile_is_kept(box):
 
     def race(exchange):
         if exchange.request.method == "PUT":
-            inside(box).emulator.pools["blue"].labels.setdefault("late", "yes")
+            emulated_pool(box, "blue").labels.setdefault("late", "yes")
 
     box.inject("reset")
     inside(box).gateway.injections[0].applies = race
@@ -271,7 +271,7 @@ def test_labels_and_taints_that_gke_adds_are_hidden_and_kept(sandbox, quirks):
     box.open_cluster().ensure_pool(PoolSpec("blue", labels={"a": "b"}, taints=["c=d:NoSchedule"]))
     blue.scale_to_zero()
     blue.restore()
-    truth = inside(box).emulator.pools["blue"]
+    truth = emulated_pool(box, "blue")
     assert truth.labels == {"a": "b", "sandbox.gke.io/runtime": "gvisor"}
     assert {taint.key for taint in truth.taints} == {"c", "sandbox.gke.io/runtime"}
 

@@ -4,6 +4,7 @@ from nodepools import BlockedError
 from nodepools.testing._kubernetes.backend import unless
 from nodepools.testing._kubernetes.embedded import routing
 from nodepools.testing._kubernetes.kinds import KINDS, Kind, collection_of, manifest, path_of
+from tests.inside import inside
 
 CUSTOM = {
     kind.name: kind
@@ -41,7 +42,7 @@ class Scene:
 
     def __init__(self, box, monkeypatch):
         self.box, self._monkeypatch = box, monkeypatch
-        self.api = box._kubernetes.request
+        self.api = inside(box).kubernetes.request
         self.blue = box.add_pool("blue", size=1)
         self.node = box.machines("blue")[0]
 
@@ -49,7 +50,9 @@ class Scene:
         return self.box.open_cluster().delete(**options)
 
     def as_user(self, rules=RELEASED_ROLE):
-        return self.box.open_cluster(kubeconfig=self.box._kubernetes.kubeconfig_for("user", rules))
+        return self.box.open_cluster(
+            kubeconfig=inside(self.box).kubernetes.kubeconfig_for("user", rules)
+        )
 
     def refusal(self, cluster=None, **options):
         """Return the blockers of a delete, which must have changed nothing."""

@@ -7,7 +7,8 @@ import pytest
 from nodepools import BlockedError
 from nodepools.events import Changed
 from nodepools.testing._gateway import Injection
-from nodepools_aks.emulator.model import NODE_GROUP_ID
+from tests.inside import emulated_pool, inside
+from tests.providers.aks.names import NODE_GROUP_ID
 
 STATEFUL_DIR = {
     "volumes": [{"name": "data", "emptyDir": {}}],
@@ -69,8 +70,8 @@ def test_a_local_volume_counts_in_any_phase(on, phase):
 def test_a_stopped_machine_keeps_its_volume_without_a_node(on):
     scene = on("aks")
     scene.box.add_pool("asleep", size=1, deallocate=True).scale_to_zero()
-    (machine,) = scene.box._pool("asleep").machines
-    scene.box._kubernetes.remove_node(machine.node)
+    (machine,) = emulated_pool(scene.box, "asleep").machines
+    inside(scene.box).kubernetes.remove_node(machine.node)
     scene.volume(**local_to(machine.node))
     assert [each.code for each in scene.refusal()] == ["local-data"]
 
@@ -170,16 +171,16 @@ def id_of(end):
 
 def deny(scene, path_end):
     denial = Injection("denied", math.inf, lambda each: each.request.path.endswith(path_end))
-    scene.box._gateway.injections.append(denial)
+    inside(scene.box).gateway.injections.append(denial)
 
 
 @pytest.fixture(params=["drain=False", "stopped", "failed", "silent"])
 def blind(on, request):
     """An AKS cluster whose Kubernetes is out of sight, and the options that delete it so."""
     scene, why = on("aks"), request.param
-    scene.box._emulator.stores |= NO_DATA
+    inside(scene.box).emulator.stores |= NO_DATA
     if why == "stopped":
-        scene.box._emulator.cluster.power = "Stopped"
+        inside(scene.box).emulator.cluster.power = "Stopped"
     elif why == "failed":
         scene.box.break_cluster()
     elif why == "silent":
@@ -196,7 +197,7 @@ def test_unseen_a_group_without_data_needs_no_consent(blind, codes):
 
 def test_unseen_what_azure_lists_blocks_by_name(blind):
     scene, options = blind
-    scene.box._emulator.stores |= {DISK: {}, SNAPSHOT: OS_DISK, SHARE: {}}
+    inside(scene.box).emulator.stores |= {DISK: {}, SNAPSHOT: OS_DISK, SHARE: {}}
     (blocker,) = scene.refusal(**options)
     assert blocker.objects == (id_of(DISK), id_of(SNAPSHOT), id_of(SHARE))
     assert "disks/a, snapshots/a" in blocker.message
@@ -217,7 +218,7 @@ def test_unseen_a_denied_listing_blocks(blind):
 )
 def test_what_no_volume_names_any_more_blocks_too(on, end, fields):
     scene = on("aks")
-    scene.box._emulator.stores |= NO_DATA | {end: fields}
+    inside(scene.box).emulator.stores |= NO_DATA | {end: fields}
     (blocker,) = scene.refusal(delete_volumes=True)
     assert (blocker.code, blocker.objects) == ("disks-deleted", (id_of(end),))
     assert scene.delete(allow={"disks-deleted"}).done
@@ -235,14 +236,14 @@ def test_what_no_volume_names_any_more_blocks_too(on, end, fields):
 )
 def test_what_a_volume_names_is_judged_as_that_volume(on, end, source):
     scene = on("aks")
-    scene.box._emulator.stores |= NO_DATA | {end: {}}
+    inside(scene.box).emulator.stores |= NO_DATA | {end: {}}
     scene.volume("Delete", **source)
     assert not scene.box.open_cluster().plan("delete", delete_volumes=True).blocked
 
 
 def test_an_account_whose_shares_are_hidden_counts_whole(on):
     scene = on("aks")
-    scene.box._emulator.stores |= NO_DATA
+    inside(scene.box).emulator.stores |= NO_DATA
     deny(scene, "/shares")
     assert [each.objects for each in scene.refusal()] == [(id_of(ACCOUNT),)]
 

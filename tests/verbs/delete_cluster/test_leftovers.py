@@ -5,6 +5,7 @@ import json
 import pytest
 
 from nodepools import State
+from tests.inside import inside
 
 ALB = "ingress.k8s.aws/resources"
 BINDING = "elbv2.k8s.aws/resources"
@@ -81,7 +82,7 @@ def test_volumes_whose_driver_is_parked_are_refused_at_once(eks):
 def test_karpenters_machines_go_first_whatever_their_budgets(eks, codes):
     def is_empty(node):
         eks.api("PATCH", "/api/v1/nodes/spot-1", {"spec": {"unschedulable": True}})
-        return not eks.box._kubernetes.pods_on("spot-1")
+        return not inside(eks.box).kubernetes.pods_on("spot-1")
 
     run_controller(eks, "karpenter")
     add_karpenter(eks)
@@ -178,8 +179,8 @@ def test_an_operator_of_cloud_resources_is_named(eks, told):
 @pytest.mark.parametrize("box", ["gke", "aks", "ack"], indirect=True)  # EKS's has no endpoint.
 def test_a_failed_cluster_that_answers_is_swept(scene, codes):
     scene.box.add_load_balancer("web")
-    with scene.box._timeline.lock:
-        scene.box._emulator.break_cluster()
+    with inside(scene.box).timeline.lock:
+        inside(scene.box).emulator.break_cluster()
     assert scene.box.open_cluster().describe().state is State.FAILED
     assert "orphaned-load-balancers" not in codes(scene.delete())
     assert scene.box.load_balancers() == set()

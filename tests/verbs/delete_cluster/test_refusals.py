@@ -17,6 +17,7 @@ from nodepools import (
 from nodepools.events import Changed
 from nodepools.testing._kubernetes.embedded import refusals
 from nodepools.testing._kubernetes.embedded.store import Store
+from tests.inside import inside
 
 RECORD = "/api/v1/namespaces/kube-system/configmaps/nodepools-teardown"
 
@@ -120,9 +121,9 @@ def test_a_record_from_a_later_release_blocks(gke):
 
 def test_a_cloud_that_stays_busy_leaves_time_to_put_them_back(gke):
     gke.box.occupy(7200, "blue")
-    began = gke.box._timeline.time()
+    began = inside(gke.box).timeline.time()
     fail(gke, DeadlineError, timeout=600)
-    assert 560 <= gke.box._timeline.time() - began <= 600
+    assert 560 <= inside(gke.box).timeline.time() - began <= 600
     assert balancers(gke) == {"default/web"}
 
 
