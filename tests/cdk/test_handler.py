@@ -287,7 +287,9 @@ def test_consent_and_policy_reach_the_function(box, stack, guarded):
     blue = box.add_pool("blue", size=1)
     box.add_workload("web", replicas=2, max_unavailable=0)
     box.add_pool("green", size=1)
-    policy = DrainPolicy(max_unavailable="100%", grace_period=timedelta(seconds=5))
+    policy = DrainPolicy(
+        max_unavailable="100%", grace_period=timedelta(seconds=5), load_balancer_delay="0s"
+    )
     synthesis = guarded(allow=iter(["budget-never:default"]), policy=policy)
     stack.send(stack.event("Delete", blue, synthesis))
     assert pods_on(blue) == []
