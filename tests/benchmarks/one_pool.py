@@ -32,8 +32,12 @@ def delete(cloud):
         later = emulator.later
 
         def note_the_clouds_work(seconds, action):
-            busy.append((now(), now() + seconds))
-            later(seconds, action)
+            def act():
+                if "blue" in emulator.pools:
+                    busy.append((now() - seconds, now()))
+                action()
+
+            later(seconds, act)
 
         def note_the_drain(event):
             if isinstance(event, NodeCordoned | PodGone):
@@ -43,7 +47,7 @@ def delete(cloud):
         blue.delete(on_event=note_the_drain)
         floor, covered = 0, start
         for begins, ends in sorted([*busy, (drain[0], drain[-1])]):
-            floor += max(min(ends, now()) - max(begins, covered), 0)
+            floor += max(ends - max(begins, covered), 0)
             covered = max(covered, ends)
         return len(box.requests()), now() - start, floor
 

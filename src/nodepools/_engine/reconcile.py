@@ -23,7 +23,7 @@ NextChange: TypeAlias = Callable[[], Task[Change | Wait | None]]
 _SENDS_WITHOUT_EFFECT = 3
 _MISMATCHES = 6
 """Their pauses add up to more than a stale read lasts."""
-_POLLS_BETWEEN_CHECKS = 16
+_POLLS_BETWEEN_CHECKS = 24
 _FEW_OPERATIONS = 2
 
 

@@ -86,13 +86,12 @@ class Polling:
 
 
 class ThriftyPolling(Polling):
-    """For work that nothing else is queued behind. It may make the call a tenth longer."""
+    """For work that holds up no other. Its end is noticed at most an eighth, or 3 s, late."""
 
     def __init__(self, clock: Clock, call_elapsed: float) -> None:
         super().__init__(clock)
-        self._head_start = call_elapsed
+        self._first_pause = call_elapsed / 10
 
     def _pause(self) -> float:
-        return min(
-            max(min(self.elapsed, 3), (self._head_start + self.elapsed) / 10), 2 * _LONGEST_PAUSE
-        )
+        early = min(self._first_pause + self.elapsed, 3)
+        return min(max(early, self.elapsed / 8), 2 * _LONGEST_PAUSE)
