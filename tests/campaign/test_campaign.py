@@ -8,7 +8,7 @@ from nodepools._model.info import ParkedRecord
 from nodepools._runtime import Backoff, Deadline
 from nodepools._verbs import delete
 from nodepools.events import Waiting
-from nodepools_gke import api as gke_api
+from nodepools_gke import client as gke_client
 from nodepools_gke import pool as gke_pool
 from tests.campaign.scenarios import SCENARIOS
 from tests.campaign.schedule import Seed, run
@@ -76,7 +76,7 @@ def ignore_the_deadline(patch):
 
 def keep_connections(patch):
     kept = []
-    patch(gke_api.GkeApi, "close", lambda self: kept.append(self))
+    patch(gke_client.GkeClient, "close", lambda self: kept.append(self))
 
 
 def report_the_token(patch):
