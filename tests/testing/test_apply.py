@@ -137,6 +137,13 @@ def test_a_folder_is_applied_in_the_order_that_works(either, save, tmp_path):
     assert not either.is_real or names(either, "/apis/example.com/v1/widgets") == {"one"}
 
 
+def test_a_canary_with_the_same_labels_is_counted_apart(gke, save):
+    gke.add_pool("blue")
+    web = WEB.replace("app.kubernetes.io/name: site", "app: web")
+    gke.apply(save(f"{web}---\n{web.replace('name: web', 'name: web-canary')}"))
+    assert (gke.ready_pods("web"), gke.fewest_ready("web-canary")) == (3, 3)
+
+
 def test_applying_again_updates(either, save):
     either.apply(save(WEB))
     either.apply(save(WEB.replace("replicas: 3", "replicas: 4")))

@@ -46,6 +46,7 @@ def apply(cluster: Backend, path: Path) -> list[str]:
     for budgets in (False, True):  # They come last, so that their first status counts every pod.
         batch = [each for each in checked if (each[0].name == "PodDisruptionBudget") == budgets]
         for kind, obj in batch:
+            cluster.count_by_owner(obj)
             _put(cluster, kind, obj)
         cluster.settle([obj for _, obj in batch if (obj["apiVersion"], obj["kind"]) in _KNOWN])
     return sorted(left_out)

@@ -26,13 +26,7 @@ from nodepools.testing._kubernetes.objects import (
     namespace_of,
     version_of,
 )
-from nodepools.testing._kubernetes.readiness import (
-    WORKLOADS,
-    is_observed,
-    is_settled,
-    pods_wanted,
-    workload_of,
-)
+from nodepools.testing._kubernetes.readiness import WORKLOADS, is_observed, is_settled, pods_wanted
 from nodepools.testing._kubernetes.standins import Delays, StandIns, check_pace
 from nodepools.testing._timeline import Timeline, VirtualTimeline
 
@@ -245,6 +239,11 @@ class Backend(Delays, AbstractContextManager["Backend"]):
             self._create(budget)
             self._wait_for([budget] if wait else [], is_settled)
 
+    def count_by_owner(self, obj: Object) -> None:
+        """Have `ready_pods` and `fewest_ready` know an object that is about to be made by name."""
+        if obj["kind"] in (*WORKLOADS, "Pod"):
+            self._stand_ins.availability.applied.add((namespace_of(obj), name_of(obj)))
+
     def settle(self, objects: Sequence[Object]) -> None:
         """Return once these have all that they ask for, and follow the workloads among them."""
         self._wait_for(objects, is_settled)
@@ -255,8 +254,7 @@ class Backend(Delays, AbstractContextManager["Backend"]):
 
     def ready_pods(self, name: str, namespace: str = "default") -> int:
         """Count a workload's pods that are Ready and not terminating."""
-        pods = self.objects("Pod", namespace)
-        return sum(is_serving(pod) for pod in pods if workload_of(pod) == name)
+        return sum(map(is_serving, self._pods_of(namespace, name)))
 
     def serving(self, name: str, namespace: str = "default") -> int:
         """Like `ready_pods`, as the stand-ins have seen it, so that asking costs no request."""
@@ -269,6 +267,10 @@ class Backend(Delays, AbstractContextManager["Backend"]):
         with self.timeline.lock:
             return self._stand_ins.availability.fewest(namespace, name)
 
+    def _pods_of(self, namespace: str, name: str) -> list[Object]:
+        workload_of = self._stand_ins.availability.workload_of
+        return [pod for pod in self.objects("Pod", namespace) if workload_of(pod) == name]
+
     def _follow(self, namespace: str, name: str, replicas: int) -> None:
         with self.timeline.lock:
             self._stand_ins.availability.expect(namespace, name, replicas)
@@ -279,7 +281,7 @@ class Backend(Delays, AbstractContextManager["Backend"]):
             try:
                 self.timeline.wait_for(lambda: holds(self.request("GET", path_of(obj))), what)  # noqa: B023
             except TimeoutError as error:
-                pods = (p for p in self.objects("Pod") if workload_of(p) == name_of(obj))
+                pods = self._pods_of(namespace_of(obj), name_of(obj))
                 why = {condition_of(pod, "PodScheduled").get("message", "") for pod in pods}
                 raise TimeoutError(" ".join([str(error), *sorted(why - {""})])) from None
 

@@ -1,25 +1,8 @@
-"""Which workload a pod belongs to, and whether an object has all that it asks for."""
+"""Whether an object has all that it asks for."""
 
-from nodepools.testing._kubernetes.objects import (
-    Object,
-    condition_of,
-    controller_of,
-    dig,
-    is_finished,
-    is_ready,
-    labels_of,
-    name_of,
-)
+from nodepools.testing._kubernetes.objects import Object, condition_of, dig, is_finished, is_ready
 
 WORKLOADS = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job")
-
-
-def workload_of(pod: Object) -> str:
-    """A pod that none of the usual controllers owns goes by its label `app`."""
-    owner, labels = controller_of(pod), labels_of(pod)
-    if owner and owner["kind"] in WORKLOADS:
-        return str(owner["name"]).removesuffix(f"-{labels.get('pod-template-hash')}")
-    return labels.get("app", name_of(pod))
 
 
 def pods_wanted(workload: Object) -> int:

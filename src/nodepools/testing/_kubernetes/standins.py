@@ -16,12 +16,14 @@ from nodepools.testing._kubernetes.objects import (
     Object,
     annotations_of,
     conditions_with,
+    controller_of,
     dig,
     finalizers_of,
     is_active,
     is_ready,
     is_serving,
     is_terminating,
+    labels_of,
     name_of,
     namespace_of,
     node_of,
@@ -29,7 +31,6 @@ from nodepools.testing._kubernetes.objects import (
     uid_of,
     version_of,
 )
-from nodepools.testing._kubernetes.readiness import workload_of
 from nodepools.testing._timeline import Timeline
 
 Send: TypeAlias = Callable[[str, str, Object], object]
@@ -276,6 +277,8 @@ class Availability:
     """Follows how many pods of each workload serve, and the fewest that ever did."""
 
     def __init__(self) -> None:
+        self.applied: set[tuple[str, str]] = set()
+        """The workloads of manifests. They have the pods that they own, whatever their labels."""
         self._serving: dict[tuple[str, str], set[str]] = defaultdict(set)
         self._wanted: dict[tuple[str, str], int] = {}
         self._fewest: dict[tuple[str, str], int] = {}
@@ -286,8 +289,13 @@ class Availability:
         self._fewest.pop((namespace, name), None)
         self._update((namespace, name))
 
+    def workload_of(self, pod: Object) -> str:
+        labels, owner = labels_of(pod), str(dig(controller_of(pod), "name", name_of(pod)))
+        name = owner.removesuffix(f"-{labels.get('pod-template-hash')}")
+        return name if (namespace_of(pod), name) in self.applied else labels.get("app", "")
+
     def count(self, pod: Object, *, serving: bool) -> None:
-        key = namespace_of(pod), workload_of(pod)
+        key = namespace_of(pod), self.workload_of(pod)
         (self._serving[key].add if serving else self._serving[key].discard)(uid_of(pod))
         self._update(key)
 
