@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple, Self
 
-from nodepools._drain import Baseline, Consent, DrainPolicy, DrainRequest, until_back
-from nodepools._drain.baseline import key_of
+from nodepools._drain import Baseline, Consent, DrainPolicy, DrainRequest, key_of, until_back
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.node_groups import as_group, growing_groups
 from nodepools._engine.record import is_retired

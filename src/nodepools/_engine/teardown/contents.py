@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from nodepools._drain.survey import Right
+from nodepools._drain import Right
 from nodepools._engine import objects
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.objects import Collection, Item

@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 from operator import methodcaller
 
-from nodepools._drain import Consent, data, marks
-from nodepools._drain.outlook import is_custom_daemon
+from nodepools._drain import Consent, data, is_custom_daemon, marks
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.nodes import machine_key
 from nodepools._engine.objects import Item

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import partial
 
-from nodepools._drain.survey import Right
+from nodepools._drain import Right
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.objects import Item
 from nodepools._engine.teardown.contents import right_to
