@@ -19,6 +19,7 @@ _DRAIN_ANNOTATIONS = (
 _BUILT_IN_APIS = ("", "v1", "apps/v1", "batch/v1")
 _BUILT_IN_KINDS = ("Deployment", "StatefulSet", "ReplicaSet", "Job")
 _DISKS = {"awsElasticBlockStore", "azureDisk", "gcePersistentDisk", "iscsi", "rbd", "fc"}
+_CLAIM = "persistentVolumeClaim"
 _STARTING = ("", "ContainerCreating", "PodInitializing")
 _ATTACHER = re.compile(r"attacher|\bcsi\b")
 
@@ -105,9 +106,9 @@ class Pod(NamedTuple):
         trouble, crashing, restarts = _container_trouble(status)
         if ready:
             trouble, crashing = "", False
-        warm_up = _warm_up(spec)
+        warm_up, annotations = _warm_up(spec), meta.get("annotations") or {}
         writers = meta.get("managedFields") or ()
-        names = (owner.name, *(each.get("name", "") for each in spec["containers"]))
+        names = " ".join([owner.name, *[each.get("name", "") for each in spec["containers"]]])
         return cls(
             uid=meta["uid"],
             version=int(meta["resourceVersion"]),
@@ -115,11 +116,7 @@ class Pod(NamedTuple):
             name=meta["name"],
             node=spec.get("nodeName", ""),
             labels=meta.get("labels") or {},
-            annotations={
-                key: value
-                for key, value in (meta.get("annotations") or {}).items()
-                if key.startswith(_DRAIN_ANNOTATIONS)
-            },
+            annotations={k: v for k, v in annotations.items() if k.startswith(_DRAIN_ANNOTATIONS)},
             owner=_workload_of(owner, meta),
             owner_api=owner_api,
             needs=needs,
@@ -130,16 +127,12 @@ class Pod(NamedTuple):
             if writers
             else bool(spec.get("nodeName") and not scheduling),
             local_volumes=tuple(_local_volumes(spec)),
-            claims=tuple(
-                claim["claimName"]
-                for each in volumes
-                if (claim := each.get("persistentVolumeClaim"))
-            ),
-            has_inline_disk=any(not _DISKS.isdisjoint(each) for each in volumes),
+            claims=tuple([each[_CLAIM]["claimName"] for each in volumes if _CLAIM in each]),
+            has_inline_disk=not all(map(_DISKS.isdisjoint, volumes)),
             finite="activeDeadlineSeconds" in spec
             or (bool(owner_api) and spec.get("restartPolicy", "Always") != "Always"),
             critical=spec.get("priorityClassName", "").startswith("system-"),
-            attaches_volumes=any(map(_ATTACHER.search, names)),
+            attaches_volumes=bool(_ATTACHER.search(names)),
             warm_up=warm_up,
             phase=status.get("phase", "Pending"),
             ready=ready,
@@ -241,17 +234,13 @@ def _local_volumes(spec: Object) -> Iterator[LocalVolume]:
 
 
 def _warm_up(spec: Object) -> float | None:
-    probes = (
-        probe
+    allowances = [
+        probe.get("initialDelaySeconds", 0)
+        + probe.get("periodSeconds", 10) * probe.get("failureThreshold", 3)
         for container in spec["containers"]
         for kind in ("startupProbe", "readinessProbe")
         if (probe := container.get(kind))
-    )
-    allowances = (
-        each.get("initialDelaySeconds", 0)
-        + each.get("periodSeconds", 10) * each.get("failureThreshold", 3)
-        for each in probes
-    )
+    ]
     return max(allowances, default=0 if spec.get("readinessGates") else None)
 
 

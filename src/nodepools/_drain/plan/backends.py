@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from nodepools._drain.plan import annotations
@@ -39,7 +40,8 @@ def losses(sim: Simulation) -> dict[Ref, Loss]:
     for pod in sim.snapshot.pods.items.values():
         if pod.live and pod.ready:
             serving[pod.namespace].append(pod)
-    serving[None] = [pod for pods in serving.values() for pod in pods if autoscaler_in(pod)]
+    autoscalers = chain.from_iterable(sim.growth.autoscalers.values())
+    serving[None] = [pod for pod in autoscalers if pod.live and pod.ready]
     found: dict[Ref, Loss] = {}
     for backend in _backends(sim.snapshot):
         sim.snapshot.check()

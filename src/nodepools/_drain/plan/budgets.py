@@ -46,10 +46,14 @@ def _verdict(sim: Simulation, key: Ref) -> Verdict:
 def members(sim: Simulation) -> dict[Ref, dict[Ref, list[Pod]]]:
     """Return the pods that each budget selects, by workload."""
     found: dict[Ref, dict[Ref, list[Pod]]] = defaultdict(lambda: defaultdict(list))
+    alike = defaultdict(list)
     for pod in sim.snapshot.pods.items.values():
+        if not pod.finished:
+            alike[pod.owner, *pod.labels.items()].append(pod)
+    for pods in alike.values():
         sim.snapshot.check()
-        for budget in () if pod.finished else sim.snapshot.budgets_of(pod):
-            found[budget.key][pod.owner].append(pod)
+        for budget in sim.snapshot.budgets_of(pods[0]):
+            found[budget.key][pods[0].owner] += pods
     return found
 
 

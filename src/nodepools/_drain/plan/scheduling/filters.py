@@ -96,12 +96,11 @@ class Filters:
         while left and left != went_round:
             went_round = left
             for name in names:
+                if (count := min(how_many(requests, room[name]) - taken[name], left)) <= 0:
+                    continue
                 domains = [(key, labels[name][key]) for key in keys if key in labels[name]]
                 spreads = [(skew, labels[name].get(skew.spread.topology_key)) for skew in skews]
-                count = min(how_many(requests, room[name]) - taken[name], left)
-                if count <= 0 or not occupied.isdisjoint(domains):
-                    continue
-                if all(skew.admits(domain) for skew, domain in spreads):
+                if occupied.isdisjoint(domains) and all(s.admits(domain) for s, domain in spreads):
                     taken[name] += (count := 1 if domains or skews else count)
                     occupied.update(domains)
                     for skew, domain in spreads:

@@ -194,7 +194,7 @@ class Growth:
     # The autoscalers themselves
 
     @cached_property
-    def _autoscalers(self) -> dict[str, list[Pod]]:
+    def autoscalers(self) -> dict[str, list[Pod]]:
         found = defaultdict(list)
         for pod in self._snapshot.pods.items.values():
             if not pod.finished and (name := autoscaler_in(pod)):
@@ -204,7 +204,7 @@ class Growth:
     @cached_property
     def _autoscaler_goes_on(self) -> bool:
         """With no pod of it in sight, the cloud may be running it."""
-        pods = self._autoscalers["the cluster autoscaler"]
+        pods = self.autoscalers["the cluster autoscaler"]
         return not pods or self._has_a_home(pods)
 
     @cached_property
@@ -214,7 +214,7 @@ class Growth:
 
     @cached_property
     def _has_karpenter(self) -> bool:
-        if not (pods := self._autoscalers["Karpenter"]):
+        if not (pods := self.autoscalers["Karpenter"]):
             return any(_KARPENTER_POOL in n.labels for n in self._snapshot.nodes.items.values())
         needs = pods[0].needs
         shape = Shape(pods[0].owner, needs, needs.requests, (), ((),), uncertain=False)
