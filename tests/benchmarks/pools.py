@@ -16,6 +16,7 @@ from tests.inside import CLOUDS, exchanges, inside, set_tick, together
 
 NAMES = [f"pool{number}" for number in range(20)]
 TARGET = 1.25
+SLOW_START = {"sandbox.nodepools.dev/start-seconds": "60"}
 _STEP = 0.25
 
 
@@ -110,17 +111,19 @@ def lists(clouds):
 
 
 def sizes(clouds):
-    """Take the first three steps of `wait=False` in a drain of 600 pods."""
+    """Take two steps of `wait=False` in a drain of 600 pods, whose replacements start slowly."""
     print("| Deployments | Budgets | First result | Largest | Its moves |\n|---|---|---|---|---|")
     largest = []
-    for apps, budget in ((24, 1), (40, 1), (40, None), (200, 1)):
+    for apps, budget in ((40, 1), (40, None), (200, 1)):
         with Sandbox(clouds[0], clock="virtual") as box:
             pool = box.add_pool("blue", size=20)
             for number in range(apps):
-                box.add_workload(f"app{number}", replicas=600 // apps, max_unavailable=budget)
+                options = {"max_unavailable": budget, "annotations": SLOW_START, "wait": False}
+                box.add_workload(f"app{number}", replicas=600 // apps, **options)
+            box.advance(120)
             box.add_pool("green", size=20)
             steps = []
-            for _ in range(3):
+            for _ in range(2):
                 steps.append(pool.drain(wait=False, progress=False))
                 box.advance(10)
         found = [(len(json.dumps(step.to_dict())) / 1000, len(step.moves)) for step in steps]

@@ -46,6 +46,7 @@ class Store(Generic[R]):
 
     def replace(self, listing: ObjectList[R], check: Callable[[], object]) -> None:
         """`check` is called as it goes, and may end a long run."""
+        check()
         if listing.version < self.version:
             return
         listed = {item.key for item in listing.items}

@@ -1,7 +1,7 @@
 """Why a pod is still there, or a workload is not whole, in words."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
 
 from nodepools._drain.consent import waiver_for
@@ -58,19 +58,15 @@ def about_workloads(
         yield finding
 
 
-def abridged(findings: Iterable[Finding]) -> list[Finding]:
+def abridged(findings: Iterable[Finding], only: Container[str] = (*FindingCode,)) -> list[Finding]:
     """Keep every blocker and the first few others of each code, and count the rest."""
     kept, seen = [], Counter[str]()
     for finding in findings:
-        seen[finding.code] += not finding.blocking
+        seen[finding.code] += finding.code in only and not finding.blocking
         if finding.blocking or seen[finding.code] <= _MOST_OF_A_CODE:
             kept.append(finding)
-    more = {code: count - _MOST_OF_A_CODE for code, count in seen.items()}
-    return kept + [
-        Finding(code, f"The same goes for {count} more.")
-        for code, count in more.items()
-        if count > 0
-    ]
+    more = ((code, count - _MOST_OF_A_CODE) for code, count in seen.items())
+    return kept + [Finding(code, f"The same goes for {n} more.") for code, n in more if n > 0]
 
 
 def _grouped(evictions: Iterable[PodEviction]) -> Iterable[list[PodEviction]]:

@@ -34,6 +34,7 @@ _RESYNC_INTERVAL = 1.0
 _FRESH_FOR = 2.0
 _LONGEST_STEP = 10.0
 _RESIMULATE_INTERVAL = 5.0
+_WARNINGS_OF_WAITS = (FindingCode.BUDGET_CLOSED, FindingCode.WORKLOAD_DEGRADED)
 
 
 class Drain:
@@ -86,6 +87,8 @@ class Drain:
         self._planned_on = self._surroundings()
         findings = (*loader.findings, *await loader.lacking(rights), *plan.findings)
         self._queue.foreseen = {(each.code, each.objects) for each in findings}
+        if ctx.writes and not ctx.waits:
+            findings = tuple(explain.abridged(findings, only=_WARNINGS_OF_WAITS))
         return Plan(plan.steps, findings, plan.moves)
 
     async def keep_draining(self) -> None:

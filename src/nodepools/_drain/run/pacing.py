@@ -9,22 +9,10 @@ from nodepools._drain.consent import EVERY_CODE
 from nodepools._drain.plan import blockers, health, surge
 from nodepools._drain.plan.budgets import waits_for_operator
 from nodepools._drain.plan.scheduling.capacity import Fit
-from nodepools._drain.plan.shortage import (
-    Condition,
-    excused,
-    live_pods,
-    spare_pods,
-)
+from nodepools._drain.plan.shortage import Condition, excused, live_pods, spare_pods
 from nodepools._drain.plan.simulation import Tier
 from nodepools._drain.run import cordon
-from nodepools._drain.run.queue import (
-    NODE_TURN,
-    SHUTDOWN,
-    Action,
-    PodEviction,
-    Stage,
-    WaitReason,
-)
+from nodepools._drain.run.queue import NODE_TURN, SHUTDOWN, Action, PodEviction, Stage, WaitReason
 from nodepools._drain.run.state import DrainState
 from nodepools._kube import Budget, Pod, Ref
 from nodepools._kube.quantities import share_of
@@ -35,7 +23,6 @@ HALTED = WaitReason(FindingCode.HALTED, "the workloads that are failing to recov
 CANARY = WaitReason(
     FindingCode.CANARY, "a workload that is down to come back first", on_others=True
 )
-
 
 Verdict: TypeAlias = Action | WaitReason
 

@@ -20,7 +20,6 @@ _KARPENTER_POOL = "karpenter.sh/nodepool"
 _NAME_LABELS = ("app.kubernetes.io/name", "app", "k8s-app")
 _AUTOSCALER = re.compile(r"(?P<karpenter>karpenter)|([a-z]+-)?cluster-autoscaler")
 
-
 SETTLES_WITHIN = 600.0
 """A GPU's driver is built or downloaded on each new node."""
 
@@ -50,7 +49,7 @@ def autoscaler_in(pod: Pod) -> str:
 
 
 class Startup:
-    """What a new node has yet to gain or to lose, by well-known names and by its elders."""
+    """What a new node has yet to gain or to lose, by well-known names and by older nodes."""
 
     def __init__(self, snapshot: Snapshot, request: DrainRequest, now: float) -> None:
         self._request = request
