@@ -1,6 +1,7 @@
 import io
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -11,6 +12,9 @@ import pytest
 
 from nodepools import Autoscaling
 from nodepools._cli.program import run
+from tests.inside import set_tick
+
+PYTHON = re.compile(r"\w+\(\)|\w+=(?:True|False|\{|\.\.\.(?! in Python))|DrainPolicy|allow \\?\"")
 
 
 @dataclass
@@ -43,7 +47,7 @@ class Keyboard(io.StringIO):
 def box(nodepools_sandbox, request):
     """A sandbox on virtual time, which commands run in this process share."""
     box = nodepools_sandbox(getattr(request, "param", "gke"), clock="virtual")
-    box._timeline.tick = 20
+    set_tick(box, 20)
     return box
 
 
@@ -62,7 +66,9 @@ def cli(box, capsys, monkeypatch):
         stdin = io.StringIO("yes\n") if answer is None else Keyboard(answer, meanwhile)
         monkeypatch.setattr(sys, "stdin", stdin)
         code = run([str(argument) for argument in arguments])
-        return Ran(code, *capsys.readouterr())
+        ran = Ran(code, *capsys.readouterr())
+        assert not PYTHON.findall(ran.out + ran.err), "An f-string has lost the parts of an Advice."
+        return ran
 
     return nodepools
 

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import subprocess
 
 import pytest
 
@@ -88,6 +89,13 @@ def test_without_a_record_the_way_back_is_printed(cli, box, blue, timeout):
     assert box.open_pool(blue).describe().autoscaling == Autoscaling(3, 6)
 
 
+def test_each_pool_of_a_set_has_its_own_way_back(cli, box):
+    box.add_pool("a", size=1), box.add_pool("b", size=2)
+    for line in cli("scale-to-zero", box.cluster_id, "--all", "--no-record").err.splitlines():
+        assert cli(*shlex.split(line.removeprefix("To undo: nodepools "))).code == 0
+    assert (len(box.machines("a")), len(box.machines("b"))) == (1, 2)
+
+
 def test_no_wait_exits_with_8_until_it_is_done(cli, box, blue):
     codes = []
     while 0 not in codes and len(codes) < 40:
@@ -112,6 +120,13 @@ def test_progress_goes_to_standard_error_when_asked_for(cli, blue):
     assert ran.err.count("evicted default/web-") == 2
 
 
+def test_restore_reads_standard_input(cli, box, blue, installed):
+    parked = cli("scale-to-zero", blue, "--no-record", "--json").out
+    planned = installed("plan", "restore", blue, "--to", "-", stdin=subprocess.PIPE)
+    out, err = planned.communicate(parked, timeout=60)
+    assert (planned.returncode, err, "3" in out) == (0, "", True)
+
+
 def test_options_reach_the_verb(cli, blue, monkeypatch):
     calls = []
     monkeypatch.setattr(
@@ -125,10 +140,12 @@ def test_options_reach_the_verb(cli, blue, monkeypatch):
     cli("delete", blue, *options.split())
     cli("delete", blue, "--yes")
 
-    chosen, default = ({k: v for k, v in call.items() if k != "on_event"} for call in calls)
+    chosen, default = (
+        {k: v for k, v in call.items() if k not in ("on_event", "progress")} for call in calls
+    )
     switches = ("missing_ok", "drain", "record", "wait")
     assert default == dict.fromkeys(switches, True) | {"allow": [], "policy": DrainPolicy()}
-    assert chosen == dict.fromkeys((*switches, "progress"), False) | {
+    assert chosen == dict.fromkeys(switches, False) | {
         "allow": ["no-controller", "local-data:ci", "budget-never"],
         "timeout": 5400,
         "policy": DrainPolicy(

@@ -17,6 +17,11 @@ class Step(str):
         step.description, step.subject = description, subject
         return step
 
+    @classmethod
+    def of(cls, text: str) -> Self:
+        """A program that builds its own `Plan` or `Result` may give plain strings."""
+        return text if isinstance(text, cls) else cls(text)
+
 
 @dataclass(frozen=True)
 class Verb:
@@ -48,6 +53,7 @@ class Option:
 
 
 def allow(*waivers: str) -> Option:
+    """Return the option that waives these blockers."""
     return Option("allow", waivers)
 
 

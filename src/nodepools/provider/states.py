@@ -1,11 +1,14 @@
 """What drivers read, and the changes that they offer."""
 
+import math
+import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, TypeAlias
 
-from nodepools._model.findings import Finding
+from nodepools._model.errors import NodePoolError, OperationFailedError
+from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.info import Autoscaling, State, Taint
 from nodepools._model.spec import PoolSpec
 
@@ -17,6 +20,7 @@ Keys and values suit every cloud: at most 63 of `a-z0-9.-`, with a letter or dig
 
 
 def our_marks(tags: Mapping[str, str]) -> dict[str, str]:
+    """Return those of a pool's tags that are ours."""
     return {key: value for key, value in tags.items() if key.startswith(MARK_PREFIX)}
 
 
@@ -56,6 +60,8 @@ class NodeTemplate:
 
 @dataclass(frozen=True, kw_only=True)
 class PoolState:
+    """A pool as it was read. The core hands it back, so an adapter may subclass it."""
+
     key: str
     """The last segment of the pool's id."""
     state: State
@@ -74,16 +80,20 @@ class PoolState:
     Where a name can come back, add the group's unique id when it is known: `NAME#UNIQUE_ID`.
     """
     held: bool = False
-    """Whether the adapter is halfway through a change of bounds, which `set_autoscaling` finishes."""
+    """Whether a change of bounds was left halfway, for `set_autoscaling` to finish."""
     problems: tuple[str, ...] = ()
     secrets: tuple[str, ...] = field(default=(), repr=False)
     """Secret values that were left out of `spec` and `raw`, and that the cloud may quote."""
+    read_at: float = field(default=-math.inf, repr=False, compare=False)
+    """`Client.now()` as the read began, for `Client.is_fresh`."""
     raw: Mapping[str, Any] = field(repr=False)
     """The cloud's description, as JSON-ready data without secrets."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterState:
+    """A cluster as it was read."""
+
     name: str
     state: State
     uid: str
@@ -110,6 +120,8 @@ class Stores:
 
 
 class MachineState(StrEnum):
+    """Where a machine is in its life."""
+
     STARTING = "starting"
     RUNNING = "running"
     LEAVING = "leaving"
@@ -119,6 +131,8 @@ class MachineState(StrEnum):
 
 @dataclass(frozen=True)
 class Machine:
+    """One of a pool's virtual machines, whether or not it is a Node."""
+
     id: str
     """What the cloud's call to remove it takes."""
     provider_id: str
@@ -131,6 +145,12 @@ class Machine:
 
 class Impossible(Finding):
     """A blocker that no setting, right or wait can lift. `ALL` passes over such a pool."""
+
+
+def forbidden(subject: object, message: str, fix: str, *, ever: bool = False) -> Finding:
+    """Return the blocker for what the cloud forbids for now, or for `ever`, on an id."""
+    kind = Impossible if ever else Finding
+    return kind(FindingCode.CLOUD_FORBIDS, message, (str(subject),), fix, blocking=True)
 
 
 class Intent(StrEnum):
@@ -172,6 +192,21 @@ class Change:
     """
     starts_machines: bool = False
     """The core sets this."""
+
+    def or_else(
+        self, other: "Change", *, when: str, error: type[NodePoolError] = OperationFailedError
+    ) -> "Change":
+        """Send `other` instead if this write is refused in words that match the pattern `when`."""
+
+        def send() -> Poll | None:
+            try:
+                return self.send()
+            except error as refusal:
+                if not re.search(when, refusal.message, re.IGNORECASE):
+                    raise
+            return other.send()
+
+        return replace(self, send=send)
 
 
 KubeRead: TypeAlias = Callable[[str], Mapping[str, Any] | None]
