@@ -1,5 +1,6 @@
 """Compute Engine's managed instance groups. They know nothing of GKE's locks, or of pods."""
 
+import re
 from collections.abc import Callable
 
 from nodepools.testing.emulator import Json, Machine, Request, Response, Routes
@@ -23,9 +24,26 @@ route = Routes()
 
 @route("GET", _GROUP)
 def get_group(cloud: Project, request: Request, **where: str) -> Response:
-    pool, group = _find(cloud, "get", where)
+    return Response.json(_manager(cloud, *_find(cloud, "get", where)))
+
+
+@route("GET", _ZONE + "/instanceGroupManagers")
+def list_groups(cloud: Project, request: Request, **where: str) -> Response:
+    kind = "instanceGroupManagers"
+    _authorise(cloud, f"compute.{kind}.list", kind, where | {"name": ""})
+    pattern = request.param("filter", "name eq .*").removeprefix("name eq ")
+    found = [
+        _manager(cloud, pool, group)
+        for pool in cloud.pools.values()
+        for group in pool.groups
+        if group.exists and group.zone == where["zone"] and re.fullmatch(pattern, group.name)
+    ]
+    return Response.json({"items": found} if found else {})  # A page holds 500.
+
+
+def _manager(cloud: Project, pool: NodePool, group: Group) -> Json:
     stable = all(each["currentAction"] == "NONE" for each in _instances(cloud, pool, group))
-    body = {
+    return {
         "kind": "compute#instanceGroupManager",
         "id": str(group.id),
         "name": group.name,
@@ -35,7 +53,6 @@ def get_group(cloud: Project, request: Request, **where: str) -> Response:
         "status": {"isStable": stable},
         "listManagedInstancesResults": "PAGINATED",
     }
-    return Response.json(body)
 
 
 @route("POST", _GROUP + "/listManagedInstances")
