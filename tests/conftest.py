@@ -5,11 +5,9 @@ import pytest
 
 from nodepools import Autoscaling, PoolSpec
 from nodepools.events import PodEvicted
-from nodepools.testing import Sandbox
-from nodepools.testing._kubernetes import ControlPlane, start_backend
-from nodepools.testing._kubernetes.real import binaries
 from nodepools.testing._timeline import RealTimeline
-from tests.inside import CLOUDS, inside, set_tick
+from tests.inside import CLOUDS, equipped, inside, kubernetes_alone, set_tick
+from tests.support.real import SharedControlPlane, obtainable
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -35,9 +33,9 @@ def no_way_out(monkeypatch):
 
 @pytest.fixture(scope="session")
 def control_plane():
-    if not binaries.obtainable():
+    if not obtainable():
         pytest.skip("This platform has no etcd and Kubernetes binaries.")
-    with ControlPlane() as plane:
+    with SharedControlPlane() as plane:
         yield plane
 
 
@@ -45,14 +43,14 @@ def control_plane():
 def real_kube(control_plane):
     with (
         closing(RealTimeline()) as timeline,
-        start_backend("real", timeline, control_plane=control_plane) as backend,
+        kubernetes_alone(timeline, control_plane) as backend,
     ):
         yield backend
 
 
 @pytest.fixture
 def embedded_kube():
-    with closing(RealTimeline()) as timeline, start_backend("embedded", timeline) as backend:
+    with closing(RealTimeline()) as timeline, kubernetes_alone(timeline) as backend:
         yield backend
 
 
@@ -67,7 +65,7 @@ def sandbox():
     with ExitStack() as boxes:
 
         def open_sandbox(cloud, **options):
-            box = boxes.enter_context(Sandbox(cloud, clock="virtual", **options))
+            box = boxes.enter_context(equipped(cloud, **options))
             set_tick(box, 10)
             return box
 

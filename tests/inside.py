@@ -1,11 +1,14 @@
 """The only place where tests reach into a `Sandbox`. Prefer its public methods where they do."""
 
-from functools import partial
+from contextlib import closing, nullcontext
 from unittest import mock
 
 from nodepools.testing import Sandbox, _sandbox
 from nodepools.testing._gateway import Injection
 from nodepools.testing._sandbox import clouds, emulator_for
+from tests.support.callers import side_by_side
+from tests.support.embedded import Embedded
+from tests.support.real import Real
 
 __all__ = ["emulator_for"]
 
@@ -53,7 +56,7 @@ def set_tick(box, seconds):
 
 def together(box, *calls):
     """Run calls side by side, as separate processes would, and return their futures."""
-    return box._timeline.together(*calls)
+    return side_by_side(box._timeline, *calls)
 
 
 def inject_when(box, fault, times, applies):
@@ -65,8 +68,21 @@ def before_each_request(box, observer):
     box._gateway.observers.append(observer)
 
 
+def equipped(cloud, **options):
+    """Open a sandbox on virtual time, with all that `tests/support` adds to its parts."""
+    with mock.patch.multiple(_sandbox, EmbeddedBackend=Embedded):
+        return Sandbox(cloud, clock="virtual", **options)
+
+
 def on_control_plane(control_plane, open_sandbox, *args, **options):
     """Open a sandbox on a control plane that is already running, which saves starting one."""
-    lend = partial(_sandbox.start_backend, control_plane=control_plane)
-    with mock.patch.object(_sandbox, "start_backend", lend):
+    lent = nullcontext(control_plane)
+    with mock.patch.multiple(_sandbox, ControlPlane=lambda: lent, RealBackend=Real):
         return open_sandbox(*args, kubernetes="real", **options)
+
+
+def kubernetes_alone(timeline, control_plane=None, authenticate=lambda token: None):
+    """Start an empty cluster with no cloud, for a `with`. By default it is embedded."""
+    if control_plane:
+        return closing(Real(timeline, authenticate, control_plane))
+    return closing(Embedded(timeline, authenticate))

@@ -12,8 +12,10 @@ import time
 from contextlib import closing
 from typing import NamedTuple
 
-from nodepools.testing._kubernetes import ControlPlane, NodeSpec, start_backend
+from nodepools.testing._kubernetes.manifests import NodeSpec
 from nodepools.testing._timeline import RealTimeline
+from tests.inside import kubernetes_alone
+from tests.support.real import SharedControlPlane
 
 DRAIN = "import sys, nodepools; nodepools.open_nodes('pool=blue', kubeconfig=sys.argv[1]).drain()"
 
@@ -76,7 +78,7 @@ def add_pool(kube, name, size):
 def measure(plane, scenario, tool):
     with (
         closing(RealTimeline()) as timeline,
-        start_backend("real", timeline, control_plane=plane) as kube,
+        kubernetes_alone(timeline, plane) as kube,
         tempfile.TemporaryDirectory() as cache,
     ):
         blue = add_pool(kube, "blue", scenario.nodes)
@@ -124,7 +126,7 @@ def main():
     parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
     missed = False
-    with ControlPlane() as plane:
+    with SharedControlPlane() as plane:
         for name in options.scenarios:
             runs = {tool: [] for tool in ("nodepools", *options.rivals)}
             for _ in range(options.runs):  # In turns, so that a slow spell hits all alike.

@@ -15,9 +15,11 @@ from contextlib import closing
 from pathlib import Path
 
 from nodepools.testing._http import Response, Server
-from nodepools.testing._kubernetes import ControlPlane, NodeSpec, start_backend
 from nodepools.testing._kubernetes.credentials import write_kubeconfig
+from nodepools.testing._kubernetes.manifests import NodeSpec
 from nodepools.testing._timeline import RealTimeline
+from tests.inside import kubernetes_alone
+from tests.support.real import SharedControlPlane
 
 REPLICAS = 25
 PODS_PER_NODE = 20
@@ -83,7 +85,7 @@ def measure(plane, nodes, runs):
     """Return the pods that would move, the median seconds, and the peak in megabytes."""
     with (
         closing(RealTimeline()) as timeline,
-        start_backend("real", timeline, control_plane=plane) as kube,
+        kubernetes_alone(timeline, plane) as kube,
     ):
         for index in range(nodes):
             pool = ("blue", "green")[index % 2]
@@ -108,7 +110,7 @@ def measure(plane, nodes, runs):
 def on_a_real_control_plane(options):
     times = []
     print("nodes    pods  moving  seconds  peak MB")
-    with ControlPlane() as plane:
+    with SharedControlPlane() as plane:
         for nodes in (options.nodes // 10, options.nodes):
             moves, seconds, peak = measure(plane, nodes, options.runs)
             times.append(seconds)

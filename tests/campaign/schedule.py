@@ -15,6 +15,7 @@ from tests.campaign.oracle import Oracle, Violation
 from tests.campaign.scenarios import SCENARIOS, each_pool, is_restored, on_set, set_scene
 from tests.campaign.world import World
 from tests.inside import CLOUDS, inside
+from tests.support.callers import side_by_side
 
 _LATEST_MISHAP = 70
 _HANG = 30
@@ -87,7 +88,7 @@ class _Schedule:
         self._happened += ["twin"] * (len(callers) - 1)
         with self._leaks.watching():
             calls = [self._under_faults(caller, is_twin=caller is not first) for caller in callers]
-            for call in self._world.timeline.together(*calls):
+            for call in side_by_side(self._world.timeline, *calls):
                 call.result()
         self._oracle.check_state()
         with self._leaks.watching():

@@ -18,7 +18,7 @@ import yaml
 from nodepools import AccessDeniedError, InvalidInputError, NodePoolError, open_nodes
 from nodepools._engine.connector import Access
 from nodepools._kube import kubeconfig as module
-from nodepools.testing._kubernetes import NodeSpec
+from nodepools.testing._kubernetes.manifests import NodeSpec
 
 
 class Config:

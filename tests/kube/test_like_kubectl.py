@@ -23,6 +23,7 @@ from nodepools._kube.route import Route
 from nodepools.testing._http import Response, Server
 from nodepools.testing._kubernetes.credentials import authority
 from nodepools.testing._kubernetes.real import binaries
+from tests.support.real import obtainable
 
 pytestmark = pytest.mark.control_plane
 
@@ -32,7 +33,7 @@ EXEC_API = "client.authentication.k8s.io/v1"
 
 @pytest.fixture(scope="module")
 def kubectl():
-    if not binaries.obtainable():
+    if not obtainable():
         pytest.skip("This platform has no kubectl.")
     return binaries.programs()["kubectl"]
 

@@ -15,7 +15,7 @@ from nodepools._kube.needs import Needs
 from nodepools._kube.nodes import NodeTaint
 from nodepools._kube.quantities import duration, share_of, thousandths
 from nodepools._kube.selectors import matches, parse_selector
-from nodepools.testing._kubernetes import NodeSpec
+from nodepools.testing._kubernetes.manifests import NodeSpec
 
 UNITS = (
     {"": 1, "n": Fraction(1, 10**9), "u": Fraction(1, 10**6), "m": Fraction(1, 1000)}

@@ -23,8 +23,11 @@ from nodepools._model.spec import PoolSpec
 from nodepools.provider import Provider
 from nodepools.testing._gateway import Exchange, Fault, Gateway, Injection
 from nodepools.testing._http import Server
-from nodepools.testing._kubernetes import start_backend
 from nodepools.testing._kubernetes.apply import apply
+from nodepools.testing._kubernetes.backend import Backend
+from nodepools.testing._kubernetes.embedded.backend import EmbeddedBackend
+from nodepools.testing._kubernetes.real.backend import RealBackend
+from nodepools.testing._kubernetes.real.control_plane import ControlPlane
 from nodepools.testing._timeline import RealTimeline, Timeline, VirtualTimeline
 from nodepools.testing.emulator import Emulator, NewPool, Pool
 
@@ -78,6 +81,8 @@ class Sandbox:
         emulator = emulator_for(cloud)
         _check_choice("kubernetes", kubernetes, ("embedded", "real"))
         _check_choice("clock", clock, ("real", "virtual"))
+        if (kubernetes, clock) == ("real", "virtual"):
+            raise InvalidInputError("A real control plane runs on the real clock.")
         self.cloud = cloud
         self._provider: Provider = clouds()[cloud].load()
         name = emulator.DEFAULT_NAME if cluster is None else cluster
@@ -89,7 +94,11 @@ class Sandbox:
             stack.callback(self._stop_time)
             pace = _REAL_PACE if clock == "real" else 1.0
             self._emulator = emulator(self._timeline, pace, quirks, name.strip())
-            self._kubernetes = start_backend(kubernetes, self._timeline, self._authenticate)
+            if kubernetes == "real":
+                plane = stack.enter_context(ControlPlane())
+                self._kubernetes: Backend = RealBackend(self._timeline, self._authenticate, plane)
+            else:
+                self._kubernetes = EmbeddedBackend(self._timeline, self._authenticate)
             stack.callback(self._kubernetes.close)
             self._gateway = Gateway(self._emulator)
             self._server = Server(self._gateway)

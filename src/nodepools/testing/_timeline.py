@@ -7,7 +7,6 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -37,10 +36,6 @@ class Timeline(Clock, ABC):
     @abstractmethod
     def delay_answer(self, seconds: float) -> None:
         """Have the answer that a server is about to give take `seconds` to arrive."""
-
-    @abstractmethod
-    def together(self, *callers: Callable[[], T]) -> list[Future[T]]:
-        """Run callers side by side, and return once all have ended."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -82,10 +77,6 @@ class RealTimeline(SystemClock, Timeline):
         with self._changed:
             super().after(seconds, action)
             self._changed.notify()
-
-    def together(self, *callers: Callable[[], T]) -> list[Future[T]]:
-        with ThreadPoolExecutor(len(callers)) as threads:
-            return [threads.submit(caller) for caller in callers]
 
     def close(self) -> None:
         with self._changed:
@@ -134,9 +125,9 @@ class VirtualTimeline(Timeline):
     tick = 1.0
     """The shortest sleep. Oversleeping saves polls, and with them real time."""
 
-    def __init__(self, seed: int = 0) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.runtime = Runtime(self, self, random.Random(seed).random, self._send)
+        self.runtime = Runtime(self, self, random.Random(0).random, self._send)
         # Certificates and signed tokens carry real dates, so virtual time starts from now.
         self._epoch = float(int(time.time()))
         self._elapsed = 0.0
@@ -167,14 +158,6 @@ class VirtualTimeline(Timeline):
 
     def delay_answer(self, seconds: float) -> None:
         self._answer_delay += seconds
-
-    def together(self, *callers: Callable[[], T]) -> list[Future[T]]:
-        with ThreadPoolExecutor(len(callers)) as threads:
-            futures = [
-                threads.submit(self._take_turns, each, self._queue_up(0)) for each in callers
-            ]
-            self._hand_over()
-        return futures
 
     def close(self) -> None:
         self._agenda.clear()

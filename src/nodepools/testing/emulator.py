@@ -16,8 +16,9 @@ from typing import Any, ClassVar, Generic, Literal, Self, TypeAlias, TypeVar
 from nodepools._model.errors import InvalidInputError
 from nodepools._model.info import Autoscaling, Taint, checked_count
 from nodepools.testing._http import Refusal, Request, Response, Routes
-from nodepools.testing._kubernetes.backend import ApiError, Backend, NodeSpec
-from nodepools.testing._kubernetes.objects import dig, merged, owners_of
+from nodepools.testing._kubernetes.backend import Backend
+from nodepools.testing._kubernetes.manifests import NodeSpec
+from nodepools.testing._kubernetes.objects import ApiError, dig, merged, owners_of
 from nodepools.testing._timeline import Timeline
 
 __all__ = [

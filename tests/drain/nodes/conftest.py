@@ -5,10 +5,12 @@ import pytest
 
 import nodepools
 from nodepools.testing._http import Response, Server
-from nodepools.testing._kubernetes import ApiError, NodeSpec, start_backend
 from nodepools.testing._kubernetes.credentials import authority
 from nodepools.testing._kubernetes.kinds import KINDS, collection_of, manifest
+from nodepools.testing._kubernetes.manifests import NodeSpec
+from nodepools.testing._kubernetes.objects import ApiError
 from nodepools.testing._timeline import VirtualTimeline
+from tests.inside import kubernetes_alone
 
 PACE = "sandbox.nodepools.dev"
 
@@ -167,7 +169,7 @@ class Scene:
 @pytest.fixture
 def virtual():
     """On the embedded back end and virtual time, where a drain has no watches."""
-    with start_backend("embedded", VirtualTimeline()) as kube:
+    with kubernetes_alone(VirtualTimeline()) as kube:
         yield Scene(kube)
 
 

@@ -116,16 +116,16 @@ def test_credentials_are_fetched_again_when_they_stop_working(real, tmp_path):
 @pytest.mark.parametrize("lost", ["PATCH", "POST"])
 def test_a_change_whose_answer_is_lost_is_counted_and_not_doubled(virtual, monkeypatch, lost):
     virtual.app("web", 4)
-    answer, dropped = virtual.kube._api.answer, []
+    answer, dropped = virtual.kube._http.handler, []
 
-    def lose_the_first(user, request):
-        response = answer(user, request)
-        if (user.name, request.method) == ("admin", lost) and "review" not in request.path:
+    def lose_the_first(request):
+        response = answer(request)
+        if request.method == lost and "review" not in request.path:
             dropped.append(request.path)
             if len(dropped) == 1:
                 raise Disconnect
         return response
 
-    monkeypatch.setattr(virtual.kube._api, "answer", lose_the_first)
+    monkeypatch.setattr(virtual.kube._http, "handler", lose_the_first)
     assert virtual.drain().changes == ("cordoned 2 nodes", "evicted 4 pods")
     assert virtual.kube.fewest_ready("web") == 3

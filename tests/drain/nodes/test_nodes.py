@@ -8,7 +8,7 @@ import pytest
 from nodepools import BlockedError, OperationFailedError
 from nodepools._kube.nodes import CORDON_ANNOTATION, EXCLUSION_LABEL
 from nodepools.events import NodeCordoned, PodEvicted, PodGone
-from nodepools.testing._kubernetes import ApiError
+from nodepools.testing._kubernetes.objects import ApiError
 
 RECORDS = sorted(Path(__file__).with_name("cordons").glob("*.json"))
 

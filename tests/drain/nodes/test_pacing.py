@@ -4,6 +4,7 @@ import pytest
 
 import nodepools
 from nodepools.events import PodEvicted, PodGone
+from tests.support.callers import side_by_side
 
 
 def rollout(max_unavailable):
@@ -130,7 +131,7 @@ def test_short_calls_keep_the_same_pace_as_one_long_one(scene):
 def test_twin_drains_keep_the_pace_of_one(scene):
     scene.app("web", 8, start=0.3)
     blue = scene.nodes()
-    twins = scene.kube.timeline.together(blue.drain, blue.drain)
+    twins = side_by_side(scene.kube.timeline, blue.drain, blue.drain)
     assert all(twin.result().done for twin in twins)
     assert scene.kube.fewest_ready("web") >= 6
 

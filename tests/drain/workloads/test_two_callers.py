@@ -9,6 +9,7 @@ import nodepools
 from nodepools import Autoscaling, BlockedError, DeadlineError
 from nodepools.events import NodeCordoned, PodEvicted
 from tests.inside import inside
+from tests.support.callers import side_by_side
 
 SLOW = {"start": 20}
 
@@ -27,7 +28,7 @@ def verb_on(stage, pool, verb):
 
 def together(stage, *calls):
     """Return each call's result or error."""
-    futures = inside(stage.box).timeline.together(*calls)
+    futures = side_by_side(inside(stage.box).timeline, *calls)
     return [future.exception() or future.result() for future in futures]
 
 

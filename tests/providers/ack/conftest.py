@@ -6,8 +6,7 @@ import pytest
 from alibabacloud_cs20151215.client import Client
 from alibabacloud_tea_openapi.utils_models import Config
 
-from nodepools.testing import Sandbox
-from tests.inside import emulated_pool, exchanges, inside, set_tick
+from tests.inside import emulated_pool, equipped, exchanges, inside, set_tick
 
 
 @pytest.fixture(scope="session")
@@ -24,7 +23,7 @@ def quirks():
 @pytest.fixture
 def box(quirks, violations):
     """A sandbox, all of whose traffic is afterwards checked against the SDK's models."""
-    with Sandbox("ack", clock="virtual", quirks=quirks) as box:
+    with equipped("ack", quirks=quirks) as box:
         set_tick(box, 15)
         yield box
     assert violations(exchanges(box)) == []

@@ -6,11 +6,10 @@ from pathlib import Path
 import pytest
 from azure.mgmt.containerservice import ContainerServiceClient
 
-from nodepools.testing import Sandbox
 from nodepools.testing._http import Response
 from nodepools_aks.cluster import AksCluster
 from nodepools_aks.emulator.model import SUBSCRIPTION
-from tests.inside import exchanges, inject_when, inside, set_tick
+from tests.inside import equipped, exchanges, inject_when, inside, set_tick
 
 
 @pytest.fixture(scope="session")
@@ -25,7 +24,7 @@ def sandbox(violations):
     with ExitStack() as stack:
 
         def open_sandbox(*quirks):
-            box = stack.enter_context(Sandbox("aks", clock="virtual", quirks=filter(None, quirks)))
+            box = stack.enter_context(equipped("aks", quirks=filter(None, quirks)))
             set_tick(box, 15)
             boxes.append(box)
             return box

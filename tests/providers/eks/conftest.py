@@ -5,9 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from nodepools.testing import Sandbox
 from nodepools_eks.credentials import dummy_session
-from tests.inside import exchanges, inject_when, set_tick
+from tests.inside import equipped, exchanges, inject_when, set_tick
 
 
 @pytest.fixture(scope="session")
@@ -22,7 +21,7 @@ def sandbox(wire):
     with ExitStack() as stack:
 
         def open_sandbox(*quirks):
-            box = stack.enter_context(Sandbox("eks", clock="virtual", quirks=quirks))
+            box = stack.enter_context(equipped("eks", quirks=quirks))
             set_tick(box, 30)
             boxes.append(box)
             return box

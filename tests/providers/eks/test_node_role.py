@@ -6,7 +6,7 @@ import math
 import pytest
 
 from nodepools import BlockedError
-from nodepools.testing._kubernetes.backend import NodeSpec
+from nodepools.testing._kubernetes.manifests import NodeSpec
 from nodepools_eks.emulator.model import NODE_ROLE
 from tests.inside import inside, together
 

@@ -5,9 +5,8 @@ from pathlib import Path
 import pytest
 from google.cloud.container_v1 import ClusterManagerClient
 
-from nodepools.testing import Sandbox
 from nodepools_gke.cluster import GkeCluster
-from tests.inside import exchanges, set_tick
+from tests.inside import equipped, exchanges, set_tick
 
 
 @pytest.fixture(scope="session")
@@ -28,7 +27,7 @@ def sandbox(violations):
     with ExitStack() as stack:
 
         def open_sandbox(*quirks):
-            boxes.append(stack.enter_context(Sandbox("gke", clock="virtual", quirks=quirks)))
+            boxes.append(stack.enter_context(equipped("gke", quirks=quirks)))
             set_tick(boxes[-1], 15)
             return boxes[-1]
 

@@ -1,11 +1,14 @@
 import json
 import ssl
+from contextlib import ExitStack
 
 import pytest
 import urllib3
 
-from nodepools.testing._kubernetes import ApiError, NodeSpec, start_backend
+from nodepools.testing._kubernetes.manifests import NodeSpec
+from nodepools.testing._kubernetes.objects import ApiError
 from nodepools.testing._timeline import VirtualTimeline
+from tests.inside import kubernetes_alone
 
 
 class Client:
@@ -92,12 +95,5 @@ def cluster(kube):
 
 @pytest.fixture
 def virtual_cluster():
-    backends = []
-
-    def virtual_cluster():
-        backends.append(start_backend("embedded", VirtualTimeline()))
-        return Cluster(backends[-1])
-
-    yield virtual_cluster
-    for backend in backends:
-        backend.close()
+    with ExitStack() as backends:
+        yield lambda: Cluster(backends.enter_context(kubernetes_alone(VirtualTimeline())))

@@ -2,8 +2,8 @@ from contextlib import closing
 
 import pytest
 
-from nodepools.testing._kubernetes import start_backend
 from nodepools.testing._timeline import RealTimeline
+from tests.inside import kubernetes_alone
 
 REVIEWS = "/apis/authorization.k8s.io/v1"
 READ_PODS = {"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "list"]}
@@ -56,9 +56,18 @@ def test_the_cloud_decides_on_other_tokens(kind, request, connect):
     plane = request.getfixturevalue("control_plane") if kind == "real" else None
     with (
         closing(RealTimeline()) as timeline,
-        start_backend(kind, timeline, {"known": "bob"}.get, control_plane=plane) as kube,
+        kubernetes_alone(timeline, plane, {"known": "bob"}.get) as kube,
     ):
         answers = [connect(kube, token=t).send("GET", "/api/v1/nodes") for t in ("known", "no", "")]
 
         assert [answer.status for answer in answers] == [200, 401, 401]
         assert kube.requests_by("bob") == [("list", "nodes")]
+
+
+def test_an_admin_is_told_that_it_may_do_everything(admin):
+    access = {"spec": {"resourceAttributes": {"verb": "delete", "resource": "nodes"}}}
+    answer = admin.send("POST", f"{REVIEWS}/selfsubjectaccessreviews", access)
+    assert (answer.status, answer.json()["status"]["allowed"]) == (201, True)
+    scope = {"spec": {"namespace": "default"}}
+    rules = admin.send("POST", f"{REVIEWS}/selfsubjectrulesreviews", scope).json()["status"]
+    assert {"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"]} in rules["resourceRules"]

@@ -1,7 +1,8 @@
 import pytest
 import urllib3
 
-from nodepools.testing._kubernetes import ApiError, NodeSpec
+from nodepools.testing._kubernetes.manifests import NodeSpec
+from nodepools.testing._kubernetes.objects import ApiError
 
 MAPS = "/api/v1/namespaces/default/configmaps"
 

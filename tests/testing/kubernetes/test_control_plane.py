@@ -5,9 +5,12 @@ import sys
 import pytest
 
 from nodepools._model.errors import InvalidInputError, MissingExtraError, UnreachableError
-from nodepools.testing._kubernetes import ApiError, ControlPlane
+from nodepools.testing import Sandbox
 from nodepools.testing._kubernetes.credentials import Authority
+from nodepools.testing._kubernetes.objects import ApiError
 from nodepools.testing._kubernetes.real.binaries import PROGRAMS, programs
+from nodepools.testing._kubernetes.real.control_plane import ControlPlane
+from tests.support.real import obtainable
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="A control plane needs POSIX.")
 
@@ -120,3 +123,17 @@ def test_the_api_server_has_no_route_to_a_service(real_kube, control_plane):
         return False
 
     real_kube.timeline.wait_for(refused_for_want_of_a_route, "the webhook", 30)
+
+
+@pytest.mark.control_plane
+@pytest.mark.skipif(not obtainable(), reason="This platform has no etcd and Kubernetes binaries.")
+def test_a_sandbox_runs_its_own_control_plane_and_recreates_it_empty():
+    with Sandbox("gke", kubernetes="real") as box:
+        for _ in range(2):
+            assert (box.pools(), box.cordoned(), box.ready_pods("web")) == ([], [], 0)
+            blue = box.add_pool("blue", size=1)
+            box.add_workload("web")
+            box.add_pool("green", size=1)
+            blue.drain()
+            assert (box.cordoned(), box.ready_pods("web")) == (box.machines("blue"), 1)
+            box.recreate_cluster()

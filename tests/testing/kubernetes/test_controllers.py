@@ -2,7 +2,7 @@ import pytest
 
 from nodepools._model.errors import InvalidInputError
 from nodepools._model.info import Taint
-from nodepools.testing._kubernetes import NodeSpec
+from nodepools.testing._kubernetes.manifests import NodeSpec
 
 WEB = "/apis/apps/v1/namespaces/default/deployments/web"
 PODS = "/api/v1/namespaces/default/pods"

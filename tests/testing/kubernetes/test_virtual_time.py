@@ -1,8 +1,7 @@
 import pytest
 
 from nodepools._model.errors import InvalidInputError
-from nodepools.testing._kubernetes import start_backend
-from nodepools.testing._timeline import VirtualTimeline
+from nodepools.testing import Sandbox
 
 BUDGET = "/apis/policy/v1/namespaces/default/poddisruptionbudgets/web"
 
@@ -87,4 +86,4 @@ def test_a_budget_spent_in_vain_returns_after_two_minutes(virtual_cluster, conne
 
 def test_the_real_back_end_refuses_virtual_time():
     with pytest.raises(InvalidInputError, match="real clock"):
-        start_backend("real", VirtualTimeline())
+        Sandbox("gke", kubernetes="real", clock="virtual")

@@ -1,12 +1,10 @@
 """What the sandbox needs from a Kubernetes cluster, embedded or real."""
 
-import itertools
-import re
 import tempfile
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from base64 import b64encode
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 from urllib.parse import urlencode
@@ -14,7 +12,7 @@ from urllib.parse import urlencode
 import yaml
 
 from nodepools.testing._kubernetes import manifests
-from nodepools.testing._kubernetes.credentials import authority, kubeconfig, write_kubeconfig
+from nodepools.testing._kubernetes.credentials import authority, kubeconfig
 from nodepools.testing._kubernetes.kinds import KINDS, Kind, collection_of, manifest, path_of
 from nodepools.testing._kubernetes.manifests import UNREACHABLE, NodeSpec, WorkloadKind
 from nodepools.testing._kubernetes.objects import (
@@ -30,23 +28,14 @@ from nodepools.testing._kubernetes.readiness import WORKLOADS, is_observed, is_s
 from nodepools.testing._kubernetes.standins import Delays, StandIns, check_pace
 from nodepools.testing._timeline import Timeline, VirtualTimeline
 
-__all__ = ["ApiError", "Authenticator", "Backend", "NodeSpec", "Object"]
-
 Authenticator: TypeAlias = Callable[[str], str | None]
 """Gives the user behind a cloud's bearer token, or None. Such users are cluster admins."""
 
-EVERYTHING: Sequence[Object] = ({"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"]},)
-"""A cluster admin's RBAC rules."""
 
-
-class Backend(Delays, AbstractContextManager["Backend"]):
+class Backend(Delays, ABC):
     """A cluster whose API is served over TLS on loopback, with controllers and kubelets."""
 
-    timeline: Timeline
     server: str
-    ca_pem: bytes
-    kubeconfig: Path
-    """An administrator's kubeconfig, for the user `admin`."""
     _stand_ins: StandIns
 
     def __init__(self, timeline: Timeline) -> None:
@@ -56,19 +45,12 @@ class Backend(Delays, AbstractContextManager["Backend"]):
             self.pod_start_seconds, self.pod_stop_seconds, self.cloud_seconds = 2, 1, 2
         self._registered: dict[str, NodeSpec] = {}
         self._folder = tempfile.TemporaryDirectory(prefix="nodepools-")
-        self._serial = itertools.count()
-        self._closed = False
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+        self.kubeconfig = Path(self._folder.name, "kubeconfig")
+        """An administrator's, for the user `admin`."""
 
     @abstractmethod
     def request(self, method: str, path: str, body: object = None) -> Object:
         """Call the API as an administrator, or raise `ApiError`. A PATCH is a merge patch."""
-
-    @abstractmethod
-    def requests_by(self, user: str) -> list[tuple[str, str]]:
-        """Return what the server has been asked by a user, as `("create", "pods/eviction")`."""
 
     @abstractmethod
     def pods_on(self, node: str) -> list[Object]:
@@ -79,25 +61,18 @@ class Backend(Delays, AbstractContextManager["Backend"]):
         """Make the API server refuse connections. Nodes can still be put and removed."""
 
     @abstractmethod
-    def start(self) -> None:
-        """Serve again, at the same address and with the same objects."""
-
-    @abstractmethod
     def reset(self) -> None:
         """Become an empty cluster that is serving."""
 
     @abstractmethod
     def close(self) -> None: ...
 
-    @abstractmethod
-    def _issue_token(self, user: str, rules: Sequence[Object] | None) -> str: ...
-
     def lacks(self, kind: Kind) -> bool:
         """Whether a kind that is not served is this back end's omission, and nobody's mistake."""
         return False
 
     def _when_serving(self, change: Callable[[], None]) -> None:
-        """Make a change now or, if the API server cannot take it, once it can."""
+        """Make a change to the nodes, unless the API server cannot take it."""
         with self.timeline.lock:
             change()
 
@@ -106,27 +81,15 @@ class Backend(Delays, AbstractContextManager["Backend"]):
 
     # Users
 
-    def client_certificate(self, user: str, lifetime: float) -> bytes:
-        """Return a cluster admin's certificate followed by its key, as PEM."""
-        return authority().admin_certificate(user, self.timeline.time() + lifetime)
-
     def certified_user(self, user: str, lifetime: float) -> Object:
-        """Return the same as a kubeconfig holds it."""
-        parts = re.split(rb"(?<=END CERTIFICATE-----\n)", self.client_certificate(user, lifetime))
+        """Return a cluster admin's certificate and key, as a kubeconfig holds them."""
+        parts = authority().admin_certificate(user, self.timeline.time() + lifetime)
         certificate, key = (b64encode(part).decode() for part in parts)
         return {"client-certificate-data": certificate, "client-key-data": key}
 
     def kubeconfig_text(self, context: str, user: Object) -> str:
         """Return a kubeconfig as a cloud hands it out."""
         return yaml.safe_dump(kubeconfig(self.server, context, user))
-
-    def kubeconfig_for(self, user: str, rules: Sequence[Object] | None = None) -> Path:
-        """Return a kubeconfig for a cluster admin, or for a user with only these RBAC rules."""
-        return self._write_kubeconfig(self._issue_token(user, rules))
-
-    def _write_kubeconfig(self, token: str) -> Path:
-        path = Path(self._folder.name, f"kubeconfig-{next(self._serial)}")
-        return write_kubeconfig(path, self.server, token)
 
     # Nodes
 
@@ -255,11 +218,6 @@ class Backend(Delays, AbstractContextManager["Backend"]):
     def ready_pods(self, name: str, namespace: str = "default") -> int:
         """Count a workload's pods that are Ready and not terminating."""
         return sum(map(is_serving, self._pods_of(namespace, name)))
-
-    def serving(self, name: str, namespace: str = "default") -> int:
-        """Like `ready_pods`, as the stand-ins have seen it, so that asking costs no request."""
-        with self.timeline.lock:
-            return self._stand_ins.availability.serving(namespace, name)
 
     def fewest_ready(self, name: str, namespace: str = "default") -> int:
         """Return the lowest that `ready_pods` has been since the workload was first all ready."""

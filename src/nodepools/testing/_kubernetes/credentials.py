@@ -34,14 +34,14 @@ class Authority:
     def client_context(self) -> ssl.SSLContext:
         return ssl.create_default_context(cadata=self.pem.decode())
 
-    def admin_certificate(self, user: str, expires: float) -> bytes:
+    def admin_certificate(self, user: str, expires: float) -> tuple[bytes, bytes]:
         issued = self._ca.issue_cert(
             "client.invalid",  # Go rejects a certificate whose list of names is empty.
             common_name=user,
             organization_name="system:masters",
             not_after=datetime.fromtimestamp(expires, UTC),
         )
-        return issued.cert_chain_pems[0].bytes() + issued.private_key_pem.bytes()
+        return issued.cert_chain_pems[0].bytes(), issued.private_key_pem.bytes()
 
 
 @functools.cache

@@ -299,9 +299,6 @@ class Availability:
         (self._serving[key].add if serving else self._serving[key].discard)(uid_of(pod))
         self._update(key)
 
-    def serving(self, namespace: str, name: str) -> int:
-        return len(self._serving[namespace, name])
-
     def fewest(self, namespace: str, name: str) -> int:
         if (namespace, name) not in self._fewest:
             raise LookupError(f"No workload {namespace}/{name} has been fully ready.")

@@ -1,9 +1,10 @@
 """What the API server checks and fills in before it stores an object."""
 
 import re
+from collections import Counter
 
+from nodepools._kube.quantities import thousandths
 from nodepools.testing._kubernetes.embedded.refusals import invalid
-from nodepools.testing._kubernetes.embedded.resources import needs_of
 from nodepools.testing._kubernetes.embedded.selectors import selects
 from nodepools.testing._kubernetes.kinds import KINDS
 from nodepools.testing._kubernetes.objects import (
@@ -91,6 +92,15 @@ def admitted(obj: Object) -> Object:
     return obj
 
 
+def needs_of(pod: Object) -> Counter[str]:
+    """Return how much of a node a pod needs, in thousandths."""
+    needs = Counter({"pods": 1000})
+    for container in pod["spec"]["containers"]:
+        asked = dig(container, "resources.limits", {}) | dig(container, "resources.requests", {})
+        needs.update({resource: thousandths(str(value)) for resource, value in asked.items()})
+    return needs
+
+
 def _check_metadata(obj: Object) -> None:
     kind, name = KINDS[obj["kind"]], name_of(obj)
     if not _NAME.fullmatch(name):
@@ -124,5 +134,5 @@ def _check_containers(obj: Object, pod: Object, field: str) -> None:
         raise invalid(KINDS[obj["kind"]], name_of(obj), f"{field}: Required value")
     try:
         needs_of(pod)
-    except (ArithmeticError, LookupError):
+    except ValueError:
         raise invalid(KINDS[obj["kind"]], name_of(obj), f"{field}: unreadable quantity") from None

@@ -5,7 +5,6 @@ from typing import Any
 from nodepools.testing._http import Request, Response
 from nodepools.testing._kubernetes.embedded import refusals
 from nodepools.testing._kubernetes.embedded.budgets import evict
-from nodepools.testing._kubernetes.embedded.rbac import User
 from nodepools.testing._kubernetes.embedded.reading import Reader
 from nodepools.testing._kubernetes.embedded.routing import REVIEWS, Target, discover, target_of
 from nodepools.testing._kubernetes.embedded.store import Store, key_of
@@ -21,18 +20,12 @@ class Api:
         self._store = store
         self._reader = reader
 
-    def answer(self, user: User, request: Request) -> Response:
+    def answer(self, request: Request) -> Response:
         """Serve one request, or raise `ApiError`."""
         if not (target := target_of(request)):
             return Response.json(discover(self._store, request.path))
-        user.authorize(target)
         if target.verb == "watch":
             return self._reader.watch(target, request)
-        if target.kind.name in REVIEWS:
-            question = _body(request)
-            return Response.json(
-                question | {"status": user.review(target.kind.name, question)}, 201
-            )
         return Response.json(self._act(target, request), 201 if target.verb == "create" else 200)
 
     def _act(self, target: Target, request: Request) -> Object:
@@ -41,6 +34,8 @@ class Api:
                 return self._reader.page(target, request)
             case "get", _, "" | "status" | "scale":
                 return _view(self._get(target), target)
+            case "create", _, _ if target.kind.name in REVIEWS:
+                return _body(request) | {"status": REVIEWS[target.kind.name]}
             case "create", False, _:
                 obj = _addressed(_body(request), target)
                 return self._store.create(obj, dry_run=bool(request.param("dryRun")))
@@ -48,13 +43,8 @@ class Api:
                 return self._evict(target, request)
             case "update" | "patch", True, "" | "status" | "scale":
                 return self._write(target, request)
-            case "delete", _, "":
+            case "delete", True, "":
                 return self._delete(target, request)
-            case "deletecollection", _, _:
-                options = _delete_options(_body(request), request)
-                doomed = self._reader.matching(target, request)
-                items = [self._store.delete(obj, options) for obj in doomed]
-                return {"kind": f"{target.kind.name}List", "items": items}
         raise refusals.refusal(405, "the server does not allow this method on that resource")
 
     def _get(self, target: Target) -> Object:

@@ -4,36 +4,30 @@ import json
 import secrets
 import socket
 import ssl
-from collections import defaultdict
-from collections.abc import Sequence
 from contextlib import suppress
 from email.message import Message
 from urllib.parse import parse_qs, urlsplit
 
 from nodepools.testing._http import Disconnect, Request, Response, Server
-from nodepools.testing._kubernetes.backend import EVERYTHING, Authenticator, Backend
-from nodepools.testing._kubernetes.credentials import authority
+from nodepools.testing._kubernetes.backend import Authenticator, Backend
+from nodepools.testing._kubernetes.credentials import authority, write_kubeconfig
 from nodepools.testing._kubernetes.embedded.api import Api
 from nodepools.testing._kubernetes.embedded.controllers import Controllers
-from nodepools.testing._kubernetes.embedded.rbac import User
 from nodepools.testing._kubernetes.embedded.reading import Reader
 from nodepools.testing._kubernetes.embedded.refusals import refusal
-from nodepools.testing._kubernetes.embedded.routing import target_of
 from nodepools.testing._kubernetes.embedded.store import Store
 from nodepools.testing._kubernetes.kinds import KINDS, Kind, manifest
 from nodepools.testing._kubernetes.objects import ApiError, Object, dig
 from nodepools.testing._kubernetes.standins import StandIns
 from nodepools.testing._timeline import Timeline
 
-_SANDBOX = User("sandbox")
-
 
 class EmbeddedBackend(Backend):
     def __init__(self, timeline: Timeline, authenticate: Authenticator) -> None:
         super().__init__(timeline)
         self._authenticate = authenticate
-        self._users: dict[str, User] = {}
-        self._audit: dict[str, list[tuple[str, str]]] = defaultdict(list)
+        self._token = secrets.token_hex(16)
+        self._closed = False
         self._store = Store(timeline.time)
         self._reader = Reader(self._store, timeline)
         self._api = Api(self._store, self._reader)
@@ -46,7 +40,7 @@ class EmbeddedBackend(Backend):
         self._http = Server(self._serve, authority().server_context)
         self._reservation: socket.socket | None = None
         self.server = self._http.url
-        self.kubeconfig = self.kubeconfig_for("admin")
+        write_kubeconfig(self.kubeconfig, self.server, self._token)
         self.reset()
 
     def request(self, method: str, path: str, body: object = None) -> Object:
@@ -55,12 +49,8 @@ class EmbeddedBackend(Backend):
         content = b"" if body is None else json.dumps(body).encode()
         with self.timeline.lock:
             request = Request(method, url.path, parse_qs(url.query), headers, content)
-            answer = self._api.answer(_SANDBOX, request).body
+            answer = self._api.answer(request).body
         return dict(json.loads(answer if isinstance(answer, bytes) else b"".join(answer)))
-
-    def requests_by(self, user: str) -> list[tuple[str, str]]:
-        with self.timeline.lock:
-            return list(self._audit[user])
 
     def pods_on(self, node: str) -> list[Object]:
         with self.timeline.lock:
@@ -79,6 +69,7 @@ class EmbeddedBackend(Backend):
             self._store.history.clear()  # As after a real restart, old versions have expired.
 
     def start(self) -> None:
+        """Serve again, at the same address and with the same objects."""
         if self._reservation and not self._closed:
             self._reservation.close()
             self._reservation = None
@@ -109,13 +100,8 @@ class EmbeddedBackend(Backend):
     def _empty(self) -> None:
         self._stand_ins.close()
         self._reader.end_watches()
-        for contents in (self._store, self._registered, self._audit):
-            contents.clear()
-
-    def _issue_token(self, user: str, rules: Sequence[Object] | None) -> str:
-        token = secrets.token_hex(16)
-        self._users[token] = User(user, EVERYTHING if rules is None else tuple(rules))
-        return token
+        self._store.clear()
+        self._registered.clear()
 
     def _send(self, method: str, path: str, body: Object) -> None:
         with suppress(ApiError):
@@ -126,22 +112,19 @@ class EmbeddedBackend(Backend):
             if self._reservation:
                 raise Disconnect
             try:
-                user, target = self._identify(request), target_of(request)
-                asked = (target.verb, target.resource) if target else ("get", request.path)
-                self._audit[user.name].append(asked)
-                return self._api.answer(user, request)
+                self._admit(request)
+                return self._api.answer(request)
             except ApiError as error:
                 pause = dig(error.body, "details.retryAfterSeconds")
                 headers = {"Retry-After": str(pause)} if pause else {}
                 return Response.json(error.body, error.status, headers)
 
-    def _identify(self, request: Request) -> User:
+    def _admit(self, request: Request) -> str:
+        """Return the caller's name, or refuse it."""
         certificate = request.client_certificate
         if certificate and self.timeline.time() < ssl.cert_time_to_seconds(certificate["notAfter"]):
-            return User(dict(part[0] for part in certificate["subject"])["commonName"])
+            return str(dict(part[0] for part in certificate["subject"])["commonName"])
         token = request.headers.get("Authorization", "").partition(" ")[2]
-        if user := self._users.get(token):
+        if token and (user := "admin" if token == self._token else self._authenticate(token)):
             return user
-        if token and (name := self._authenticate(token)):
-            return User(name)
         raise refusal(401, "Unauthorized")

@@ -1,8 +1,6 @@
 """PodDisruptionBudgets: the controller that keeps their status, and the Eviction API."""
 
-import math
-from collections.abc import Callable
-
+from nodepools._kube.quantities import share_of
 from nodepools.testing._kubernetes.embedded.refusals import refusal
 from nodepools.testing._kubernetes.embedded.selectors import selects
 from nodepools.testing._kubernetes.embedded.store import Store, check_preconditions
@@ -27,11 +25,6 @@ from nodepools.testing._kubernetes.objects import (
 
 DISRUPTION_SECONDS = 120
 """How long a pod counts as disrupted when its eviction was granted and it has not gone."""
-
-
-def amount(value: int | str, total: int, rounding: Callable[[float], int] = math.ceil) -> int:
-    """Read a number or a percentage."""
-    return value if isinstance(value, int) else rounding(int(value.rstrip("%")) * total / 100)
 
 
 def budgets_of(store: Store, pod: Object) -> list[Object]:
@@ -87,8 +80,8 @@ def _targets(store: Store, spec: Object, pods: list[Object]) -> tuple[int, int]:
     owners = {uid_of(owner): owner for pod in pods if (owner := _scalable_owner(store, pod))}
     expected = sum(owner["spec"]["replicas"] for owner in owners.values())
     if at_least is not None:
-        return expected, amount(at_least, expected)
-    return expected, max(expected - amount(spec["maxUnavailable"], expected), 0)
+        return expected, share_of(at_least, expected, round_up=True)
+    return expected, max(expected - share_of(spec["maxUnavailable"], expected, round_up=True), 0)
 
 
 def _scalable_owner(store: Store, pod: Object) -> Object | None:

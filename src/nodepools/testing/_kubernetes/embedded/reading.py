@@ -34,13 +34,13 @@ class Reader:
             self._era += 1
             self._changed.notify_all()
 
-    def matching(self, target: Target, request: Request) -> list[Object]:
+    def _matching(self, target: Target, request: Request) -> list[Object]:
         candidates = self._store.all(target.kind.name, target.namespace)
         return sorted(filter(_filter(target, request), candidates), key=key_of)
 
     def page(self, target: Target, request: Request) -> Object:
         if not (token := request.param("continue")):
-            version, objects = self._store.version, self.matching(target, request)
+            version, objects = self._store.version, self._matching(target, request)
         elif token in self._unread:
             version, objects = self._unread[token]
         else:
@@ -66,7 +66,7 @@ class Reader:
         if request.param("sendInitialEvents"):
             raise refusal(422, "sendInitialEvents is forbidden for watch")
         since = int(request.param("resourceVersion") or 0)
-        present = [] if since else self.matching(target, request)
+        present = [] if since else self._matching(target, request)
         virtual = isinstance(self._timeline, VirtualTimeline)
         seconds = 0 if virtual else float(request.param("timeoutSeconds") or 0) or 1800
         changes = self._changes(since or self._store.version, self._timeline.time() + seconds)

@@ -11,17 +11,22 @@ from nodepools.testing._kubernetes.embedded.store import Store
 from nodepools.testing._kubernetes.kinds import KINDS, Kind
 from nodepools.testing._kubernetes.objects import Object, name_of
 
-REVIEWS = {
-    name: Kind(name, f"{name.lower()}s", "authorization.k8s.io/v1", False, ())
-    for name in ("SelfSubjectAccessReview", "SelfSubjectRulesReview")
+_EVERYTHING = [{"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"]}]
+REVIEWS: dict[str, Object] = {
+    "SelfSubjectAccessReview": {"allowed": True},
+    "SelfSubjectRulesReview": {"resourceRules": _EVERYTHING, "incomplete": False},
 }
+"""The answer to each: every user is a cluster admin."""
 
-_SERVED = {(kind.root, kind.plural): kind for kind in (KINDS | REVIEWS).values()}
+_AUTHORIZATION = "authorization.k8s.io/v1"
+_REVIEWS = [Kind(name, f"{name.lower()}s", _AUTHORIZATION, False, ()) for name in REVIEWS]
+_SERVED = {(kind.root, kind.plural): kind for kind in (*KINDS.values(), *_REVIEWS)}
+_WRITES = {"POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
 _PATH = re.compile(
     r"(?P<root>/api/v1|/apis/[^/]+/[^/]+)(?:/namespaces/(?P<namespace>[^/]+)(?=/(?!status$).))?"
     r"/(?P<plural>[^/]+)(?:/(?P<name>[^/]+)(?:/(?P<subresource>[^/]+))?)?/?"
 )
-_VERBS = ["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"]
+_VERBS = ["create", "delete", "get", "list", "patch", "update", "watch"]
 
 
 @dataclass(frozen=True)
@@ -31,10 +36,6 @@ class Target:
     namespace: str
     name: str
     subresource: str
-
-    @property
-    def resource(self) -> str:
-        return f"{self.kind.plural}/{self.subresource}".rstrip("/")
 
 
 def target_of(request: Request) -> Target | None:
@@ -48,14 +49,8 @@ def target_of(request: Request) -> Target | None:
     if (namespace and not kind.namespaced) or (name and kind.namespaced and not namespace):
         return None
     watching = request.param("watch").lower() in ("true", "1")
-    verbs = {
-        "GET": "get" if name else "watch" if watching else "list",
-        "DELETE": "delete" if name else "deletecollection",
-        "POST": "create",
-        "PUT": "update",
-        "PATCH": "patch",
-    }
-    return Target(verbs[request.method], kind, namespace, name, subresource)
+    verb = _WRITES.get(request.method, "get" if name else "watch" if watching else "list")
+    return Target(verb, kind, namespace, name, subresource)
 
 
 def discover(store: Store, path: str) -> Object:

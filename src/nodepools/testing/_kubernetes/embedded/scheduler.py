@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from nodepools.testing._kubernetes.embedded.resources import needs_of, thousandths
+from nodepools._kube.quantities import thousandths
+from nodepools.testing._kubernetes.embedded.admission import needs_of
 from nodepools.testing._kubernetes.embedded.selectors import selects_node
 from nodepools.testing._kubernetes.embedded.store import Store
 from nodepools.testing._kubernetes.objects import (
@@ -66,7 +67,7 @@ class _Host:
         self.node = node
         self.families: Counter[str] = Counter()
         room = dig(node, "status.allocatable", {})
-        self._free = Counter({resource: thousandths(value) for resource, value in room.items()})
+        self._free = Counter({name: thousandths(str(value)) for name, value in room.items()})
         for pod in pods:
             if not is_finished(pod):
                 self.take(pod)

@@ -2,11 +2,10 @@
 
 import hashlib
 import json
-import math
 from collections import Counter
 from collections.abc import Iterable
 
-from nodepools.testing._kubernetes.embedded.budgets import amount
+from nodepools._kube.quantities import share_of
 from nodepools.testing._kubernetes.embedded.scheduler import CORDON, matches, untolerated
 from nodepools.testing._kubernetes.embedded.store import Store
 from nodepools.testing._kubernetes.kinds import manifest
@@ -66,9 +65,10 @@ def _roll(store: Store, spec: Object, new: Object, old: list[Object]) -> None:
             resize(each, 0)
         resize(new, 0 if any(store.dependents(each) for each in old) else wanted)
         return
-    room = wanted + amount(limits["maxSurge"], wanted) - sum(e["spec"]["replicas"] for e in old)
+    surge = share_of(limits["maxSurge"], wanted, round_up=True)
+    room = wanted + surge - sum(each["spec"]["replicas"] for each in old)
     resize(new, min(wanted, max(room, new["spec"]["replicas"])))
-    floor = wanted - amount(limits["maxUnavailable"], wanted, math.floor)
+    floor = wanted - share_of(limits["maxUnavailable"], wanted, round_up=False)
     to_keep = floor - sum(map(is_serving, store.dependents(new, "Pod")))
     for each in old:
         resize(each, kept := max(min(each["spec"]["replicas"], to_keep), 0))

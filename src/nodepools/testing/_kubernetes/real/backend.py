@@ -2,20 +2,16 @@
 
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from nodepools.testing._kubernetes.backend import EVERYTHING, Authenticator, Backend, unless
+from nodepools.testing._kubernetes.backend import Authenticator, Backend
+from nodepools.testing._kubernetes.credentials import write_kubeconfig
 from nodepools.testing._kubernetes.objects import ApiError, Object, uid_of, version_of
 from nodepools.testing._kubernetes.real.control_plane import ControlPlane
 from nodepools.testing._kubernetes.real.mirror import OUTAGES, Mirror
 from nodepools.testing._kubernetes.standins import WATCHED, Delays, StandIns
 from nodepools.testing._timeline import Timeline
-
-_RBAC = "/apis/rbac.authorization.k8s.io/v1"
-_ACCOUNTS = "/api/v1/namespaces/default/serviceaccounts"
-_ACCOUNT_PREFIX = "system:serviceaccount:default:"
 
 
 class _Connection:
@@ -68,32 +64,21 @@ class _Connection:
 
 
 class RealBackend(Backend):
-    def __init__(
-        self, timeline: Timeline, authenticate: Authenticator, lent: ControlPlane | None
-    ) -> None:
-        def authenticate_under_lock(token: str) -> str | None:
-            with timeline.lock:
-                return authenticate(token)
+    """It runs on the real clock, and on a control plane that its caller closes."""
 
+    def __init__(
+        self, timeline: Timeline, authenticate: Authenticator, plane: ControlPlane
+    ) -> None:
         super().__init__(timeline)
-        self._lent = lent
-        self._plane = lent or ControlPlane()
-        self._plane.authenticate = authenticate_under_lock
         self._stopped = False
-        self._postponed: deque[Callable[[], None]] = deque()
-        self.server = self._plane.server
-        self.kubeconfig = self._write_kubeconfig(self._plane.admin_token)
-        self._begin()
+        self._plane = plane
+        plane.authenticate = authenticate
+        self.server = plane.server
+        write_kubeconfig(self.kubeconfig, plane.server, plane.token)
+        self._connect()
 
     def request(self, method: str, path: str, body: object = None) -> Object:
         return self._plane.request(method, path, body)
-
-    def requests_by(self, user: str) -> list[tuple[str, str]]:
-        return [
-            (event["verb"], _resource(event))
-            for event in self._plane.audit_events()
-            if event["user"].get("username") in (user, _ACCOUNT_PREFIX + user)
-        ]
 
     def pods_on(self, node: str) -> list[Object]:
         if not self._stopped:
@@ -107,44 +92,27 @@ class RealBackend(Backend):
                 self._stopped = True
                 self._plane.stop()
 
-    def start(self) -> None:
-        if self._closed:
-            return
-        self._plane.start()
-        with self.timeline.lock:
-            self._stopped = False
-            while self._postponed:
-                self._postponed.popleft()()
-
     def reset(self) -> None:
         self._connection.close()
-        self._begin()
+        self._plane.reset()
+        self._connect()
 
     def close(self) -> None:
-        if self._closed:
-            return
         self._connection.close()
         with self.timeline.lock:
-            self._stopped = self._closed = True
-        self._plane.authenticate = lambda token: None
-        if not self._lent:
-            self._plane.close()
+            self._stopped = True
         self._folder.cleanup()
 
-    def _begin(self) -> None:
-        self._plane.reset()
+    def _connect(self) -> None:
         with self.timeline.lock:
             self._stopped = False
-            self._postponed.clear()
             self._registered.clear()
             self._connection = _Connection(self._plane, self.timeline, self)
             self._stand_ins = self._connection.stand_ins
 
     def _when_serving(self, change: Callable[[], None]) -> None:
         with self.timeline.lock:
-            if self._stopped:
-                self._postponed.append(change)
-            else:
+            if not self._stopped:  # It will only ever serve again as an empty cluster.
                 change()
 
     def _catch_up(self) -> None:
@@ -162,38 +130,3 @@ class RealBackend(Backend):
                 )
 
         self.timeline.wait_for(caught_up, "news of its pods")
-
-    def _issue_token(self, user: str, rules: Sequence[Object] | None) -> str:
-        role, granted = f"sandbox:{user}", list(EVERYTHING if rules is None else rules)
-        binding = {
-            "roleRef": {"kind": "ClusterRole", "name": role},
-            "subjects": [{"kind": "ServiceAccount", "namespace": "default", "name": user}],
-        }
-        self._put(_ACCOUNTS, user, {})
-        self._put(f"{_RBAC}/clusterroles", role, {"rules": granted})
-        self._put(f"{_RBAC}/clusterrolebindings", role, binding)
-        account = _ACCOUNT_PREFIX + user
-        self.timeline.wait_for(lambda: self._has_rules(account, granted), f"the rights of {user}")
-        lifetime = {"spec": {"expirationSeconds": 86_400}}
-        return str(self.request("POST", f"{_ACCOUNTS}/{user}/token", lifetime)["status"]["token"])
-
-    def _put(self, collection: str, name: str, fields: Object) -> None:
-        with unless(409):
-            self.request("POST", collection, {"metadata": {"name": name}, **fields})
-        self.request("PATCH", f"{collection}/{name}", fields)
-
-    def _has_rules(self, user: str, rules: list[Object]) -> bool:
-        """Ask the authorizer, which learns of a role a moment after it is stored."""
-        path = "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews"
-        review = {"spec": {"namespace": "default"}}
-        status = self._plane.request("POST", path, review, impersonate=user)["status"]
-        known = status["resourceRules"] + status["nonResourceRules"]
-        return all(
-            {key: list(values) for key, values in rule.items() if values} in known for rule in rules
-        )
-
-
-def _resource(event: Object) -> str:
-    if not (target := event.get("objectRef")):
-        return str(event["requestURI"]).partition("?")[0]
-    return f"{target['resource']}/{target.get('subresource', '')}".rstrip("/")

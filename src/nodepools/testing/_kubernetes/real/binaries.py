@@ -18,11 +18,6 @@ _VERSION = "1.34"
 _PACKAGES = (f"kubernetes-server={_VERSION}", f"kubernetes-client={_VERSION}", "etcd")
 
 
-def obtainable() -> bool:
-    """Tell whether this machine has the programs, or is one that they can be fetched for."""
-    return bool(os.environ.get(_VARIABLE)) or _can_fetch() or not _missing(None)
-
-
 def programs() -> dict[str, Path]:
     """Look in the folder that NODEPOOLS_CONTROL_PLANE names, then on PATH, and else fetch."""
     folder: Path | None = None

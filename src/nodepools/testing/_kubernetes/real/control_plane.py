@@ -2,8 +2,8 @@
 
 import json
 import secrets
+import shutil
 import time
-from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 
 import urllib3
@@ -14,7 +14,6 @@ from nodepools.testing._kubernetes.backend import Authenticator
 from nodepools.testing._kubernetes.credentials import authority, write_kubeconfig
 from nodepools.testing._kubernetes.objects import ApiError, Object
 from nodepools.testing._kubernetes.real.binaries import programs
-from nodepools.testing._kubernetes.real.etcd import Etcd
 from nodepools.testing._kubernetes.real.processes import Processes, free_ports
 
 _CONTROLLERS = (
@@ -27,12 +26,6 @@ _CLIENT_FLAGS = {
     "secure-port": 0,
     "kube-api-qps": 2000,
     "kube-api-burst": 4000,
-}
-_AUDIT_POLICY = {
-    "apiVersion": "audit.k8s.io/v1",
-    "kind": "Policy",
-    "omitStages": ["ResponseStarted", "ResponseComplete"],
-    "rules": [{"level": "None", "users": ["sandbox", "system:apiserver"]}, {"level": "Metadata"}],
 }
 # Calls to a Service or a node go to a socket that nothing listens on, so a webhook or an
 # APIService that names one fails without a packet being sent.
@@ -49,56 +42,34 @@ _EGRESS = {
         }
     ],
 }
-_SERVERS_OWN = (
-    "/registry/leases/kube-system/apiserver-",
-    "/registry/configmaps/kube-system/extension-apiserver-authentication",
-    "/registry/configmaps/kube-system/kube-apiserver-",
-)
-_OWNERS_FIRST = ("deployments", "replicasets", "statefulsets", "daemonsets", "jobs", "pods")
 _START_SECONDS = 180
 
 
 class ControlPlane(AbstractContextManager["ControlPlane"]):
-    """Runs from the moment it is made until `close`. It serves one back end at a time."""
+    """Runs from the moment it is made until it is left."""
 
     def __init__(self) -> None:
-        found = programs()
-        self.kubectl = found["kubectl"]
         self.authenticate: Authenticator = lambda token: None
-        self.admin_token = secrets.token_hex(16)
         self.token = secrets.token_hex(16)
-        """For the sandbox's own requests, which are not audited."""
         self.port, self._etcd_port, self._peer_port = free_ports(3)
         self.server = f"https://127.0.0.1:{self.port}"
-        self._audited = 0
         with ExitStack() as stack:
             self._webhook = Server(self._review_token)
             stack.callback(self._webhook.close)
-            self._processes = Processes(found)
+            self._processes = Processes(programs())
             stack.callback(self._processes.close)
-            self._etcd = Etcd(self._etcd_port)
-            stack.callback(self._etcd.close)
             self._pool = stack.enter_context(self._connect())
             self._write_configuration()
             self._processes.start("etcd", self._etcd_flags())
             self.start()
-            self._built_in = self._etcd.keys()
             self._resources = stack.pop_all()
 
     def __exit__(self, *exception: object) -> None:
-        self.close()
+        self._resources.close()
 
-    @property
-    def serving(self) -> bool:
-        return "kube-apiserver" in self._processes.running
-
-    def request(
-        self, method: str, path: str, body: object = None, *, impersonate: str = ""
-    ) -> Object:
+    def request(self, method: str, path: str, body: object = None) -> Object:
         media_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": media_type}
-        if impersonate:
-            headers["Impersonate-User"] = impersonate
         response = self._pool.request(method, path, json=body, headers=headers)
         is_json = "json" in response.headers.get("Content-Type", "")
         answer: Object = response.json() if is_json else {"message": response.data.decode()}
@@ -106,42 +77,24 @@ class ControlPlane(AbstractContextManager["ControlPlane"]):
             raise ApiError(response.status, answer)
         return answer
 
-    def audit_events(self) -> Iterator[Object]:
-        """Yield one event for each request since the last reset."""
-        with (self._processes.folder / "audit.log").open("rb") as log:
-            log.seek(self._audited)
-            yield from (json.loads(line) for line in log if line.endswith(b"\n"))
-
     def stop(self) -> None:
         # Its clients go too: left running, they would back off for up to half a minute.
         self._processes.kill("kube-scheduler", "kube-controller-manager", "kube-apiserver")
 
     def start(self) -> None:
-        if self.serving:
-            return
         self._processes.start("kube-apiserver", self._api_server_flags())
-        self._wait_for("kube-apiserver", self._is_ready)
+        self._wait_until_ready()
         self._processes.start("kube-scheduler", _CLIENT_FLAGS)
         controllers = {"controllers": _CONTROLLERS, "pvclaimbinder-sync-period": "500ms"}
         self._processes.start("kube-controller-manager", _CLIENT_FLAGS | controllers)
 
     def reset(self) -> None:
-        """Remove all that was made since the first start, until controllers make no more."""
+        """Start again with nothing stored."""
+        self.stop()
+        self._processes.kill("etcd")
+        shutil.rmtree(self._processes.folder / "etcd")
+        self._processes.start("etcd", self._etcd_flags())
         self.start()
-        self._wait_for("kube-controller-manager", self._sweep)
-        self._audited = (self._processes.folder / "audit.log").stat().st_size
-
-    def close(self) -> None:
-        self._resources.close()
-
-    def _sweep(self) -> bool:
-        def rank(key: str) -> int:
-            resource = key.split("/")[2]
-            return _OWNERS_FIRST.index(resource) if resource in _OWNERS_FIRST else 99
-
-        strays = [k for k in self._etcd.keys() - self._built_in if not k.startswith(_SERVERS_OWN)]
-        self._etcd.delete(sorted(strays, key=rank))
-        return not strays
 
     def _is_ready(self) -> bool:
         try:
@@ -153,18 +106,19 @@ class ControlPlane(AbstractContextManager["ControlPlane"]):
             return False
         return True
 
-    def _wait_for(self, program: str, condition: Callable[[], bool]) -> None:
+    def _wait_until_ready(self) -> None:
         deadline = time.monotonic() + _START_SECONDS
         while not (dead := self._processes.dead()) and time.monotonic() < deadline:
-            if condition():
+            if self._is_ready():
                 return
             time.sleep(0.1)
-        culprit = dead[0] if dead else program
+        culprit = dead[0] if dead else "kube-apiserver"
         what = "exited" if dead else f"did not settle in {_START_SECONDS} s"
         tail = self._processes.log_tail(culprit)
         raise UnreachableError(f"The sandbox's {culprit} {what}. Its log ends:\n{tail}")
 
     def _review_token(self, request: Request) -> Response:
+        """The API server remembers a yes for 10 s, which it has no setting for."""
         review = request.json()
         user = self.authenticate(review["spec"]["token"])
         identity = {"user": {"username": user, "groups": ["system:masters"]}} if user else {}
@@ -178,15 +132,11 @@ class ControlPlane(AbstractContextManager["ControlPlane"]):
 
     def _write_configuration(self) -> None:
         folder, serving = self._processes.folder, authority().serving
-        users = {self.token: "sandbox", self.admin_token: "admin"}
-        tokens = "".join(f"{token},{user},{user},system:masters\n" for token, user in users.items())
         files = {
             "ca.pem": authority().pem,
             "server.pem": serving.cert_chain_pems[0].bytes(),
             "server.key": serving.private_key_pem.bytes(),
-            "tokens.csv": tokens.encode(),
-            "audit.json": json.dumps(_AUDIT_POLICY).encode(),
-            "audit.log": b"",
+            "tokens.csv": f"{self.token},admin,admin,system:masters\n".encode(),
             "egress.json": json.dumps(_EGRESS).encode(),
         }
         for name, content in files.items():
@@ -230,7 +180,4 @@ class ControlPlane(AbstractContextManager["ControlPlane"]):
             "service-account-signing-key-file": "server.key",
             "disable-admission-plugins": "ServiceAccount,TaintNodesByCondition",
             "enable-priority-and-fairness": "false",
-            "audit-policy-file": "audit.json",
-            "audit-log-path": "audit.log",
-            "audit-log-maxsize": 10_000,
         }

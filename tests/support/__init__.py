@@ -1,0 +1,1 @@
+"""What our own tests add to the sandbox, and no user of it could reach."""
