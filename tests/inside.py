@@ -7,6 +7,7 @@ from nodepools.testing import Sandbox, _sandbox
 from nodepools.testing._gateway import Injection
 from nodepools.testing._sandbox import clouds, emulator_for
 from tests.support.callers import side_by_side
+from tests.support.clouds import with_settings
 from tests.support.embedded import Embedded
 from tests.support.real import Real
 
@@ -65,12 +66,23 @@ def inject_when(box, fault, times, applies):
 
 
 def before_each_request(box, observer):
-    box._gateway.observers.append(observer)
+    """Tell `observer` of each exchange just before the cloud sees it, after earlier observers."""
+    gateway = box._gateway
+    if not hasattr(gateway, "observers"):
+        gateway.observers, fault_for = [], gateway._fault_for
+
+        def observed(exchange):
+            for each in gateway.observers:
+                each(exchange)
+            return fault_for(exchange)
+
+        gateway._fault_for = observed
+    gateway.observers.append(observer)
 
 
 def equipped(cloud, **options):
     """Open a sandbox on virtual time, with all that `tests/support` adds to its parts."""
-    with mock.patch.multiple(_sandbox, EmbeddedBackend=Embedded):
+    with mock.patch.multiple(_sandbox, EmbeddedBackend=Embedded, emulator_for=with_settings):
         return Sandbox(cloud, clock="virtual", **options)
 
 

@@ -1,4 +1,4 @@
-"""Embedded Kubernetes, with an audit log and users who may not do everything."""
+"""Embedded Kubernetes, with an audit log, users who may not do everything and broken APIs."""
 
 import secrets
 from collections import defaultdict
@@ -9,6 +9,7 @@ from nodepools.testing._kubernetes.embedded.backend import EmbeddedBackend
 from nodepools.testing._kubernetes.embedded.refusals import forbidden
 from nodepools.testing._kubernetes.embedded.routing import REVIEWS, target_of
 from nodepools.testing._kubernetes.objects import dig
+from tests.support import aggregation
 from tests.support.users import Users
 
 SELF_REVIEW = {
@@ -19,6 +20,8 @@ SELF_REVIEW = {
 
 
 class Embedded(Users, EmbeddedBackend):
+    _CONTROLLERS = aggregation.StallingControllers
+
     def __init__(self, timeline, authenticate):
         self._names, self._limited, self._audit = {}, {}, defaultdict(list)
         super().__init__(timeline, lambda token: self._names.get(token) or authenticate(token))
@@ -46,6 +49,7 @@ class Embedded(Users, EmbeddedBackend):
             if target.kind.name in REVIEWS:
                 status = user.review(target.kind.name, request.json())
                 raise Refusal(Response.json(request.json() | {"status": status}, 201))
+        aggregation.discover(self._store, request.path)
         return name
 
 

@@ -116,7 +116,7 @@ def test_what_another_cluster_printed_is_made_afresh(either, gke, save):
     paths = ("/api/v1/pods", "/apis/apps/v1/replicasets", "/apis/apps/v1/deployments")
     lists = [inside(gke).kubernetes.request("GET", path) for path in paths]
 
-    either.apply(save(yaml.safe_dump_all(lists)))
+    either.apply(save(yaml.safe_dump_all(map(dict, lists))))
 
     assert either.ready_pods("web", "shop") == len(names(either, "/api/v1/pods")) == 3
 

@@ -20,7 +20,6 @@ route = Routes()
 
 _POOLS = "/clusters/{cluster}/nodepools"
 _POOL = "/clusters/{cluster}/nodepools/{pool}"
-_LIFECYCLE_ROLE = "AliyunOOSLifecycleHook4CSRole"
 _RAM_ACTIONS = {"DescribeClustersV1": "GetClusters"}
 _THREE_YEARS_IN_MINUTES = 3 * 365 * 24 * 60
 
@@ -50,8 +49,6 @@ class AckEmulator(AckCloud):
     def handle(self, request: Request) -> Response:
         if not request.headers.get("Authorization", "").startswith("ACS3-HMAC-SHA256 Credential="):
             return turned_away(400, "IncompleteSignature", "The request signature is incomplete.")
-        if request.headers["x-acs-action"] in self.denied:
-            return self.refusal("denied", request)
         unknown = turned_away(404, "InvalidAction.NotFound", "Specified api is not found.")
         return route.dispatch(self, request) or unknown
 
@@ -75,7 +72,7 @@ class AckEmulator(AckCloud):
     # Finding things, and the locks on them
 
     def _check_cluster(self, cluster: str) -> None:
-        if cluster != self.key or not self.cluster_exists or self.endpoint_region != REGION:
+        if cluster != self.key or not self.cluster_exists:
             raise refused(404, "ErrorClusterNotFound", f"cluster {cluster} is not found")
 
     def _pool(self, cluster: str, pool_id: str) -> AckPool:
@@ -104,20 +101,9 @@ class AckEmulator(AckCloud):
         message = f"nodepool name {name} is already exist in cluster {self.key}."
         require(name not in self.pools, "Name", message)
 
-    def _check_role(self, body: Json) -> None:
-        if "desired_size" in body.get("scaling_group", {}) and not self.has_lifecycle_role:
-            message = f"please complete the {_LIFECYCLE_ROLE} ramrole authorization"
-            raise refused(400, f"MissingAuth.{_LIFECYCLE_ROLE}", message)
-
     @route("POST", "/ram/check-service-role")
     def _check_service_role(self, request: Request) -> Response:
-        roles = [
-            {
-                "name": role["name"],
-                "granted": self.has_lifecycle_role or role["name"] != _LIFECYCLE_ROLE,
-            }
-            for role in request.json()["roles"]
-        ]
+        roles = [{"name": role["name"], "granted": True} for role in request.json()["roles"]]
         return Response.json({"roles": roles})
 
     # Clusters
@@ -128,7 +114,7 @@ class AckEmulator(AckCloud):
             "name": self.name,
             "region_id": REGION,
             "cluster_type": "ManagedKubernetes",
-            "cluster_spec": self.edition,
+            "cluster_spec": "ack.pro.small",
             "profile": "Default",
             "current_version": "1.32.1-aliyun.1",
             "created": CREATED,
@@ -151,10 +137,8 @@ class AckEmulator(AckCloud):
     def _describe_cluster(self, request: Request, cluster: str) -> Response:
         if self.cluster_exists or cluster != self.key or "older-absence" not in self.quirks:
             self._check_cluster(cluster)
-        addresses = {
-            "api_server_endpoint": self.kubernetes.server if self.public else "",
-            "intranet_api_server_endpoint": self.kubernetes.server,
-        }
+        names = ("api_server_endpoint", "intranet_api_server_endpoint")
+        addresses = dict.fromkeys(names, self.kubernetes.server)
         return Response.json(self._summary() | {"master_url": json.dumps(addresses)})
 
     @route("DELETE", "/clusters/{cluster}")
@@ -169,7 +153,6 @@ class AckEmulator(AckCloud):
     @route("GET", "/k8s/{cluster}/user_config")
     def _describe_kubeconfig(self, request: Request, cluster: str) -> Response:
         self._check_cluster(cluster)
-        require(self.public or _flag(request, "PrivateIpAddress"), "Endpoint", "no public endpoint")
         asked = request.param("TemporaryDurationMinutes")
         require(not asked or 15 <= int(asked) <= 4320, "Duration", "use 15 to 4320 minutes")
         lifetime = 60 * int(asked or _THREE_YEARS_IN_MINUTES)
@@ -180,6 +163,8 @@ class AckEmulator(AckCloud):
 
     @route("GET", "/tasks/{task}")
     def _describe_task(self, request: Request, task: str) -> Response:
+        if "tasks-denied" in self.quirks:
+            return self.refusal("denied", request)
         if task not in self.tasks:
             raise refused(404, "ErrorTaskNotFound", f"task {task} is not found")
         return Response.json(self.tasks[task].describe())
@@ -221,7 +206,6 @@ class AckEmulator(AckCloud):
         check_creation(body := request.json())
         check_settings(body, autoscaling=False)
         check_tag_room(body, None)
-        self._check_role(body)
         self._check_name_is_free(name := body["nodepool_info"]["name"])
         self._check_cluster_is("running")
         return _accepted(self.create(body), nodepool_id=self.pools[name].id)
@@ -233,7 +217,6 @@ class AckEmulator(AckCloud):
         if (name := body.get("nodepool_info", {}).get("name")) != found.name:
             self._check_name_is_free(name)
         check_tag_room(body, found)
-        self._check_role(body)
         return _accepted(self.modify(found, body), nodepool_id=pool)
 
     @route("DELETE", _POOL)

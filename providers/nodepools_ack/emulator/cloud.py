@@ -7,15 +7,7 @@ from functools import partial
 from typing import ClassVar
 
 from nodepools import InvalidInputError
-from nodepools.testing.emulator import (
-    Emulator,
-    Failure,
-    Json,
-    Machine,
-    NewPool,
-    Steps,
-    checked_count,
-)
+from nodepools.testing.emulator import Emulator, Failure, Json, Machine, Pool, Steps, checked_count
 from nodepools_ack.emulator.model import REGION, VSWITCH_ZONES, AckPool, Instance, Task
 
 _ACCEPTED_SECONDS = 5
@@ -63,13 +55,6 @@ class AckCloud(Emulator[AckPool]):
         if not re.fullmatch(_NAME, self.name):
             raise InvalidInputError(f"{self.name!r} is not a valid CLUSTER: use {_NAME_RULE}.")
         self.key = ""
-        self.edition = "ack.pro.small"
-        self.public = True
-        """Whether the API server has an address outside its VPC."""
-        self.endpoint_region = REGION
-        """The region whose endpoint this stands for. No other region knows the cluster."""
-        self.denied = {"DescribeTaskInfo"} if "tasks-denied" in self.quirks else set()
-        self.has_lifecycle_role = True
         self.tasks: dict[str, Task] = {}
         self.left_behind: list[str] = []
         """The instances that have left the cluster and are still billed."""
@@ -98,8 +83,7 @@ class AckCloud(Emulator[AckPool]):
             "topology.kubernetes.io/region": REGION,
         }
 
-    def add_pool(self, new: NewPool) -> str:
-        options = new.options
+    def add_pool(self, new: Pool, options: Json) -> str:
         hand_added = checked_count("hand_added", options.get("hand_added", 0))
         lost = checked_count("never_joined", options.get("never_joined", 0))
         if hand_added + lost > new.size:
@@ -115,7 +99,7 @@ class AckCloud(Emulator[AckPool]):
             "scaling_group": {**group, **(prepaid if options.get("prepaid") else {})},
         }
         pool = self.new_pool(body)
-        pool.labels, pool.taints, pool.tags = dict(new.labels), list(new.taints), dict(new.tags)
+        pool.labels, pool.taints, pool.tags = new.labels, new.taints, new.tags
         pool.autoscaling = new.autoscaling
         pool.desired_size = None if options.get("legacy") else 0
         pool.aim_for(new.size)

@@ -50,10 +50,8 @@ def delete_cluster(cloud: Cloud, request: Request, **where: str) -> Response:
     if not _is_our_cluster(cloud, where):
         return Response(204)
     _check_conditions(cloud, request, cloud.cluster)
-    steps = cloud.deleting_cluster()
-    return _accepted(
-        cloud, request, cloud.begin(cloud.cluster, "Deleting", "delete cluster", steps)
-    )
+    operation = cloud.begin(cloud.cluster, "Deleting", "delete cluster", cloud.deleting_cluster())
+    return _accepted(cloud, request, operation)
 
 
 @route("POST", f"{_CLUSTER}/listClusterUserCredential")
@@ -171,13 +169,7 @@ def list_locks(cloud: Cloud, request: Request, **where: str) -> Response:
 @route("GET", f"{_CLUSTER}{_AUTHORIZATION}/permissions")
 @route("GET", f"{_POOL}{_AUTHORIZATION}/permissions")
 def list_permissions(cloud: Cloud, request: Request, **where: str) -> Response:
-    roles = [each for each in cloud.roles if each.covers(request.path)]
-    return _page(cloud, request, [descriptions.permission(each) for each in roles])
-
-
-@route("GET", f"{_CLUSTER}{_AUTHORIZATION}/denyAssignments")
-def list_deny_assignments(cloud: Cloud, request: Request, **where: str) -> Response:
-    return _page(cloud, request, [descriptions.deny_assignment(each) for each in cloud.denials])
+    return _page(cloud, request, [{"actions": ["*"], "notActions": []}])
 
 
 @route("GET", _SCALE_SETS)
@@ -202,13 +194,9 @@ def list_virtual_machines(cloud: Cloud, request: Request, group: str, name: str)
 @route("GET", _ACCOUNTS)
 @route("GET", f"{_ACCOUNTS}/{{account}}/fileServices/default/shares")
 @route("GET", f"{_ACCOUNTS}/{{account}}/blobServices/default/containers")
-def list_stores(cloud: Cloud, request: Request, **where: str) -> Response:
-    providers = f"{cloud.names.node_group_id}/providers"
-    every = ({"id": f"{providers}/{end}"} | store for end, store in cloud.stores.items())
-    found = [
-        each for each in every if each["id"].rpartition("/")[0].lower() == request.path.lower()
-    ]
-    return _page(cloud, request, found)
+@route("GET", f"{_CLUSTER}{_AUTHORIZATION}/denyAssignments")
+def list_nothing(cloud: Cloud, request: Request, **where: str) -> Response:
+    return _page(cloud, request, [])
 
 
 # Checks
@@ -251,10 +239,6 @@ def _check_conditions(cloud: Cloud, request: Request, subject: Resource | None) 
 
 
 def _check_idle(cloud: Cloud, pool: AgentPool | None) -> None:
-    if cloud.cluster.power == "Stopped":
-        raise not_allowed(
-            "Managed Cluster is in stopped state, no operations except for start are allowed."
-        )
     if pool and pool.state == "Deleting":
         raise not_allowed(
             f"Unable to perform 'Scaling' operation on '{pool.name}' "
@@ -273,10 +257,8 @@ def _check_idle(cloud: Cloud, pool: AgentPool | None) -> None:
 
 
 def _check_not_last_system_pool(cloud: Cloud, pool: AgentPool) -> None:
-    others = [
-        each for each in cloud.pools.values() if each is not pool and each.state != "Deleting"
-    ]
-    if pool.is_system and not any(each.is_system for each in others):
+    others = (each for each in cloud.pools.values() if each is not pool)
+    if pool.is_system and not any(each.is_system and each.state != "Deleting" for each in others):
         raise not_allowed("There has to be at least one system agent pool.")
 
 
@@ -284,7 +266,8 @@ def _check_not_last_system_pool(cloud: Cloud, pool: AgentPool) -> None:
 
 
 def _link(cloud: Cloud, request: Request, operation: Operation) -> dict[str, str]:
-    query = urlencode({"api-version": request.param("api-version"), "s": f"signed-{cloud.guid()}"})
+    signature = f"signed-{cloud.new_uuid()}"
+    query = urlencode({"api-version": request.param("api-version"), "s": signature})
     return {"Azure-AsyncOperation": f"{cloud.url}{_REGION}/operations/{operation.id}?{query}"}
 
 

@@ -1,6 +1,5 @@
 """What AKS does once it has accepted a request."""
 
-import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
@@ -8,10 +7,8 @@ from nodepools.testing.emulator import ApiError, Emulator, Failure, Json, Machin
 from nodepools_aks.emulator.model import (
     GROUP,
     SUBSCRIPTION,
-    SUBSCRIPTION_ID,
     TENANT,
     AgentPool,
-    Assignment,
     Lock,
     Names,
     Operation,
@@ -33,16 +30,9 @@ class Cloud(Emulator[AgentPool]):
         self.tenant = TENANT
         """The one whose tokens the API server takes. The subscription's is `TENANT`."""
         self.locks: list[Lock] = []
-        self.roles = [Assignment(SUBSCRIPTION_ID, ("*",))]
-        self.denials: list[Assignment] = []
-        self.stores: dict[str, Json] = {}
-        """The disks, snapshots, accounts and shares in the node resource group, by the id's end."""
         self.operations: dict[str, Operation] = {}
         self.buckets: dict[str, tuple[float, float]] = {}
         """For each quota, its level and when that was."""
-
-    def guid(self) -> str:
-        return str(uuid.UUID(self.new_hex(32), version=4))
 
     def node_labels(self, pool: AgentPool, machine: Machine) -> Mapping[str, str]:
         return {
@@ -58,8 +48,8 @@ class Cloud(Emulator[AgentPool]):
             name=name,
             names=self.names,
             scale_set=f"aks-{name}-{31_000_000 + digits}-vmss",
-            unique_id=self.guid(),
-            etag=self.guid(),
+            unique_id=self.new_uuid(),
+            etag=self.new_uuid(),
         )
         pool.configure(properties)
         return pool
@@ -69,7 +59,7 @@ class Cloud(Emulator[AgentPool]):
     def begin(self, subject: Resource, state: str, title: str, steps: Steps) -> Operation:
         """Start an operation, in place of any that is under way."""
         self.preempt(subject)
-        operation = Operation(self.guid(), title, state, f"{self.now():%Y-%m-%dT%H:%M:%SZ}")
+        operation = Operation(self.new_uuid(), title, state, f"{self.now():%Y-%m-%dT%H:%M:%SZ}")
         subject.operation = subject.latest = operation
         self.operations[operation.id] = operation
         subject.state, subject.error = state, None
@@ -85,12 +75,11 @@ class Cloud(Emulator[AgentPool]):
     def preempt(self, subject: Resource) -> None:
         if operation := subject.operation:
             message = "This operation has been preempted by a delete operation."
-            error = {"code": "AKSOperationPreemptedByDelete", "message": message}
+            status, code = "Failed", "AKSOperationPreemptedByDelete"
             if "old-wording" in self.quirks:
                 message = "The operation was overriden and canceled by a later operation."
-                error = {"code": "Canceled", "message": message}
-            status = "Canceled" if "old-wording" in self.quirks else "Failed"
-            self._end(subject, operation, status, error)
+                status = code = "Canceled"
+            self._end(subject, operation, status, {"code": code, "message": message})
 
     def remove_pool(self, pool: AgentPool) -> None:
         if pool.state != "Deleting":
@@ -105,7 +94,7 @@ class Cloud(Emulator[AgentPool]):
 
     def _touch(self, subject: Resource) -> None:
         for each in (subject, *(self.pools.values() if subject is self.cluster else ())):
-            each.etag = self.guid()
+            each.etag = self.new_uuid()
 
     def _opening(self, seconds: float) -> Steps:
         reason = self.next_failure()
@@ -130,7 +119,6 @@ class Cloud(Emulator[AgentPool]):
 
     def deleting_machines(self, pool: AgentPool, machines: Sequence[Machine]) -> Steps:
         yield from self._opening(10)
-        self._check_unlocked()
         if "keeps-count" not in self.quirks:
             pool.size = max(pool.size - sum(each in pool.active for each in machines), 0)
         for machine in machines:  # With no drain.
@@ -139,7 +127,6 @@ class Cloud(Emulator[AgentPool]):
 
     def deleting_pool(self, pool: AgentPool, *, drain: bool) -> Steps:
         yield from self._opening(10)
-        self._check_unlocked()
         if drain:
             yield from self._draining(pool.active, "DeleteVMSSAgentPoolFailed")
         for machine in list(pool.machines):
@@ -151,7 +138,6 @@ class Cloud(Emulator[AgentPool]):
         for pool in self.pools.values():
             self.preempt(pool)
         yield from self._opening(60)
-        self._check_unlocked()
         self.kubernetes.stop()
         yield 180
         self.remove_cluster()
@@ -164,7 +150,6 @@ class Cloud(Emulator[AgentPool]):
             if machine.state == "stopped" and not pool.deallocates:
                 self.terminate(pool, machine)
         if surplus := pool.active[pool.size :]:
-            self._check_unlocked()
             yield from self._draining(surplus, "ScaleVMSSAgentPoolFailed")
             for machine in surplus:
                 self.terminate(pool, machine, keep=pool.deallocates)
@@ -178,12 +163,6 @@ class Cloud(Emulator[AgentPool]):
             self.fill(pool, pool.new_machine)
             yield self.BOOT_SECONDS + 1
 
-    def _check_unlocked(self) -> None:
-        scope = self.names.node_group_id
-        if any(lock.covers(scope) for lock in self.locks):
-            message = f"The scope '{scope}' cannot perform delete operation: it is locked."
-            raise Failure(message, "ScopeLocked")
-
     def _draining(self, machines: Sequence[Machine], code: str) -> Steps:
         """AKS's own drain keeps budgets, and gives up after ten minutes."""
         machines = [each for each in machines if each.state == "running"]
@@ -192,7 +171,7 @@ class Cloud(Emulator[AgentPool]):
         cordoned = [each.node for each in machines if self._set_cordon(each.node, True)]
         for _ in range(_DRAIN_ROUNDS):
             for pod in self.movable_pods(machines):
-                names = {key: pod["metadata"][key] for key in ("name", "namespace")}
+                names = {"name": pod.name, "namespace": pod.namespace}
                 path = "/api/v1/namespaces/{namespace}/pods/{name}/eviction".format_map(names)
                 eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": names}
                 with suppress(ApiError, OSError):
@@ -202,18 +181,16 @@ class Cloud(Emulator[AgentPool]):
                 break
         for node in cordoned:
             self._set_cordon(node, False)
-        if left := [pod["metadata"]["name"] for pod in self.movable_pods(machines)]:
+        if left := [pod.name for pod in self.movable_pods(machines)]:
             message = f"Drain did not complete pods [{' '.join(left)}] within 10m0s"
             cause = {"code": "PodDrainFailure", "message": message}
             raise Failure("We are unable to serve this request.", code, cause)
 
     def _set_cordon(self, node: str, cordoned: bool) -> bool:
         """Return whether that was a change."""
-        path = f"/api/v1/nodes/{node}"
+        path, patch = f"/api/v1/nodes/{node}", {"spec": {"unschedulable": cordoned or None}}
         with suppress(ApiError, OSError):
             if self.kubernetes.request("GET", path)["spec"].get("unschedulable", False) != cordoned:
-                self.kubernetes.request(
-                    "PATCH", path, {"spec": {"unschedulable": cordoned or None}}
-                )
+                self.kubernetes.request("PATCH", path, patch)
                 return True
         return False

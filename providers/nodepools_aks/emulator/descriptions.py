@@ -9,7 +9,6 @@ from nodepools_aks.emulator.model import (
     NODE_IMAGE,
     VERSION,
     AgentPool,
-    Assignment,
     Lock,
     Operation,
     Resource,
@@ -123,24 +122,6 @@ def operation(subject: Operation) -> Json:
 def latest_operation(cloud: Cloud, subject: Operation) -> Json:
     detail = {} if "no-suboperations" in cloud.quirks else {"subOperationType": subject.state}
     return operation(subject) | {"operationType": _OPERATION_TYPES[subject.title], **detail}
-
-
-def permission(subject: Assignment) -> Json:
-    return {"actions": list(subject.actions), "notActions": list(subject.not_actions)}
-
-
-def deny_assignment(subject: Assignment) -> Json:
-    everyone = {"id": "00000000-0000-0000-0000-000000000000", "type": "SystemDefined"}
-    team = {"id": "00000000-0000-4000-8000-0000000000cc", "type": "Group"}
-    properties = {
-        "denyAssignmentName": "stack",
-        "scope": subject.scope,
-        "permissions": [permission(subject)],
-        "principals": [everyone],
-        "excludePrincipals": [team] if subject.excludes_caller else [],
-        "doNotApplyToChildScopes": False,
-    }
-    return {"name": "stack", "properties": properties}
 
 
 def lock(subject: Lock) -> Json:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from nodepools import InvalidInputError
-from nodepools.testing.emulator import Json, NewPool, Refusal, Request, Response, Trouble
+from nodepools.testing.emulator import Json, Pool, Refusal, Request, Response, Trouble
 from nodepools_aks.emulator import api, descriptions, validation
 from nodepools_aks.emulator.cloud import Cloud
 from nodepools_aks.emulator.errors import aks_error, arm_error, throttled
@@ -59,7 +59,6 @@ class AksEmulator(Cloud):
         if not request.param("api-version"):
             raise arm_error(400, "MissingApiVersionParameter", "The api-version is required.")
         self._check_scope(request)
-        self._check_rights(request)
         self._check_locks(request)
         self._charge(request)
         if response := api.route.dispatch(self, request):
@@ -84,14 +83,15 @@ class AksEmulator(Cloud):
         is_for_us = right_tenant and descriptions.ENTRA_SERVER_ID in token
         return "entra-user" if is_for_us and self.is_fresh(token) else None
 
-    def add_pool(self, new: NewPool) -> str:
-        options = new.options
+    def add_pool(self, new: Pool, options: Json) -> str:
         if options.get("lock") not in (None, "CanNotDelete", "ReadOnly"):
             raise InvalidInputError(
                 f'lock is "CanNotDelete" or "ReadOnly", not {options["lock"]!r}.'
             )
         try:
-            goal = validation.accepted(new.name, {"properties": _properties(new)}, None, set())
+            goal = validation.accepted(
+                new.name, {"properties": _properties(new, options)}, None, set()
+            )
         except Refusal as refusal:
             raise InvalidInputError(f"AKS has no such pool: {refusal.response.body!r}") from None
         self.entra = options.get("entra", self.entra)
@@ -108,7 +108,7 @@ class AksEmulator(Cloud):
         pool.size, bounds = size, pool.autoscaling
         pool.widen_bounds(size)
         if not bounds or pool.autoscaling != bounds:  # An autoscaler acts on the scale set.
-            pool.etag = self.guid()
+            pool.etag = self.new_uuid()
         for machine in pool.active[size:]:
             self.terminate(pool, machine, keep=pool.deallocates)
         self.fill(pool, pool.new_machine)
@@ -129,7 +129,7 @@ class AksEmulator(Cloud):
 
     def renew_cluster(self) -> None:
         self.preempt(self.cluster)
-        self.cluster = Resource(etag=self.guid())
+        self.cluster = Resource(etag=self.new_uuid())
         self.uid = self.new_hex(24)
         self.locks.clear()
 
@@ -141,19 +141,6 @@ class AksEmulator(Cloud):
         if kind == "resourcegroups" and group not in (GROUP.lower(), self.names.node_group.lower()):
             message = f"Resource group '{group}' could not be found."
             raise arm_error(404, "ResourceGroupNotFound", message)
-
-    def _check_rights(self, request: Request) -> None:
-        """Only writes are checked. An action is the path's kinds, and then what is done."""
-        if not self.is_write(request):
-            return
-        service, *steps = request.path.rpartition("/providers/")[2].split("/")
-        verb = {"PUT": "write", "DELETE": "delete"}.get(request.method, "action")
-        action = "/".join((service, *steps[::2], verb))
-        if any(each.holds(request.path, action) for each in self.denials):
-            message = f"Access to perform '{action}' is denied because of a deny assignment."
-            raise arm_error(403, "DenyAssignmentAuthorizationFailed", message)
-        if not any(each.holds(request.path, action) for each in self.roles):
-            raise Refusal(self.refusal("denied", request))
 
     def _check_locks(self, request: Request) -> None:
         """A read-only lock stops every POST, even the one that only fetches a kubeconfig."""
@@ -183,17 +170,17 @@ class AksEmulator(Cloud):
         self.buckets[match[0]] = (level - 1, now)
 
 
-def _properties(new: NewPool) -> Json:
-    options, bounds = new.options, new.autoscaling
+def _properties(new: Pool, options: Json) -> Json:
+    bounds = new.autoscaling
     return {
         "count": new.size,
-        "vmSize": new.machine_type,
+        "vmSize": new.machine_type or None,
         "mode": options.get("mode", "User"),
         "enableAutoScaling": bounds is not None,
         **({"minCount": bounds.min, "maxCount": bounds.max} if bounds else {}),
-        "nodeLabels": dict(new.labels),
+        "nodeLabels": new.labels,
         "nodeTaints": [str(taint) for taint in new.taints],
-        "tags": dict(new.tags),
+        "tags": new.tags,
         "availabilityZones": list(options.get("zones", ("1", "2", "3"))),
         "scaleSetPriority": "Spot" if options.get("spot") else "Regular",
         "scaleDownMode": "Deallocate" if options.get("deallocate") else "Delete",

@@ -1,7 +1,6 @@
 """What the emulated subscription holds."""
 
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 
 from nodepools import Autoscaling, Taint
 from nodepools.testing.emulator import Json, Machine, Pool
@@ -87,26 +86,6 @@ class Lock:
 
     def covers(self, path: str) -> bool:
         return f"{path.lower()}/".startswith(f"{self.scope.lower()}/")
-
-
-@dataclass(frozen=True)
-class Assignment:
-    """A role of the caller's, or a deny assignment for everyone."""
-
-    scope: str
-    actions: tuple[str, ...]
-    not_actions: tuple[str, ...] = ()
-    excludes_caller: bool = False
-
-    def covers(self, path: str) -> bool:
-        return Lock(self.scope, "").covers(path)
-
-    def holds(self, path: str, action: str) -> bool:
-        named, spared = (
-            any(fnmatchcase(action.lower(), each.lower()) for each in patterns)
-            for patterns in (self.actions, self.not_actions)
-        )
-        return self.covers(path) and named and not spared and not self.excludes_caller
 
 
 @dataclass(eq=False, kw_only=True)

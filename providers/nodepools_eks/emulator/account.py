@@ -1,6 +1,5 @@
 """How node groups and their Auto Scaling groups move over time."""
 
-import uuid
 import zlib
 from collections.abc import Mapping
 from typing import ClassVar
@@ -35,19 +34,10 @@ class Account(Emulator[NodeGroup]):
         self.capabilities: list[Json] = []
         self.access_entries: dict[str, str] = {}
         """The type of each, by its principal. One outlives the node group that it was made for."""
-        self.other_machines: dict[str, str] = {}
-        """The role of each instance that is in no node group."""
-        self.denied: set[str] = set()
-        self.allowed_by_tag: set[str] = set()
-        """IAM actions that the caller lacks, and that it has only under a condition."""
 
     def machine_roles(self) -> dict[str, str]:
         pools = self.pools.values()
-        managed = {each.id: pool.settings["nodeRole"] for pool in pools for each in pool.machines}
-        return managed | self.other_machines
-
-    def new_id(self) -> str:
-        return str(uuid.UUID(self.new_hex(32)))
+        return {each.id: pool.settings["nodeRole"] for pool in pools for each in pool.machines}
 
     def new_pool(self, body: Json) -> NodeGroup:
         """Add a node group with no machines yet, given the body of a create."""
@@ -76,7 +66,7 @@ class Account(Emulator[NodeGroup]):
             taints=[read_taint(each) for each in body.get("taints", ())],
             tags=dict(settings.pop("tags", {})),
             cluster=self.name,
-            uuid=self.new_id(),
+            uuid=self.new_uuid(),
             created_at=self.timeline.time(),
             settings=settings,
         )

@@ -16,9 +16,12 @@ def is_here(request: Request) -> bool:
     return f"/{REGION}/" in request.headers.get("Authorization", "")
 
 
-def require_cluster(cloud: Account, request: Request, name: str) -> None:
-    if not (cloud.cluster_exists and name == cloud.name and is_here(request)):
-        raise not_found(f"No cluster found for name: {name}.")
+def require_cluster(cloud: Account, request: Request) -> None:
+    """Every route below a cluster needs it to exist, but for the list of capabilities."""
+    match request.path.split("/"):
+        case ["", "clusters", name, *below] if below != ["capabilities"]:
+            if not (cloud.cluster_exists and name == cloud.name and is_here(request)):
+                raise not_found(f"No cluster found for name: {name}.")
 
 
 def page(request: Request, key: str, names: Iterable[str]) -> Response:
@@ -35,13 +38,11 @@ def list_clusters(cloud: Account, request: Request) -> Response:
 
 @route("GET", "/clusters/{cluster}")
 def describe_cluster(cloud: Account, request: Request, cluster: str) -> Response:
-    require_cluster(cloud, request, cluster)
     return Response.json({"cluster": _description(cloud)})
 
 
 @route("DELETE", "/clusters/{cluster}")
 def delete_cluster(cloud: Account, request: Request, cluster: str) -> Response:
-    require_cluster(cloud, request, cluster)
     record = cloud.cluster
     if record["deletionProtection"] and record["status"] == "ACTIVE":
         raise eks_error("InvalidRequestException", "Cluster has deletion protection enabled.")
@@ -75,30 +76,29 @@ def list_capabilities(cloud: Account, request: Request, cluster: str) -> Respons
 
 @route("GET", "/clusters/{cluster}/access-entries")
 def list_entries(cloud: Account, request: Request, cluster: str) -> Response:
-    return page(request, "accessEntries", _entries(cloud, request, cluster))
+    return page(request, "accessEntries", _entries(cloud))
 
 
 @route("GET", "/clusters/{cluster}/access-entries/{principal}")
 def describe_entry(cloud: Account, request: Request, cluster: str, principal: str) -> Response:
-    if not (kind := _entries(cloud, request, cluster).get(principal)):
+    if not (kind := _entries(cloud).get(principal)):
         raise not_found("The specified principalArn could not be found.")
     return Response.json({"accessEntry": {"principalArn": principal, "type": kind}})
 
 
 @route("GET", "/clusters/{cluster}/fargate-profiles")
 def list_profiles(cloud: Account, request: Request, cluster: str) -> Response:
-    require_cluster(cloud, request, cluster)
     return page(request, "fargateProfileNames", cloud.profiles)
 
 
 @route("GET", "/clusters/{cluster}/fargate-profiles/{name}")
 def describe_profile(cloud: Account, request: Request, cluster: str, name: str) -> Response:
-    return Response.json({"fargateProfile": _profile(cloud, request, cluster, name)})
+    return Response.json({"fargateProfile": _profile(cloud, name)})
 
 
 @route("DELETE", "/clusters/{cluster}/fargate-profiles/{name}")
 def delete_profile(cloud: Account, request: Request, cluster: str, name: str) -> Response:
-    profile = _profile(cloud, request, cluster, name)
+    profile = _profile(cloud, name)
     for other, each in cloud.profiles.items():
         if each["status"] == "DELETING":
             raise in_use(f"Cannot delete Fargate Profile {name} while {other} is DELETING")
@@ -115,15 +115,13 @@ def delete_profile(cloud: Account, request: Request, cluster: str, name: str) ->
     return Response.json({"fargateProfile": profile})
 
 
-def _entries(cloud: Account, request: Request, cluster: str) -> dict[str, str]:
-    require_cluster(cloud, request, cluster)
+def _entries(cloud: Account) -> dict[str, str]:
     if "API" not in _description(cloud)["accessConfig"]["authenticationMode"]:
         raise eks_error("InvalidRequestException", "The authentication mode has no access entries.")
     return cloud.access_entries
 
 
-def _profile(cloud: Account, request: Request, cluster: str, name: str) -> Json:
-    require_cluster(cloud, request, cluster)
+def _profile(cloud: Account, name: str) -> Json:
     if name not in cloud.profiles:
         raise not_found(f"No Fargate Profile found with name: {name}.")
     return cloud.profiles[name]

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from urllib.parse import parse_qsl
 
 from nodepools import Autoscaling, InvalidInputError
-from nodepools.testing.emulator import NewPool, Request, Response, Steps, Trouble
+from nodepools.testing.emulator import Json, Pool, Request, Response, Steps, Trouble
 from nodepools_eks.emulator import clusters, nodegroups, queries
 from nodepools_eks.emulator.account import Account
 from nodepools_eks.emulator.model import ARN, CALLER, NODE_ROLE, SUBNETS, NodeGroup
@@ -64,13 +64,10 @@ class EksEmulator(Account):
 
     def handle(self, request: Request) -> Response:
         if queries.form_of(request):
-            if queries.action_of(request) in self.denied:
-                return self.refusal("denied", request)
             return queries.answer(self, request)
-        response = clusters.route.dispatch(self, request) or nodegroups.route.dispatch(
-            self, request
-        )
-        return response or eks_error("UnknownOperationException", "Not in the sandbox.").response
+        clusters.require_cluster(self, request)
+        found = clusters.route.dispatch(self, request) or nodegroups.route.dispatch(self, request)
+        return found or eks_error("UnknownOperationException", "Not in the sandbox.").response
 
     def refusal(self, trouble: Trouble, request: Request) -> Response:
         eks_code, query_code, status, message = _TROUBLES[trouble]
@@ -95,7 +92,7 @@ class EksEmulator(Account):
         )
         return CALLER if well_formed and self.is_fresh(token) else None
 
-    def add_pool(self, new: NewPool) -> str:
+    def add_pool(self, new: Pool, options: Json) -> str:
         bounds = new.autoscaling or Autoscaling(new.size, new.size)
         if not bounds.min <= new.size <= bounds.max:
             raise InvalidInputError(f"On EKS, size={new.size} must lie within {bounds}.")
@@ -109,17 +106,17 @@ class EksEmulator(Account):
             "labels": new.labels,
             "tags": new.tags,
         }
-        pool = self.new_pool(body | new.options.get("nodegroup", {}))
-        pool.taints = list(new.taints)
-        pool.instance_fields = dict(new.options.get("instances", {}))
+        pool = self.new_pool(body | options.get("nodegroup", {}))
+        pool.taints = new.taints
+        pool.instance_fields = dict(options.get("instances", {}))
         self.set_size(pool, new.size, at_once=True)
-        pool.group_fields = dict(new.options.get("group", {}))
-        self.cluster.update(new.options.get("cluster", {}))
-        for name in new.options.get("fargate_profiles", ()):
-            arn = f"{ARN}:fargateprofile/{self.name}/{name}/{self.new_id()}"
+        pool.group_fields = dict(options.get("group", {}))
+        self.cluster.update(options.get("cluster", {}))
+        for name in options.get("fargate_profiles", ()):
+            arn = f"{ARN}:fargateprofile/{self.name}/{name}/{self.new_uuid()}"
             names = {"fargateProfileName": name, "fargateProfileArn": arn}
             self.profiles[name] = names | {"status": "ACTIVE"}
-        for name in new.options.get("capabilities", ()):
+        for name in options.get("capabilities", ()):
             self.capabilities.append({"capabilityName": name, "status": "ACTIVE"})
         return f"{self.cluster_id}/{new.name}"
 

@@ -41,7 +41,7 @@ def terminate(cloud: Account, form: Mapping[str, str]) -> Json:
     cloud.release(pool, machine)
     cloud.set_size(pool, size)
     activity = {
-        "ActivityId": cloud.new_id(),
+        "ActivityId": cloud.new_uuid(),
         "AutoScalingGroupName": pool.group_name,
         "Cause": f"Instance {machine.id} was taken out of service in response to a user request.",
         "StartTime": cloud.now().isoformat(),

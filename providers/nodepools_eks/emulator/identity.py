@@ -14,18 +14,9 @@ def identify(cloud: Account, form: Mapping[str, str]) -> Json:
 
 def simulate(cloud: Account, form: Mapping[str, str]) -> Json:
     (resource,) = members(form, "ResourceArns")
-    results = []
-    for action in members(form, "ActionNames"):
-        # A simulation knows no tags, so it denies what a policy allows only by one.
-        by_tag = action in cloud.allowed_by_tag
-        decision = "implicitDeny" if by_tag or action in cloud.denied else "allowed"
-        specific = {
-            "EvalResourceName": resource,
-            "EvalResourceDecision": decision,
-            "MissingContextValues": ["aws:ResourceTag/team"] if by_tag else [],
-        }
-        result = {"EvalActionName": action, "EvalDecision": decision}
-        results.append(result | {"ResourceSpecificResults": [specific]})
+    specific = [{"EvalResourceName": resource, "EvalResourceDecision": "allowed"}]
+    allowed = {"EvalDecision": "allowed", "ResourceSpecificResults": specific}
+    results = [{"EvalActionName": action, **allowed} for action in members(form, "ActionNames")]
     return {"EvaluationResults": results, "IsTruncated": False}
 
 

@@ -5,7 +5,7 @@ import json
 from nodepools.testing.emulator import EFFECTS, Json, Request, Response, Routes, Steps
 from nodepools_eks.emulator import validation
 from nodepools_eks.emulator.account import Account, read_taint
-from nodepools_eks.emulator.clusters import page, require_cluster
+from nodepools_eks.emulator.clusters import page
 from nodepools_eks.emulator.model import NodeGroup
 from nodepools_eks.emulator.replies import eks_error, in_use, not_found
 
@@ -29,7 +29,6 @@ _MISSING_TO_A_WRITE = "nodeGroup {name} not found for cluster {cluster}"
 
 @route("GET", _GROUPS)
 def list_nodegroups(cloud: Account, request: Request, cluster: str) -> Response:
-    require_cluster(cloud, request, cluster)
     return page(request, "nodegroups", cloud.pools)
 
 
@@ -40,7 +39,6 @@ def describe_nodegroup(cloud: Account, request: Request, cluster: str, name: str
 
 @route("POST", _GROUPS)
 def create_nodegroup(cloud: Account, request: Request, cluster: str) -> Response:
-    require_cluster(cloud, request, cluster)
     body = {"scalingConfig": _DEFAULT_SCALING} | request.json()
     if (name := body["nodegroupName"]) in cloud.pools:
         raise in_use(f"NodeGroup already exists with name {name} and cluster name {cluster}")
@@ -114,7 +112,7 @@ def update_config(cloud: Account, request: Request, cluster: str, name: str) -> 
     if "updates-check-max-unavailable" in cloud.quirks:
         most = (pool.scaling_config | body.get("scalingConfig", {}))["maxSize"]
         validation.check_max_unavailable(pool.settings | body, most)
-    update: Json = {"id": cloud.new_id(), "status": "InProgress", "type": "ConfigUpdate"}
+    update: Json = {"id": cloud.new_uuid(), "status": "InProgress", "type": "ConfigUpdate"}
     # Only its time tells the latest update, and a virtual clock may not have moved.
     earlier = [each["createdAt"] + 0.001 for each in cloud.updates.values()]
     update["createdAt"] = max([cloud.timeline.time(), *earlier])
@@ -144,7 +142,6 @@ def list_updates(cloud: Account, request: Request, cluster: str) -> Response:
 
 @route("GET", "/clusters/{cluster}/updates/{update}")
 def describe_update(cloud: Account, request: Request, cluster: str, update: str) -> Response:
-    require_cluster(cloud, request, cluster)
     name = request.param("nodegroupName")
     if name not in cloud.pools or (name, update) not in cloud.updates:
         raise not_found(f"No update found for ID: {update}")
@@ -168,7 +165,6 @@ def untag_resource(cloud: Account, request: Request, arn: str) -> Response:
 
 
 def _pool(cloud: Account, request: Request, cluster: str, name: str) -> NodeGroup:
-    require_cluster(cloud, request, cluster)
     if name not in cloud.pools:
         message = _MISSING_TO_A_READ if request.method == "GET" else _MISSING_TO_A_WRITE
         raise not_found(message.format(name=name, cluster=cluster))
@@ -220,6 +216,9 @@ def _params(body: Json) -> list[Json]:
 
 def _described(pool: NodeGroup) -> Response:
     effects = {ours: theirs for theirs, ours in EFFECTS.items()}
+    taints = [
+        {"key": t.key, "value": t.value or None, "effect": effects[t.effect]} for t in pool.taints
+    ]
     description = pool.settings | {
         "nodegroupName": pool.name,
         "nodegroupArn": pool.arn,
@@ -228,11 +227,7 @@ def _described(pool: NodeGroup) -> Response:
         "status": pool.status,
         "scalingConfig": pool.scaling_config,
         "labels": pool.labels,
-        "taints": [
-            {"key": taint.key, "value": taint.value or None, "effect": effects[taint.effect]}
-            for taint in pool.taints
-        ]
-        or None,
+        "taints": taints or None,
         "tags": pool.tags,
         "health": {"issues": pool.issues},
     }

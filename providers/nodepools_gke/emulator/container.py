@@ -25,20 +25,14 @@ route = Routes()
 @route("GET", _LOCATION + "/clusters")
 def list_clusters(cloud: Project, request: Request, project: str, location: str) -> Response:
     _authorise(cloud, "container.clusters.list", project)
-    found = [
-        describe_cluster(each) for each in cloud.listed_clusters() if location in ("-", REGION)
-    ]
-    return Response.json({"clusters": found} if found else {})
+    here = cloud.listed_clusters() if location in ("-", REGION) else []
+    return Response.json({"clusters": list(map(describe_cluster, here))} if here else {})
 
 
 @route("POST", "/v1/projects/{project}:testIamPermissions")
 def held_permissions(cloud: Project, request: Request, project: str) -> Response:
     """Resource Manager's one route that we need."""
-    if not cloud.answers_about_rights:
-        message = f"Cloud Resource Manager API has not been used in project {project} before."
-        raise gke_error("PERMISSION_DENIED", message, "SERVICE_DISABLED")
-    lacking = cloud.denied | cloud.conditional
-    held = [each for each in request.json()["permissions"] if each not in lacking]
+    held = [each for each in request.json()["permissions"] if each not in cloud.denied]
     known = project in (cloud.project, cloud.project_number)
     return Response.json({"permissions": held} if held and known else {})
 
@@ -102,8 +96,6 @@ def create_pool(cloud: Project, request: Request, **where: str) -> Response:
     model.check_new_pool(body)
     if body["name"] in cloud.pools:
         raise gke_error("ALREADY_EXISTS", f'Already exists: node pool "{body["name"]}".')
-    if (subnet := model.subnet_of(body)) in cloud.missing_subnets:
-        raise _not_found(cloud, f'subnetwork "{subnet}"')
     cloud.check_free(None)
     pool = cloud.new_pool(body)
     # Only now, and only if other pods have somewhere else to go.
@@ -284,7 +276,6 @@ def _find_pool(cloud: Project, verb: str, where: dict[str, str]) -> NodePool:
 
 
 def _not_found(cloud: Project, what: str) -> Refusal:
+    message = f"Not found: {what}."
     terse = "terse-errors" in cloud.quirks
-    return gke_error(
-        "NOT_FOUND", "Requested entity was not found." if terse else f"Not found: {what}."
-    )
+    return gke_error("NOT_FOUND", "Requested entity was not found." if terse else message)

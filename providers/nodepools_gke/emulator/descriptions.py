@@ -5,15 +5,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from nodepools.testing.emulator import Json, merged
-from nodepools_gke.emulator.model import (
-    REGION,
-    VERSION,
-    ZONES,
-    Group,
-    NodePool,
-    digest,
-    taints_json,
-)
+from nodepools_gke.emulator import model
+from nodepools_gke.emulator.model import REGION, VERSION, ZONES, Group, NodePool
 from nodepools_gke.emulator.project import Operation, Project
 
 
@@ -30,7 +23,7 @@ def describe_pool(cloud: Project, pool: NodePool) -> Json:
         "config": {
             "machineType": pool.machine_type,
             "labels": pool.labels,
-            "taints": taints_json(pool.taints),
+            "taints": model.taints_json(pool.taints),
         },
         "locations": [group.zone for group in pool.groups],
         "selfLink": f"{_location_url(cloud.project)}/clusters/{cloud.name}/nodePools/{pool.name}",
@@ -41,7 +34,7 @@ def describe_pool(cloud: Project, pool: NodePool) -> Json:
         "conditions": pool.problem and [{"canonicalCode": "INTERNAL", "message": pool.problem}],
     }
     body: Json = _sparse(merged(pool.settings, live))
-    return body | {"etag": digest(body)[:32]}
+    return body | {"etag": model.digest(body)[:32]}
 
 
 def describe_cluster(cloud: Project) -> Json:

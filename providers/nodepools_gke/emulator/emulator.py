@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from nodepools import InvalidInputError
-from nodepools.testing.emulator import Json, NewPool, Request, Response, Trouble
+from nodepools.testing.emulator import Json, Pool, Request, Response, Trouble
 from nodepools_gke.emulator import compute, container
 from nodepools_gke.emulator.errors import compute_error, gke_error
 from nodepools_gke.emulator.model import REGION, ZONES, NodePool, taints_json
@@ -74,8 +74,8 @@ class GkeEmulator(Project):
         self.spent[service] = now, (spent if minute == now else 0) + 1
         return self.spent[service][1] <= _REQUESTS_A_MINUTE[service]
 
-    def add_pool(self, new: NewPool) -> str:
-        zones = new.options.get("zones", ZONES)
+    def add_pool(self, new: Pool, options: Json) -> str:
+        zones = options.get("zones", ZONES)
         if not zones or any(zone[:-2] != REGION for zone in zones):
             raise InvalidInputError(f"zones takes zones of {REGION}, such as {list(ZONES)}.")
         if isinstance(zones, Mapping) and sum(zones.values()) != new.size:
@@ -89,28 +89,26 @@ class GkeEmulator(Project):
             "name": new.name,
             "locations": list(zones),
             "initialNodeCount": 1,  # Whatever it was once created with.
-            "autoscaling": _bounds(new, len(zones)),
-            "config": config | new.options.get("config", {}),
+            "autoscaling": _bounds(new, options, len(zones)),
+            "config": config | options.get("config", {}),
         }
         pool = self.new_pool(body)
-        self.note_done("CREATE_NODE_POOL", new.name)
+        self.record("CREATE_NODE_POOL", new.name).done = True
         if isinstance(zones, Mapping):
             for group in pool.groups:
                 self.set_target(pool, group, zones[group.zone], at_once=True)
         self._spread(pool, new.size)
-        if new.options.get("autoprovisioned"):
+        if options.get("autoprovisioned"):
             self.cluster["autoscaling"] = {"enableNodeAutoprovisioning": True}
-        if new.options.get("autopilot"):
+        if options.get("autopilot"):
             self.cluster["autopilot"] = {"enabled": True}
         return f"{self.cluster_id}/{new.name}"
 
     def resize_pool(self, pool: NodePool, size: int) -> None:
         self._spread(pool, size)
         if (bounds := pool.autoscaling) and not bounds.min <= size <= bounds.max:
-            totals = {
-                "totalMinNodeCount": min(bounds.min, size),
-                "totalMaxNodeCount": max(bounds.max, size),
-            }
+            least, most = min(bounds.min, size), max(bounds.max, size)
+            totals = {"totalMinNodeCount": least, "totalMaxNodeCount": most}
             pool.set_bounds(pool.bounds | {"minNodeCount": 0, "maxNodeCount": 0} | totals)
 
     def _spread(self, pool: NodePool, size: int) -> None:
@@ -119,12 +117,10 @@ class GkeEmulator(Project):
             group = pick(pool.groups, key=lambda each: each.target)
             self.set_target(pool, group, group.target + step, at_once=True)
 
-    def occupy(self, pool: NodePool | None, seconds: float, failure: str | None = None) -> None:
+    def occupy(self, pool: NodePool | None, seconds: float) -> None:
         operation = self.begin("UPGRADE_NODES" if pool else "UPGRADE_MASTER", pool)
         operation.nodes = pool.size if pool else 0
-        self.run(
-            iter([seconds]), lambda: not operation.done, lambda _: self.end(operation, failure)
-        )
+        self.run(iter([seconds]), lambda: not operation.done, lambda _: self.end(operation))
 
     def protect(self) -> None:
         raise InvalidInputError("GKE has no deletion protection.")
@@ -133,7 +129,7 @@ class GkeEmulator(Project):
         self.cluster |= {"status": "ERROR", "statusMessage": "The control plane did not start."}
 
     def renew_cluster(self) -> None:
-        self.note_done("CREATE_CLUSTER", None)
+        self.record("CREATE_CLUSTER", None).done = True
         created = self.now().isoformat()
         self.cluster = {"id": self.new_hex(64), "createTime": created, "status": "RUNNING"}
 
@@ -142,15 +138,15 @@ def _service(request: Request) -> str:
     return "compute" if request.path.startswith("/compute/") else "container"
 
 
-def _bounds(new: NewPool, zones: int) -> Json:
+def _bounds(new: Pool, options: Json, zones: int) -> Json:
     if not (bounds := new.autoscaling):
         return {}
     settings = {
         "enabled": True,
-        "locationPolicy": new.options.get("location_policy"),
-        "autoprovisioned": new.options.get("autoprovisioned"),
+        "locationPolicy": options.get("location_policy"),
+        "autoprovisioned": options.get("autoprovisioned"),
     }
-    if not new.options.get("per_zone"):
+    if not options.get("per_zone"):
         return settings | {"totalMinNodeCount": bounds.min, "totalMaxNodeCount": bounds.max}
     if bounds.min % zones or bounds.max % zones:
         raise InvalidInputError(f"With per_zone, the bounds must divide among {zones} zones.")

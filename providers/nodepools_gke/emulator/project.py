@@ -4,16 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from nodepools.testing.emulator import Emulator, Json, Machine
+from nodepools_gke.emulator import model
 from nodepools_gke.emulator.errors import gke_error
-from nodepools_gke.emulator.model import (
-    REGION,
-    ZONES,
-    Group,
-    NodePool,
-    digest,
-    filled_in,
-    read_taints,
-)
+from nodepools_gke.emulator.model import REGION, ZONES, Group, NodePool, digest
 
 STOCKOUT = "The zone does not have enough resources available to fulfill the request."
 
@@ -43,11 +36,6 @@ class Project(Emulator[NodePool]):
         self.project_number = "123456789012"
         self.denied: set[str] = set()
         """The IAM permissions that callers lack."""
-        self.conditional: set[str] = set()
-        """Those that they hold on the cluster by an IAM condition, and not on the project."""
-        self.answers_about_rights = True
-        """Whether the Resource Manager API is enabled."""
-        self.missing_subnets: set[str] = set()
         self.cluster: Json = {}
         """The fields of the cluster's description that vary."""
         self.operations: dict[str, Operation] = {}
@@ -63,12 +51,12 @@ class Project(Emulator[NodePool]):
 
     def new_pool(self, body: Json) -> NodePool:
         """Add a pool with empty groups, from a `NodePool` message."""
-        name, settings = body["name"], filled_in(body, self.project)
+        name, settings = body["name"], model.filled_in(body, self.project)
         config = settings["config"]
         pool = NodePool(
             name=name,
             machine_type=config.pop("machineType", "e2-medium"),
-            taints=read_taints(config.pop("taints", [])),
+            taints=model.read_taints(config.pop("taints", [])),
             groups=[self._new_group(name, zone) for zone in body.get("locations") or ZONES],
             settings=settings,
         )
@@ -138,18 +126,13 @@ class Project(Emulator[NodePool]):
         serial = next(self.serial)
         return f"operation-{1_700_000_000_000 + serial}-{digest(serial)[:8]}"
 
-    def note_done(self, kind: str, target: str | None) -> None:
-        """Record the operation behind something that was done at once."""
+    def record(self, kind: str, target: str | None, pool: NodePool | None = None) -> Operation:
         name = self.operation_name()
-        self.operations[name] = Operation(
-            name, kind, None, target, self.now().isoformat(), done=True
-        )
+        self.operations[name] = Operation(name, kind, pool, target, self.now().isoformat())
+        return self.operations[name]
 
     def begin(self, kind: str, pool: NodePool | None, status: str = "RECONCILING") -> Operation:
-        name, target = self.operation_name(), pool.name if pool else None
-        operation = self.operations[name] = Operation(
-            name, kind, pool, target, self.now().isoformat()
-        )
+        operation = self.record(kind, pool.name if pool else None, pool)
         if pool:
             pool.status = status
         else:

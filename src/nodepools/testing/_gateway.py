@@ -45,8 +45,6 @@ class Gateway:
     def __init__(self, emulator: Emulator[Any]) -> None:
         self.log: list[Exchange] = []
         self.injections: list[Injection] = []
-        self.observers: list[Callable[[Exchange], object]] = []
-        """Told of each request just before the cloud sees it."""
         self.latency = 0.0
         self._emulator = emulator
         self._timeline = emulator.timeline
@@ -60,8 +58,6 @@ class Gateway:
             write = self._emulator.is_write(request)
             exchange = Exchange(request, summary, write, self._timeline.time())
             self.log.append(exchange)
-            for observer in self.observers:
-                observer(exchange)
             exchange.fault = self._fault_for(exchange)
             exchange.response = self._answer(exchange)
         self._timeline.delay_answer(_HANG_SECONDS if exchange.fault == "hang" else self.latency)

@@ -149,7 +149,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", port), _Exchange)
         self.handler = handler
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
-        self.connections: set[socket.socket] = set()
+        self._connections: set[socket.socket] = set()
         self._tls = tls
         self._closing = False
         self._acceptor = threading.Thread(target=self._accept, name="sandbox", daemon=True)
@@ -165,18 +165,12 @@ class Server(ThreadingHTTPServer):
             connection = self._tls.wrap_socket(
                 connection, server_side=True, do_handshake_on_connect=False
             )
-        self.connections.add(connection)
+        self._connections.add(connection)
         return connection, address
 
     def close_request(self, request: Any) -> None:
-        self.connections.discard(request)
+        self._connections.discard(request)
         super().close_request(request)
-
-    def hang_up(self) -> None:
-        """Cut every open connection."""
-        for connection in list(self.connections):
-            with suppress(OSError):
-                socket.socket.shutdown(connection, socket.SHUT_RDWR)
 
     def close(self) -> None:
         if self._closing:
@@ -184,5 +178,7 @@ class Server(ThreadingHTTPServer):
         self._closing = True
         socket.create_connection(("127.0.0.1", self.server_port)).close()  # Wakes the acceptor.
         self._acceptor.join()
-        self.hang_up()
+        for connection in list(self._connections):
+            with suppress(OSError):
+                socket.socket.shutdown(connection, socket.SHUT_RDWR)
         self.server_close()

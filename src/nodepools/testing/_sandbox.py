@@ -29,7 +29,7 @@ from nodepools.testing._kubernetes.embedded.backend import EmbeddedBackend
 from nodepools.testing._kubernetes.real.backend import RealBackend
 from nodepools.testing._kubernetes.real.control_plane import ControlPlane
 from nodepools.testing._timeline import RealTimeline, Timeline, VirtualTimeline
-from nodepools.testing.emulator import Emulator, NewPool, Pool
+from nodepools.testing.emulator import Emulator, Pool
 
 FAULTS = tuple(fault for group in get_args(Fault) for fault in get_args(group))
 
@@ -173,20 +173,13 @@ class Sandbox:
         name = self._provider.ids.pool.checked(name)
         if unknown := sorted(options.keys() - (known := self._emulator.POOL_OPTIONS)):
             raise InvalidInputError(f"Unknown options {unknown}: use {list(known)}.")
-        new = NewPool(
-            name,
-            spec.size or 0,
-            autoscaling,
-            machine_type,
-            spec.labels or {},
-            tuple(spec.taints or ()),
-            tags or {},
-            options,
-        )
+        new = Pool(name=name, size=spec.size or 0, autoscaling=autoscaling)
+        new.machine_type, new.tags = machine_type or "", dict(tags or {})
+        new.labels, new.taints = dict(spec.labels or {}), list(spec.taints or ())
         with self._timeline.lock:
             if name in self._emulator.pools:
                 raise InvalidInputError(f"The sandbox already has a pool named {name}.")
-            pool_id = self._emulator.add_pool(new)
+            pool_id = self._emulator.add_pool(new, options)
         return self.open_pool(pool_id)
 
     def add_workload(

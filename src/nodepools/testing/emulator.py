@@ -6,6 +6,7 @@ provisional: it may change in any release, with a note in the changelog.
 
 import hashlib
 import itertools
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -18,7 +19,7 @@ from nodepools._model.info import Autoscaling, Taint, checked_count
 from nodepools.testing._http import Refusal, Request, Response, Routes
 from nodepools.testing._kubernetes.backend import Backend
 from nodepools.testing._kubernetes.manifests import NodeSpec
-from nodepools.testing._kubernetes.objects import ApiError, dig, merged, owners_of
+from nodepools.testing._kubernetes.objects import ApiError, Json, Object, dig, merged
 from nodepools.testing._timeline import Timeline
 
 __all__ = [
@@ -28,7 +29,6 @@ __all__ = [
     "Failure",
     "Json",
     "Machine",
-    "NewPool",
     "Pool",
     "Refusal",
     "Request",
@@ -40,7 +40,6 @@ __all__ = [
     "merged",
 ]
 
-Json: TypeAlias = dict[str, Any]
 Steps: TypeAlias = Iterator[float]
 """An operation: a generator that yields the seconds which its next step takes."""
 Trouble: TypeAlias = Literal["throttle", "server-error", "denied", "expired"]
@@ -95,19 +94,6 @@ class Pool:
             self.autoscaling = Autoscaling(min(bounds.min, size), max(bounds.max, size))
 
 
-@dataclass(frozen=True)
-class NewPool:
-    name: str
-    size: int
-    autoscaling: Autoscaling | None
-    machine_type: str | None
-    labels: Mapping[str, str]
-    taints: tuple[Taint, ...]
-    tags: Mapping[str, str]
-    options: Mapping[str, Any]
-    """What only this cloud has, such as `mode="System"`."""
-
-
 P = TypeVar("P", bound=Pool)
 
 
@@ -119,7 +105,7 @@ class Emulator(ABC, Generic[P]):
     POOL_TEMPLATE: ClassVar[Mapping[str, Any]] = {}
     """The fields of a `PoolSpec` without which this cloud creates no pool."""
     POOL_OPTIONS: ClassVar[tuple[str, ...]] = ()
-    """The keys that `NewPool.options` may have."""
+    """The options of `add_pool`: what only this cloud has, such as `mode`."""
     DEFAULT_NAME: ClassVar[str] = "sandbox"
     NAME_IS_IN_ID: ClassVar[bool] = True
     """If not, the emulator must check its cluster's name itself."""
@@ -167,6 +153,9 @@ class Emulator(ABC, Generic[P]):
         """Return an id that is the same in every run, and differs between clusters."""
         return hashlib.sha256(f"{self.name}/{next(self.serial)}".encode()).hexdigest()[:digits]
 
+    def new_uuid(self) -> str:
+        return str(uuid.UUID(self.new_hex(32), version=4))
+
     def listed_clusters(self) -> list[Self]:
         return [each for each in self.neighbours if each.cluster_exists]
 
@@ -205,8 +194,8 @@ class Emulator(ABC, Generic[P]):
     # What others do to the cloud, at once and behind the API's back
 
     @abstractmethod
-    def add_pool(self, new: NewPool) -> str:
-        """Add a pool at rest, with running machines, and return its id."""
+    def add_pool(self, new: Pool, options: Json) -> str:
+        """Add such a pool at rest, with running machines, and return its id."""
 
     @abstractmethod
     def resize_pool(self, pool: P, size: int) -> None:
@@ -285,14 +274,13 @@ class Emulator(ABC, Generic[P]):
             yield 60
 
     def _held_by_budget(self, machines: Sequence[Machine]) -> bool:
-        pods = [pod["metadata"] for m in machines for pod in self.kubernetes.pods_on(m.node)]
-        budgets: list[Json] = []
+        pods = [pod for machine in machines for pod in self.kubernetes.pods_on(machine.node)]
+        budgets: list[Object] = []
         if pods:
             with suppress(OSError):  # An API server that is down holds nothing back.
                 budgets = self.kubernetes.objects("PodDisruptionBudget")
         return any(
-            pod["namespace"] == budget["metadata"]["namespace"]
-            and selector.items() <= pod.get("labels", {}).items()
+            pod.namespace == budget.namespace and selector.items() <= pod.labels.items()
             for budget in budgets
             if not dig(budget, "status.disruptionsAllowed")
             if (selector := dig(budget, "spec.selector.matchLabels"))
@@ -367,13 +355,13 @@ class Emulator(ABC, Generic[P]):
         pool.machines.remove(machine)
         self.kubernetes.remove_node(machine.node)
 
-    def movable_pods(self, machines: Iterable[Machine]) -> list[Json]:
+    def movable_pods(self, machines: Iterable[Machine]) -> list[Object]:
         """Return the pods on these machines that a drain would move."""
         pods = (pod for machine in machines for pod in self.kubernetes.pods_on(machine.node))
         stays = ("DaemonSet", "Node")
-        return [pod for pod in pods if not any(each["kind"] in stays for each in owners_of(pod))]
+        return [pod for pod in pods if not any(each["kind"] in stays for each in pod.owners)]
 
     def _count_casualties(self, machine: Machine) -> None:
         for pod in self.movable_pods([machine] if machine.state == "running" else []):
             if dig(pod, "status.phase") == "Running":
-                self.casualties.append("{namespace}/{name}".format_map(pod["metadata"]))
+                self.casualties.append(f"{pod.namespace}/{pod.name}")

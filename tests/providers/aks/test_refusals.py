@@ -11,9 +11,10 @@ from nodepools import (
     UnreachableError,
 )
 from nodepools_aks.emulator.errors import aks_error, arm_error
-from nodepools_aks.emulator.model import SUBSCRIPTION_ID, Assignment
+from nodepools_aks.emulator.model import SUBSCRIPTION_ID
 from tests.inside import inside
 from tests.providers.aks.names import CLUSTER_ID
+from tests.support.clouds.aks import Assignment
 
 CLUSTERS = "Microsoft.ContainerService/managedClusters"
 CALLS = {

@@ -74,7 +74,7 @@ def test_a_failure_counts_only_for_its_pool_its_kind_and_until_the_next_operatio
 @pytest.mark.parametrize("call", ["record", "taints"])
 def test_a_failed_upgrade_is_not_taken_for_a_write_of_ours(box, call):
     blue = box.add_pool("blue")
-    inside(box).emulator.occupy(emulated_pool(box, "blue"), 60, "No quota for a surge node")
+    inside(box).emulator.fail_upgrade(emulated_pool(box, "blue"), 60, "No quota for a surge node")
     box.advance(120)
     until_done(box, CALLS[call], blue)
     assert blue.describe().taints if call == "taints" else not box.machines("blue")

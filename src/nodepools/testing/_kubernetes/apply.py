@@ -9,7 +9,7 @@ from nodepools._model.errors import InvalidInputError
 from nodepools.testing._kubernetes.backend import Backend, unless
 from nodepools.testing._kubernetes.kinds import KINDS, Kind, manifest
 from nodepools.testing._kubernetes.manifest_files import read_manifests
-from nodepools.testing._kubernetes.objects import ApiError, Object, name_of, namespace_of
+from nodepools.testing._kubernetes.objects import ApiError, Object
 
 # Other objects cannot even be checked until these exist.
 _FIRST = ("Namespace", "CustomResourceDefinition", "PriorityClass", "RuntimeClass")
@@ -21,7 +21,7 @@ _KNOWN = {(kind.api_version, kind.name) for kind in KINDS.values()}
 def apply(cluster: Backend, path: Path) -> list[str]:
     """Return the kinds that were left out."""
     given = read_manifests(path)
-    namespaces = {namespace_of(obj): file for file, obj in given if namespace_of(obj)}
+    namespaces = {obj.namespace: file for file, obj in given if obj.namespace}
     given += [(file, manifest("Namespace", name)) for name, file in namespaces.items()]
     checked, left_out = [], set()
     with ExitStack() as undo:
@@ -30,18 +30,18 @@ def apply(cluster: Backend, path: Path) -> list[str]:
                 if not (kind := _kind_of(cluster, obj)):
                     left_out.add("{kind} ({apiVersion})".format_map(obj))
                     continue
-                namespace = (namespace_of(obj) or "default") if kind.namespaced else ""
+                namespace = (obj.namespace or "default") if kind.namespaced else ""
                 obj["metadata"]["namespace"] = namespace
                 if kind.name not in _FIRST:
                     _put(cluster, kind, obj, "?dryRun=All")
                     checked.append((kind, obj))
                 elif _put(cluster, kind, obj):
-                    undo.callback(_remove, cluster, kind.path(name=name_of(obj)))
+                    undo.callback(_remove, cluster, kind.path(name=obj.name))
                     if kind.name == "CustomResourceDefinition":
-                        cluster.timeline.wait_for(partial(_is_served, cluster, obj), name_of(obj))
+                        cluster.timeline.wait_for(partial(_is_served, cluster, obj), obj.name)
             # The embedded API server has no schemas, and trips over a field of the wrong type.
             except (ApiError, AttributeError, LookupError, TypeError) as error:
-                raise InvalidInputError(f"{file}: {obj['kind']} {name_of(obj)}: {error}") from None
+                raise InvalidInputError(f"{file}: {obj['kind']} {obj.name}: {error}") from None
         undo.pop_all()
     for budgets in (False, True):  # They come last, so that their first status counts every pod.
         batch = [each for each in checked if (each[0].name == "PodDisruptionBudget") == budgets]
@@ -64,9 +64,8 @@ def _kind_of(cluster: Backend, obj: Object) -> Kind | None:
 
 def _discovered(cluster: Backend, name: str, version: str) -> Kind | None:
     with unless(404):
-        for each in cluster.request("GET", quote(Kind(name, "", version).root)).get(
-            "resources", ()
-        ):
+        served = cluster.request("GET", quote(Kind(name, "", version).root))
+        for each in served.get("resources", ()):
             if each["kind"] == name and "/" not in each["name"]:
                 return Kind(name, each["name"], version, each["namespaced"])
     return None
@@ -75,9 +74,9 @@ def _discovered(cluster: Backend, name: str, version: str) -> Kind | None:
 def _put(cluster: Backend, kind: Kind, obj: Object, query: str = "") -> bool:
     """Create an object and return True, or else update the one that exists."""
     with unless(409):
-        cluster.request("POST", kind.path(namespace_of(obj)) + query, obj)
+        cluster.request("POST", kind.path(obj.namespace) + query, obj)
         return True
-    cluster.request("PATCH", kind.path(namespace_of(obj), name_of(obj)) + query, obj)
+    cluster.request("PATCH", kind.path(obj.namespace, obj.name) + query, obj)
     return False
 
 

@@ -15,17 +15,9 @@ from nodepools.testing._kubernetes import manifests
 from nodepools.testing._kubernetes.credentials import authority, kubeconfig
 from nodepools.testing._kubernetes.kinds import KINDS, Kind, collection_of, manifest, path_of
 from nodepools.testing._kubernetes.manifests import UNREACHABLE, NodeSpec, WorkloadKind
-from nodepools.testing._kubernetes.objects import (
-    ApiError,
-    Object,
-    condition_of,
-    is_serving,
-    name_of,
-    namespace_of,
-    version_of,
-)
+from nodepools.testing._kubernetes.objects import ApiError, Json, Object
 from nodepools.testing._kubernetes.readiness import WORKLOADS, is_observed, is_settled, pods_wanted
-from nodepools.testing._kubernetes.standins import Delays, StandIns, check_pace
+from nodepools.testing._kubernetes.standins import Delays, StandIns, at_once, check_pace
 from nodepools.testing._timeline import Timeline, VirtualTimeline
 
 Authenticator: TypeAlias = Callable[[str], str | None]
@@ -72,7 +64,7 @@ class Backend(Delays, ABC):
         return False
 
     def _when_serving(self, change: Callable[[], None]) -> None:
-        """Make a change to the nodes, unless the API server cannot take it."""
+        """Make a change to the nodes under the lock, unless the API server cannot take it."""
         with self.timeline.lock:
             change()
 
@@ -81,13 +73,13 @@ class Backend(Delays, ABC):
 
     # Users
 
-    def certified_user(self, user: str, lifetime: float) -> Object:
+    def certified_user(self, user: str, lifetime: float) -> Json:
         """Return a cluster admin's certificate and key, as a kubeconfig holds them."""
         parts = authority().admin_certificate(user, self.timeline.time() + lifetime)
         certificate, key = (b64encode(part).decode() for part in parts)
         return {"client-certificate-data": certificate, "client-key-data": key}
 
-    def kubeconfig_text(self, context: str, user: Object) -> str:
+    def kubeconfig_text(self, context: str, user: Json) -> str:
         """Return a kubeconfig as a cloud hands it out."""
         return yaml.safe_dump(kubeconfig(self.server, context, user))
 
@@ -101,7 +93,7 @@ class Backend(Delays, ABC):
         before = self._registered.get(node.name, node)
         self._registered[node.name] = node
 
-        def relabelled(live: Object) -> Object:
+        def relabelled(live: Object) -> Json:
             return {
                 "metadata": {"labels": {**dict.fromkeys(before.labels), **node.labels}},
                 "spec": {"taints": manifests.taints(live, before.taints, node.taints)},
@@ -117,20 +109,19 @@ class Backend(Delays, ABC):
 
     def set_node_ready(self, name: str, ready: bool) -> None:
         """Silence or revive a node's kubelet. Pods on a silent node never start or finish."""
+        added = () if ready else (UNREACHABLE,)
 
-        def reported(live: Object) -> Object:
+        def reported(live: Object) -> Json:
             return {"status": manifests.heartbeat(live, self.timeline.time(), ready=ready)}
 
-        def tainted(live: Object) -> Object:
-            added = () if ready else (UNREACHABLE,)
+        def tainted(live: Object) -> Json:
             return {"spec": {"taints": manifests.taints(live, (UNREACHABLE,), added)}}
 
         def change() -> None:
             with unless(404):
                 self._edit_node(name, tainted)
                 self._edit_node(name, reported, "/status")
-                with self.timeline.lock:
-                    self._stand_ins.kubelets.set_ready(name, ready)
+                self._stand_ins.kubelets.set_ready(name, ready)
 
         self._when_serving(change)
 
@@ -142,21 +133,17 @@ class Backend(Delays, ABC):
             with unless(404):
                 self.request("DELETE", KINDS["Node"].path(name=name))
             for pod in self.pods_on(name):
-                options = {
-                    "gracePeriodSeconds": 0,
-                    "preconditions": {"uid": pod["metadata"]["uid"]},
-                }
                 with unless(404, 409):
-                    self.request("DELETE", path_of(pod), options)
+                    self.request("DELETE", path_of(pod), at_once(pod))
 
         self._when_serving(remove)
 
-    def _edit_node(self, name: str, edit: Callable[[Object], Object], part: str = "") -> None:
+    def _edit_node(self, name: str, edit: Callable[[Object], Json], part: str = "") -> None:
         path = KINDS["Node"].path(name=name)
         while True:
             live = self.request("GET", path)
             patch = edit(live)
-            patch.setdefault("metadata", {})["resourceVersion"] = str(version_of(live))
+            patch.setdefault("metadata", {})["resourceVersion"] = str(live.version)
             with unless(409):
                 self.request("PATCH", path + part, patch)
                 return
@@ -176,8 +163,8 @@ class Backend(Delays, ABC):
         node_selector: Mapping[str, str] | None = None,
         labels: Mapping[str, str] | None = None,
         annotations: Mapping[str, str] | None = None,
-        pod_spec: Object | None = None,
-        spec: Object | None = None,
+        pod_spec: Json | None = None,
+        spec: Json | None = None,
         wait: bool = True,
     ) -> None:
         """Run pods labelled `app=name`, with a budget of the same name if it is given a limit.
@@ -187,7 +174,9 @@ class Backend(Delays, ABC):
         "never", and say how long a pod takes to become Ready, to terminate and to succeed.
         """
         check_pace(annotations or {})
-        template = manifests.pod_template(name, cpu, node_selector, labels, annotations, pod_spec)
+        metadata = {"labels": dict(labels or {}), "annotations": dict(annotations or {}) or None}
+        pod_spec = {"nodeSelector": dict(node_selector or {}) or None, **(pod_spec or {})}
+        template = manifests.pod_template(name, cpu, metadata, pod_spec)
         objects = manifests.workload(kind, name, namespace, replicas, template, spec or {})
         budget = manifests.budget(name, namespace, max_unavailable, min_available)
         self._ensure_namespace(namespace)
@@ -205,7 +194,7 @@ class Backend(Delays, ABC):
     def count_by_owner(self, obj: Object) -> None:
         """Have `ready_pods` and `fewest_ready` know an object that is about to be made by name."""
         if obj["kind"] in (*WORKLOADS, "Pod"):
-            self._stand_ins.availability.applied.add((namespace_of(obj), name_of(obj)))
+            self._stand_ins.availability.applied.add((obj.namespace, obj.name))
 
     def settle(self, objects: Sequence[Object]) -> None:
         """Return once these have all that they ask for, and follow the workloads among them."""
@@ -213,11 +202,11 @@ class Backend(Delays, ABC):
         for obj in objects:
             if obj["kind"] in WORKLOADS:
                 live = self.request("GET", path_of(obj))
-                self._follow(namespace_of(obj), name_of(obj), pods_wanted(live))
+                self._follow(obj.namespace, obj.name, pods_wanted(live))
 
     def ready_pods(self, name: str, namespace: str = "default") -> int:
         """Count a workload's pods that are Ready and not terminating."""
-        return sum(map(is_serving, self._pods_of(namespace, name)))
+        return sum(pod.is_serving for pod in self._pods_of(namespace, name))
 
     def fewest_ready(self, name: str, namespace: str = "default") -> int:
         """Return the lowest that `ready_pods` has been since the workload was first all ready."""
@@ -235,12 +224,12 @@ class Backend(Delays, ABC):
 
     def _wait_for(self, objects: Sequence[Object], holds: Callable[[Object], bool]) -> None:
         for obj in objects:
-            what = f"{obj['kind']} {namespace_of(obj)}/{name_of(obj)}"
+            what = f"{obj['kind']} {obj.namespace}/{obj.name}"
             try:
                 self.timeline.wait_for(lambda: holds(self.request("GET", path_of(obj))), what)  # noqa: B023
             except TimeoutError as error:
-                pods = self._pods_of(namespace_of(obj), name_of(obj))
-                why = {condition_of(pod, "PodScheduled").get("message", "") for pod in pods}
+                pods = self._pods_of(obj.namespace, obj.name)
+                why = {pod.condition("PodScheduled").get("message", "") for pod in pods}
                 raise TimeoutError(" ".join([str(error), *sorted(why - {""})])) from None
 
     # Load balancers
@@ -257,7 +246,7 @@ class Backend(Delays, ABC):
 
     def objects(self, kind: str, namespace: str = "", **query: str) -> list[Object]:
         listing = self.request("GET", f"{KINDS[kind].path(namespace)}?{urlencode(query)}")
-        return [{"kind": kind, **item} for item in listing["items"]]
+        return [Object(item, kind=kind) for item in listing["items"]]
 
     def _create(self, obj: Object) -> Object:
         return self.request("POST", collection_of(obj), obj)

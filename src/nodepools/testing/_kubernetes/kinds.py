@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from urllib.parse import quote
 
-from nodepools.testing._kubernetes.objects import Object, name_of, namespace_of
+from nodepools.testing._kubernetes.objects import Json, Object, dig
 
 
 @dataclass(frozen=True)
@@ -71,14 +71,14 @@ KINDS = {
 }
 
 
-def path_of(obj: Object) -> str:
-    return KINDS[obj["kind"]].path(namespace_of(obj), name_of(obj))
+def collection_of(obj: Json) -> str:
+    return KINDS[obj["kind"]].path(dig(obj, "metadata.namespace", ""))
 
 
-def collection_of(obj: Object) -> str:
-    return KINDS[obj["kind"]].path(namespace_of(obj))
+def path_of(obj: Json) -> str:
+    return f"{collection_of(obj)}/{quote(obj['metadata']['name'], safe='')}"
 
 
 def manifest(kind: str, name: str, namespace: str = "", **fields: object) -> Object:
     metadata = {"name": name} | ({"namespace": namespace} if namespace else {})
-    return {"apiVersion": KINDS[kind].api_version, "kind": kind, "metadata": metadata, **fields}
+    return Object(apiVersion=KINDS[kind].api_version, kind=kind, metadata=metadata, **fields)

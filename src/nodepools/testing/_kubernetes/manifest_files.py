@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from nodepools._model.errors import InvalidInputError
-from nodepools.testing._kubernetes.objects import Object, dig, merged, owners_of
+from nodepools.testing._kubernetes.objects import Object, dig, merged
 from nodepools.testing._kubernetes.readiness import WORKLOADS
 
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -63,14 +63,14 @@ def _objects(document: Any) -> Iterator[Object]:
             yield from _objects([implied | item for item in items])
         case {"apiVersion": str(), "kind": str(), "metadata": {"name": str()} as metadata}:
             # What a workload owns, it will make again.
-            if not any(dig(each, "kind") in WORKLOADS for each in owners_of(document)):
+            if not any(dig(each, "kind") in WORKLOADS for each in Object(document).owners):
                 kept = {key: metadata[key] for key in _KEPT_METADATA if key in metadata}
-                yield _without_addresses(document | {"metadata": kept})
+                yield _without_addresses(Object(document, metadata=kept))
         case _:
             raise ValueError("each document needs an apiVersion, a kind and a metadata.name.")
 
 
 def _without_addresses(obj: Object) -> Object:
     if obj["kind"] == "Service" and dig(obj, "spec.clusterIP", "None") != "None":
-        return dict(merged(obj, {"spec": {"clusterIP": None, "clusterIPs": None}}))
+        return merged(obj, {"spec": {"clusterIP": None, "clusterIPs": None}})
     return obj

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 from nodepools._model.errors import InvalidInputError
 from nodepools._model.info import Taint
 from nodepools.testing._kubernetes.kinds import manifest
-from nodepools.testing._kubernetes.objects import Object, conditions_with, dig, merged
+from nodepools.testing._kubernetes.objects import Json, Object, dig, merged
 
 WorkloadKind: TypeAlias = Literal["Deployment", "StatefulSet", "DaemonSet", "Job", "Pod"]
 
@@ -27,46 +27,33 @@ class NodeSpec:
 def node(spec: NodeSpec, now: float) -> Object:
     room = {"cpu": spec.cpu, "memory": spec.memory, "pods": "110"}
     labels = {"kubernetes.io/hostname": spec.name, "kubernetes.io/os": "linux", **spec.labels}
-    details = {
-        "metadata": {"labels": labels},
-        "spec": {"providerID": spec.provider_id or None, "taints": taints({}, (), spec.taints)},
-        "status": {"capacity": room, "allocatable": room, **heartbeat({}, now, ready=True)},
-    }
-    return dict(merged(manifest("Node", spec.name), details))
+    new = merged(manifest("Node", spec.name), {"metadata": {"labels": labels}})
+    details = {"providerID": spec.provider_id or None, "taints": taints(new, (), spec.taints)}
+    status = {"capacity": room, "allocatable": room, **heartbeat(new, now, ready=True)}
+    return merged(new, {"spec": details, "status": status})
 
 
-def heartbeat(node: Object, now: float, *, ready: bool) -> Object:
+def heartbeat(node: Object, now: float, *, ready: bool) -> Json:
     status, reason = ("True", "KubeletReady") if ready else ("Unknown", "NodeStatusUnknown")
-    return {"conditions": conditions_with(node, now, "Ready", status, reason=reason)}
+    return {"conditions": node.conditions_with(now, "Ready", status, reason=reason)}
 
 
-def taints(node: Object, remove: tuple[Taint, ...], add: tuple[Taint, ...]) -> list[Object] | None:
+def taints(node: Object, remove: tuple[Taint, ...], add: tuple[Taint, ...]) -> list[Json] | None:
     """Return a node's taints after a change, as a merge patch wants them."""
     replaced = {(taint.key, taint.effect) for taint in remove + add}
     kept = [t for t in dig(node, "spec.taints", ()) if (t["key"], t["effect"]) not in replaced]
-    added = [merged({}, {"key": t.key, "value": t.value or None, "effect": t.effect}) for t in add]
+    added: list[Json] = [merged(t.to_dict(), {"value": t.value or None}) for t in add]
     return kept + added or None
 
 
-def pod_template(
-    name: str,
-    cpu: str,
-    node_selector: Mapping[str, str] | None,
-    labels: Mapping[str, str] | None,
-    annotations: Mapping[str, str] | None,
-    pod_spec: Object | None,
-) -> Object:
+def pod_template(name: str, cpu: str, metadata: Json, spec: Json) -> Json:
     container = {"name": "app", "image": "app", "resources": {"requests": {"cpu": cpu}}}
-    metadata = {
-        "labels": {**(labels or {}), "app": name},
-        "annotations": dict(annotations or {}) or None,
-    }
-    spec = {"containers": [container], "nodeSelector": dict(node_selector or {}) or None}
-    return dict(merged({}, {"metadata": metadata, "spec": spec | (pod_spec or {})}))
+    given = merged(Json(), {"metadata": metadata, "spec": {"containers": [container], **spec}})
+    return merged(given, {"metadata": {"labels": {"app": name}}})
 
 
 def workload(
-    kind: WorkloadKind, name: str, namespace: str, replicas: int, template: Object, spec: Object
+    kind: WorkloadKind, name: str, namespace: str, replicas: int, template: Json, spec: Json
 ) -> list[Object]:
     """Return one controller, or `replicas` bare pods."""
     if kind == "Pod":
@@ -74,7 +61,7 @@ def workload(
         pod = merged(template, {"spec": spec})
         return [merged(manifest(kind, each, namespace), pod) for each in names]
     selector = {"matchLabels": {"app": name}}
-    specs: dict[str, Object] = {
+    specs: dict[str, Json] = {
         "Deployment": {"selector": selector, "replicas": replicas},
         "StatefulSet": {"selector": selector, "replicas": replicas, "serviceName": name},
         "DaemonSet": {"selector": selector},
@@ -94,7 +81,7 @@ def workload(
 def budget(
     name: str, namespace: str, max_unavailable: int | str | None, min_available: int | str | None
 ) -> Object | None:
-    limit = merged({}, {"maxUnavailable": max_unavailable, "minAvailable": min_available})
+    limit: Json = merged({}, {"maxUnavailable": max_unavailable, "minAvailable": min_available})
     if len(limit) > 1:
         raise InvalidInputError("A budget takes max_unavailable or min_available, not both.")
     spec = {"selector": {"matchLabels": {"app": name}}, **limit}

@@ -1,19 +1,23 @@
-"""Reading Kubernetes objects, which are plain JSON and are never changed in place."""
+"""Kubernetes objects, as the JSON that the API serves."""
 
 import json
 import time
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from nodepools.testing._kubernetes.extras import testing_extra
 
-Object: TypeAlias = dict[str, Any]
+Json: TypeAlias = dict[str, Any]
+Key: TypeAlias = tuple[str, str, str]
+"""Kind, namespace and name."""
+
+J = TypeVar("J", bound=Json)
 
 
 class ApiError(Exception):
     """The API server's refusal. `body` is its Status object."""
 
-    def __init__(self, status: int, body: Object) -> None:
+    def __init__(self, status: int, body: Json) -> None:
         super().__init__(status, body)
         self.status = status
         self.body = body
@@ -30,87 +34,95 @@ def dig(obj: Any, path: str, default: Any = None) -> Any:
     return obj
 
 
-def merged(base: Any, patch: Any) -> Any:
+def merged(base: J, patch: Mapping[str, Any]) -> J:
     """Apply a JSON merge patch (RFC 7386) to a copy."""
     with testing_extra():
         from json_merge_patch import merge  # type: ignore[import-untyped]
 
-    return merge(json.loads(json.dumps(base)), patch)
+    return type(base)(merge(json.loads(json.dumps(base)), patch))
 
 
-def name_of(obj: Object) -> str:
-    return str(obj["metadata"].get("name", ""))
+class Object(dict[str, Any]):
+    """A whole object. One that is stored is never changed in place."""
 
+    def __or__(self, fields: Json) -> "Object":  # type: ignore[override]
+        return Object({**self, **fields})
 
-def namespace_of(obj: Object) -> str:
-    return str(obj["metadata"].get("namespace", ""))
+    @property
+    def name(self) -> str:
+        return str(self["metadata"].get("name", ""))
 
+    @property
+    def namespace(self) -> str:
+        return str(self["metadata"].get("namespace", ""))
 
-def uid_of(obj: Object) -> str:
-    return str(obj["metadata"]["uid"])
+    @property
+    def key(self) -> Key:
+        return self["kind"], self.namespace, self.name
 
+    @property
+    def uid(self) -> str:
+        return str(self["metadata"]["uid"])
 
-def version_of(obj: Object) -> int:
-    return int(obj["metadata"]["resourceVersion"])
+    @property
+    def version(self) -> int:
+        return int(self["metadata"]["resourceVersion"])
 
+    @property
+    def labels(self) -> Mapping[str, str]:
+        return self["metadata"].get("labels") or {}
 
-def labels_of(obj: Object) -> Mapping[str, str]:
-    return obj["metadata"].get("labels") or {}
+    @property
+    def annotations(self) -> Mapping[str, str]:
+        return self["metadata"].get("annotations") or {}
 
+    @property
+    def finalizers(self) -> list[str]:
+        return self["metadata"].get("finalizers") or []
 
-def annotations_of(obj: Object) -> Mapping[str, str]:
-    return obj["metadata"].get("annotations") or {}
+    @property
+    def owners(self) -> list[Json]:
+        return self["metadata"].get("ownerReferences") or []
 
+    @property
+    def controller(self) -> Json | None:
+        return next((owner for owner in self.owners if owner.get("controller")), None)
 
-def finalizers_of(obj: Object) -> list[str]:
-    return obj["metadata"].get("finalizers") or []
+    @property
+    def node(self) -> str:
+        return str(self["spec"].get("nodeName", ""))
 
+    @property
+    def is_terminating(self) -> bool:
+        return "deletionTimestamp" in self["metadata"]
 
-def owners_of(obj: Object) -> list[Object]:
-    return obj["metadata"].get("ownerReferences") or []
+    @property
+    def is_ready(self) -> bool:
+        return self.condition("Ready").get("status") == "True"
 
+    @property
+    def is_serving(self) -> bool:
+        return self.is_ready and not self.is_terminating
 
-def controller_of(obj: Object) -> Object | None:
-    return next((owner for owner in owners_of(obj) if owner.get("controller")), None)
+    @property
+    def is_finished(self) -> bool:
+        return dig(self, "status.phase") in ("Succeeded", "Failed")
 
+    @property
+    def is_active(self) -> bool:
+        return not self.is_finished and not self.is_terminating
 
-def node_of(pod: Object) -> str:
-    return str(pod["spec"].get("nodeName", ""))
+    def condition(self, name: str) -> Json:
+        return next((c for c in dig(self, "status.conditions", ()) if c["type"] == name), {})
 
-
-def condition_of(obj: Object, name: str) -> Object:
-    return next((each for each in dig(obj, "status.conditions", ()) if each["type"] == name), {})
-
-
-def conditions_with(obj: Object, now: float, name: str, status: str, **rest: str) -> list[Object]:
-    """Return the object's conditions with one of them set."""
-    before = condition_of(obj, name)
-    since = before.get("lastTransitionTime") if before.get("status") == status else None
-    after = {"type": name, "status": status, "lastTransitionTime": since or timestamp(now), **rest}
-    conditions = dig(obj, "status.conditions", [])
-    if not before:
-        return [*conditions, after]
-    return [after if each is before else each for each in conditions]
-
-
-def is_terminating(obj: Object) -> bool:
-    return "deletionTimestamp" in obj["metadata"]
-
-
-def is_ready(obj: Object) -> bool:
-    return condition_of(obj, "Ready").get("status") == "True"
-
-
-def is_serving(pod: Object) -> bool:
-    return is_ready(pod) and not is_terminating(pod)
-
-
-def is_finished(pod: Object) -> bool:
-    return dig(pod, "status.phase") in ("Succeeded", "Failed")
-
-
-def is_active(pod: Object) -> bool:
-    return not is_finished(pod) and not is_terminating(pod)
+    def conditions_with(self, now: float, name: str, status: str, **rest: str) -> list[Json]:
+        """Return its conditions with one of them set."""
+        before, conditions = self.condition(name), dig(self, "status.conditions", [])
+        since = before.get("lastTransitionTime") if before.get("status") == status else None
+        after = dict(type=name, status=status, lastTransitionTime=since or timestamp(now), **rest)
+        if not before:
+            return [*conditions, after]
+        return [after if each is before else each for each in conditions]
 
 
 def timestamp(moment: float) -> str:

@@ -1,6 +1,6 @@
 """Whether an object has all that it asks for."""
 
-from nodepools.testing._kubernetes.objects import Object, condition_of, dig, is_finished, is_ready
+from nodepools.testing._kubernetes.objects import Object, dig
 
 WORKLOADS = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job")
 
@@ -20,14 +20,13 @@ def is_settled(obj: Object) -> bool:
     status = obj.get("status", {})
     match obj["kind"]:
         case "Pod":
-            return is_ready(obj) or is_finished(obj)
+            return obj.is_ready or obj.is_finished
         case "Job":
             ran = status.get("ready", 0) + status.get("succeeded", 0)
             return bool(obj["spec"].get("suspend") or ran >= pods_wanted(obj))
-        case (
-            "PodDisruptionBudget"
-        ):  # If its pods' owner has no scale, a failure is all it will say.
-            failed = condition_of(obj, "DisruptionAllowed").get("reason") == "SyncFailed"
+        case "PodDisruptionBudget":
+            # If its pods' owner has no scale, a failure is all it will say.
+            failed = obj.condition("DisruptionAllowed").get("reason") == "SyncFailed"
             return failed or is_observed(obj)
         case "Service":
             return obj["spec"]["type"] != "LoadBalancer" or bool(status["loadBalancer"])

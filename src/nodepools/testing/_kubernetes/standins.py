@@ -12,33 +12,20 @@ from typing import TypeAlias
 
 from nodepools._model.errors import InvalidInputError
 from nodepools.testing._kubernetes.kinds import collection_of, manifest, path_of
-from nodepools.testing._kubernetes.objects import (
-    Object,
-    annotations_of,
-    conditions_with,
-    controller_of,
-    dig,
-    finalizers_of,
-    is_active,
-    is_ready,
-    is_serving,
-    is_terminating,
-    labels_of,
-    name_of,
-    namespace_of,
-    node_of,
-    timestamp,
-    uid_of,
-    version_of,
-)
+from nodepools.testing._kubernetes.objects import Json, Object, dig, timestamp
 from nodepools.testing._timeline import Timeline
 
-Send: TypeAlias = Callable[[str, str, Object], object]
+Send: TypeAlias = Callable[[str, str, Json], object]
 """Takes a method, a path and a body. The request may be made later."""
 
 WATCHED = ("Pod", "Node", "Service", "Ingress", "PersistentVolume", "PersistentVolumeClaim")
 _DOMAIN = "sandbox.nodepools.dev"
 _NUMBER = re.compile(r"\d*\.?\d+")
+
+
+def at_once(obj: Object) -> Json:
+    """Return the options that delete this very object, with no grace."""
+    return {"gracePeriodSeconds": 0, "preconditions": {"uid": obj.uid}}
 
 
 class Delays:
@@ -67,16 +54,16 @@ class StandIns:
     def observe(self, obj: Object, *, gone: bool) -> None:
         if self._closed or (kind := obj["kind"]) not in WATCHED:
             return
-        self.newest[kind] = max(self.newest[kind], version_of(obj))
+        self.newest[kind] = max(self.newest[kind], obj.version)
         if gone:
-            self.seen[kind].pop(uid_of(obj), None)
-            self._planned.pop(uid_of(obj), None)
+            self.seen[kind].pop(obj.uid, None)
+            self._planned.pop(obj.uid, None)
         else:
-            self.seen[kind][uid_of(obj)] = obj
+            self.seen[kind][obj.uid] = obj
         if kind == "Pod":
-            self.availability.count(obj, serving=not gone and is_serving(obj))
+            self.availability.count(obj, serving=not gone and obj.is_serving)
         if kind == "Node":
-            self.kubelets.observe_node(name_of(obj), gone=gone)
+            self.kubelets.observe_node(obj.name, gone=gone)
         elif gone:
             return
         elif kind == "Pod":
@@ -88,7 +75,7 @@ class StandIns:
 
     def later(self, seconds: float, step: Callable[[Object], None], obj: Object) -> None:
         """Take a step on the object as it will then be, unless that step is already planned."""
-        kind, uid, plan = obj["kind"], uid_of(obj), (step, seconds)
+        kind, uid, plan = obj["kind"], obj.uid, (step, seconds)
 
         def take_step() -> None:
             if not self._closed and (latest := self.seen[kind].get(uid)):
@@ -100,11 +87,10 @@ class StandIns:
             self.timeline.after(seconds, take_step)
 
     def delete_at_once(self, obj: Object) -> None:
-        options = {"gracePeriodSeconds": 0, "preconditions": {"uid": uid_of(obj)}}
-        self.send("DELETE", path_of(obj), options)
+        self.send("DELETE", path_of(obj), at_once(obj))
 
-    def report(self, obj: Object, status: Object) -> None:
-        patch = {"metadata": {"uid": uid_of(obj)}, "status": status}
+    def report(self, obj: Object, status: Json) -> None:
+        patch = {"metadata": {"uid": obj.uid}, "status": status}
         self.send("PATCH", f"{path_of(obj)}/status", patch)
 
     def close(self) -> None:
@@ -120,7 +106,7 @@ class Kubelets:
         self._removed: set[str] = set()
 
     def pods_on(self, node: str) -> list[Object]:
-        return [pod for pod in self._world.seen["Pod"].values() if node_of(pod) == node]
+        return [pod for pod in self._world.seen["Pod"].values() if pod.node == node]
 
     def set_ready(self, node: str, ready: bool) -> None:
         if ready == (node not in self._silent):
@@ -141,21 +127,21 @@ class Kubelets:
             self.observe(pod)
 
     def observe(self, pod: Object) -> None:
-        node, delays, later = node_of(pod), self._world.delays, self._world.later
+        node, delays, later = pod.node, self._world.delays, self._world.later
         grace = dig(pod, "metadata.deletionGracePeriodSeconds")
         if not node or grace == 0:
             return
         if node in self._silent:
-            if is_ready(pod):
+            if pod.is_ready:
                 later(0, self._report_readiness, pod)
         elif node in self._removed:
             later(0, self._world.delete_at_once, pod)
-        elif is_terminating(pod):
+        elif pod.is_terminating:
             if (seconds := _seconds(pod, "stop", delays.pod_stop_seconds)) < math.inf:
                 later(min(seconds, grace), self._stop, pod)
         elif dig(pod, "status.phase") == "Pending":
             later(_seconds(pod, "start", delays.pod_start_seconds), self._start, pod)
-        elif is_ready(pod):
+        elif pod.is_ready:
             later(_seconds(pod, "run", math.inf), self._finish, pod)
 
     def _start(self, pod: Object) -> None:
@@ -163,31 +149,31 @@ class Kubelets:
             self._report(pod, "Running", ready=True)
 
     def _report_readiness(self, pod: Object) -> None:
-        self._report(pod, "Running", ready=node_of(pod) not in self._silent)
+        self._report(pod, "Running", ready=pod.node not in self._silent)
 
     def _finish(self, pod: Object) -> None:
         if self._runs(pod):
             self._report(pod, "Succeeded", ready=False)
 
     def _stop(self, pod: Object) -> None:
-        if node_of(pod) not in self._silent:
+        if pod.node not in self._silent:
             self._world.delete_at_once(pod)
 
     def _runs(self, pod: Object) -> bool:
-        return is_active(pod) and node_of(pod) not in self._silent
+        return pod.is_active and pod.node not in self._silent
 
     def _report(self, pod: Object, phase: str, *, ready: bool) -> None:
         now = self._world.timeline.time()
         status = {
             "phase": phase,
             "startTime": dig(pod, "status.startTime", timestamp(now)),
-            "conditions": conditions_with(pod, now, "Ready", str(ready)),
+            "conditions": pod.conditions_with(now, "Ready", str(ready)),
         }
         self._world.report(pod, status)
 
 
 def _seconds(pod: Object, step: str, default: float) -> float:
-    text = annotations_of(pod).get(f"{_DOMAIN}/{step}-seconds")
+    text = pod.annotations.get(f"{_DOMAIN}/{step}-seconds")
     return default if text is None else float(text) if _NUMBER.fullmatch(text) else math.inf
 
 
@@ -207,25 +193,25 @@ class Balancers:
 
     def observe(self, obj: Object) -> None:
         wanted = obj["kind"] == "Ingress" or dig(obj, "spec.type") == "LoadBalancer"
-        held = self._finalizer(obj) in finalizers_of(obj)
-        if wanted and not is_terminating(obj):
+        held = self._finalizer(obj) in obj.finalizers
+        if wanted and not obj.is_terminating:
             self._world.later(0, self._create if held else self._hold, obj)
         elif held:
             self._world.later(self._world.delays.cloud_seconds, self._release, obj)
 
     def _hold(self, obj: Object) -> None:
-        if not is_terminating(obj) and self._finalizer(obj) not in finalizers_of(obj):
-            self._set_finalizers(obj, [*finalizers_of(obj), self._finalizer(obj)])
+        if not obj.is_terminating and self._finalizer(obj) not in obj.finalizers:
+            self._set_finalizers(obj, [*obj.finalizers, self._finalizer(obj)])
 
     def _create(self, obj: Object) -> None:
-        if uid_of(obj) not in self.owners:
-            self.owners[uid_of(obj)] = f"{namespace_of(obj)}/{name_of(obj)}"
-            address = {"hostname": f"{name_of(obj)}.{namespace_of(obj)}.balancer.invalid"}
+        if obj.uid not in self.owners:
+            self.owners[obj.uid] = f"{obj.namespace}/{obj.name}"
+            address = {"hostname": f"{obj.name}.{obj.namespace}.balancer.invalid"}
             self._world.report(obj, {"loadBalancer": {"ingress": [address]}})
 
     def _release(self, obj: Object) -> None:
-        self.owners.pop(uid_of(obj), None)
-        self._set_finalizers(obj, [f for f in finalizers_of(obj) if f != self._finalizer(obj)])
+        self.owners.pop(obj.uid, None)
+        self._set_finalizers(obj, [f for f in obj.finalizers if f != self._finalizer(obj)])
 
     def _set_finalizers(self, obj: Object, finalizers: list[str]) -> None:
         metadata = {"finalizers": finalizers, "resourceVersion": obj["metadata"]["resourceVersion"]}
@@ -245,7 +231,7 @@ class Disks:
         self._world = world
 
     def observe(self, obj: Object) -> None:
-        if is_terminating(obj):
+        if obj.is_terminating:
             return
         spec, world = obj["spec"], self._world
         if obj["kind"] == "PersistentVolumeClaim":
@@ -258,9 +244,9 @@ class Disks:
             world.later(world.delays.cloud_seconds, world.delete_at_once, obj)
 
     def _provision(self, claim: Object) -> None:
-        if dig(claim, "spec.volumeName") or is_terminating(claim):
+        if dig(claim, "spec.volumeName") or claim.is_terminating:
             return
-        name = f"pvc-{uid_of(claim)}"
+        name = f"pvc-{claim.uid}"
         spec = {
             "capacity": {"storage": dig(claim, "spec.resources.requests.storage", "1Gi")},
             "accessModes": dig(claim, "spec.accessModes", []),
@@ -290,13 +276,13 @@ class Availability:
         self._update((namespace, name))
 
     def workload_of(self, pod: Object) -> str:
-        labels, owner = labels_of(pod), str(dig(controller_of(pod), "name", name_of(pod)))
+        labels, owner = pod.labels, str(dig(pod.controller, "name", pod.name))
         name = owner.removesuffix(f"-{labels.get('pod-template-hash')}")
-        return name if (namespace_of(pod), name) in self.applied else labels.get("app", "")
+        return name if (pod.namespace, name) in self.applied else labels.get("app", "")
 
     def count(self, pod: Object, *, serving: bool) -> None:
-        key = namespace_of(pod), self.workload_of(pod)
-        (self._serving[key].add if serving else self._serving[key].discard)(uid_of(pod))
+        key = pod.namespace, self.workload_of(pod)
+        (self._serving[key].add if serving else self._serving[key].discard)(pod.uid)
         self._update(key)
 
     def fewest(self, namespace: str, name: str) -> int:

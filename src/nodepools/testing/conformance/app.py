@@ -7,7 +7,7 @@ from typing import Any
 
 from nodepools import Cluster
 from nodepools._kube import PEER
-from nodepools.testing._kubernetes.objects import is_serving
+from nodepools.testing._kubernetes.objects import Object
 from nodepools.testing.conformance.scene import KEEP_OUT
 
 REPLICAS = 2
@@ -41,7 +41,7 @@ class App:
 
     def ready_pods(self) -> int:
         pods = self._request("GET", "/api/v1", f"pods?labelSelector={KEEP_OUT.key}%3D{self.name}")
-        return sum(map(is_serving, pods["items"]))
+        return sum(Object(pod).is_serving for pod in pods["items"])
 
     @contextmanager
     def _made(self, api: str, plural: str, **spec: object) -> Iterator[None]:

@@ -7,15 +7,7 @@ from nodepools._kube.quantities import thousandths
 from nodepools.testing._kubernetes.embedded.refusals import invalid
 from nodepools.testing._kubernetes.embedded.selectors import selects
 from nodepools.testing._kubernetes.kinds import KINDS
-from nodepools.testing._kubernetes.objects import (
-    Object,
-    annotations_of,
-    dig,
-    finalizers_of,
-    labels_of,
-    merged,
-    name_of,
-)
+from nodepools.testing._kubernetes.objects import Json, Object, dig, merged
 
 PROTECTION = {
     "PersistentVolume": "kubernetes.io/pv-protection",
@@ -27,7 +19,7 @@ _LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?)?", re.ASCII)
 _PRIORITIES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 _POD = {"restartPolicy": "Always", "terminationGracePeriodSeconds": 30}
 _TEMPLATED = {"template": {"spec": _POD}}
-_SPECS: dict[str, Object] = {
+_SPECS: dict[str, Json] = {
     "Pod": _POD,
     "Node": {},
     "Namespace": {},
@@ -46,7 +38,7 @@ _SPECS: dict[str, Object] = {
     "DaemonSet": {"updateStrategy": {"type": "RollingUpdate"}, **_TEMPLATED},
     "Job": {"parallelism": 1, "backoffLimit": 6, **_TEMPLATED},
 }
-_FIRST_STATUS: dict[str, Object] = {
+_FIRST_STATUS: dict[str, Json] = {
     "Pod": {"phase": "Pending"},
     "Namespace": {"phase": "Active"},
     "Service": {"loadBalancer": {}},
@@ -69,10 +61,10 @@ def newborn(obj: Object) -> Object:
         priority = _PRIORITIES.get(dig(obj, "spec.priorityClassName"), dig(obj, "spec.priority", 0))
         obj = merged(obj, {"spec": {"priority": priority}})
     if kind == "Namespace":
-        labels = {"kubernetes.io/metadata.name": name_of(obj)}
+        labels = {"kubernetes.io/metadata.name": obj.name}
         obj = merged(obj, {"metadata": {"labels": labels}, "spec": {"finalizers": ["kubernetes"]}})
     if kind in PROTECTION:
-        obj = merged(obj, {"metadata": {"finalizers": [*finalizers_of(obj), PROTECTION[kind]]}})
+        obj = merged(obj, {"metadata": {"finalizers": [*obj.finalizers, PROTECTION[kind]]}})
     return obj
 
 
@@ -92,7 +84,7 @@ def admitted(obj: Object) -> Object:
     return obj
 
 
-def needs_of(pod: Object) -> Counter[str]:
+def needs_of(pod: Json) -> Counter[str]:
     """Return how much of a node a pod needs, in thousandths."""
     needs = Counter({"pods": 1000})
     for container in pod["spec"]["containers"]:
@@ -102,18 +94,18 @@ def needs_of(pod: Object) -> Counter[str]:
 
 
 def _check_metadata(obj: Object) -> None:
-    kind, name = KINDS[obj["kind"]], name_of(obj)
+    kind, name = KINDS[obj["kind"]], obj.name
     if not _NAME.fullmatch(name):
         raise invalid(kind, name, "metadata.name: must be a lowercase RFC 1123 subdomain")
-    for value in labels_of(obj).values():
+    for value in obj.labels.values():
         if not isinstance(value, str) or not _LABEL_VALUE.fullmatch(value):
             raise invalid(kind, name, f"metadata.labels: Invalid value: {value!r}")
-    if not all(isinstance(value, str) for value in annotations_of(obj).values()):
+    if not all(isinstance(value, str) for value in obj.annotations.values()):
         raise invalid(kind, name, "metadata.annotations: values must be strings")
 
 
 def _check_spec(obj: Object) -> None:
-    kind, name = KINDS[obj["kind"]], name_of(obj)
+    kind, name = KINDS[obj["kind"]], obj.name
     if not isinstance(replicas := dig(obj, "spec.replicas", 0), int) or replicas < 0:
         raise invalid(kind, name, "spec.replicas: must be greater than or equal to 0")
     if "template" in _SPECS.get(kind.name, {}):
@@ -129,10 +121,10 @@ def _check_spec(obj: Object) -> None:
         _check_containers(obj, obj, "spec.containers")
 
 
-def _check_containers(obj: Object, pod: Object, field: str) -> None:
+def _check_containers(obj: Object, pod: Json, field: str) -> None:
     if not dig(pod, "spec.containers"):
-        raise invalid(KINDS[obj["kind"]], name_of(obj), f"{field}: Required value")
+        raise invalid(KINDS[obj["kind"]], obj.name, f"{field}: Required value")
     try:
         needs_of(pod)
     except ValueError:
-        raise invalid(KINDS[obj["kind"]], name_of(obj), f"{field}: unreadable quantity") from None
+        raise invalid(KINDS[obj["kind"]], obj.name, f"{field}: unreadable quantity") from None

@@ -7,9 +7,9 @@ from nodepools.testing._kubernetes.embedded import refusals
 from nodepools.testing._kubernetes.embedded.budgets import evict
 from nodepools.testing._kubernetes.embedded.reading import Reader
 from nodepools.testing._kubernetes.embedded.routing import REVIEWS, Target, discover, target_of
-from nodepools.testing._kubernetes.embedded.store import Store, key_of
+from nodepools.testing._kubernetes.embedded.store import Store
 from nodepools.testing._kubernetes.extras import testing_extra
-from nodepools.testing._kubernetes.objects import Object, dig, merged, name_of
+from nodepools.testing._kubernetes.objects import Json, Object, dig, merged
 
 _SUCCESS = {"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Success"}
 _MERGE_PATCHES = ("application/merge-patch+json", "application/strategic-merge-patch+json")
@@ -23,12 +23,12 @@ class Api:
     def answer(self, request: Request) -> Response:
         """Serve one request, or raise `ApiError`."""
         if not (target := target_of(request)):
-            return Response.json(discover(self._store, request.path))
+            return Response.json(discover(request.path))
         if target.verb == "watch":
             return self._reader.watch(target, request)
         return Response.json(self._act(target, request), 201 if target.verb == "create" else 200)
 
-    def _act(self, target: Target, request: Request) -> Object:
+    def _act(self, target: Target, request: Request) -> Json:
         match target.verb, bool(target.name), target.subresource:
             case "list", _, _:
                 return self._reader.page(target, request)
@@ -50,7 +50,7 @@ class Api:
     def _get(self, target: Target) -> Object:
         return self._store.get(target.kind.name, target.namespace, target.name)
 
-    def _evict(self, target: Target, request: Request) -> Object:
+    def _evict(self, target: Target, request: Request) -> Json:
         eviction = _body(request)
         if dig(eviction, "metadata.name") != target.name:
             raise refusals.refusal(400, "name in URL does not match name in Eviction object")
@@ -58,12 +58,12 @@ class Api:
         evict(self._store, target.namespace, target.name, options)
         return _SUCCESS | {"code": 201}
 
-    def _write(self, target: Target, request: Request) -> Object:
+    def _write(self, target: Target, request: Request) -> Json:
         current = self._get(target)
         patching = target.verb == "patch"
-        sent = _patched(_view(current, target), request) if patching else _body(request)
-        sent = _addressed(sent, target)
-        if name_of(sent) != target.name:
+        body = _patched(_view(current, target), request) if patching else _body(request)
+        sent = _addressed(body, target)
+        if sent.name != target.name:
             raise refusals.refusal(400, "the name of the object does not match the name on the URL")
         guards = {key: sent["metadata"].get(key) for key in ("uid", "resourceVersion")}
         if target.subresource == "scale":
@@ -73,12 +73,13 @@ class Api:
             obj = merged(current, {"metadata": guards}) | {"status": sent.get("status", {})}
         else:
             obj = sent | {"status": current.get("status")}
-        return _view(self._store.update(merged({}, obj), dry_run="dryRun" in request.query), target)
+        stored = self._store.update(merged(Object(), obj), dry_run="dryRun" in request.query)
+        return _view(stored, target)
 
-    def _delete(self, target: Target, request: Request) -> Object:
+    def _delete(self, target: Target, request: Request) -> Json:
         options = _delete_options(_body(request), request)
         obj = self._store.delete(self._get(target), options)
-        if target.kind.name == "Pod" or self._store.find(*key_of(obj)):
+        if target.kind.name == "Pod" or self._store.find(*obj.key):
             return obj
         details = {"name": target.name, "kind": target.kind.plural, "uid": obj["metadata"]["uid"]}
         return _SUCCESS | {"details": details}
@@ -93,21 +94,21 @@ def _json(request: Request) -> Any:
         raise refusals.refusal(400, f"the body is not JSON: {error}") from error
 
 
-def _body(request: Request) -> Object:
+def _body(request: Request) -> Json:
     if not isinstance(body := _json(request), dict):
         raise refusals.refusal(400, "the body is not an object")
     return body
 
 
-def _addressed(obj: Object, target: Target) -> Object:
+def _addressed(obj: Json, target: Target) -> Object:
     """Fill in what the path says about an object."""
     if target.namespace and dig(obj, "metadata.namespace") not in (None, "", target.namespace):
         raise refusals.refusal(400, "the object's namespace does not match the request's")
     kind = {"kind": target.kind.name, "apiVersion": target.kind.api_version}
-    return dict(merged(obj, {**kind, "metadata": {"namespace": target.namespace or None}}))
+    return Object(merged(obj, {**kind, "metadata": {"namespace": target.namespace or None}}))
 
 
-def _view(obj: Object, target: Target) -> Object:
+def _view(obj: Object, target: Target) -> Json:
     if target.subresource != "scale":
         return obj
     identity = ("name", "namespace", "uid", "resourceVersion", "creationTimestamp")
@@ -120,10 +121,10 @@ def _view(obj: Object, target: Target) -> Object:
     }
 
 
-def _patched(obj: Object, request: Request) -> Object:
+def _patched(obj: Json, request: Request) -> Json:
     media_type = request.headers.get_content_type()
     if media_type in _MERGE_PATCHES:
-        return dict(merged(obj, _body(request)))
+        return merged(obj, _body(request))
     if media_type != "application/json-patch+json":
         raise refusals.refusal(415, f"the body of a patch cannot be {media_type}")
     with testing_extra():
@@ -136,8 +137,8 @@ def _patched(obj: Object, request: Request) -> Object:
         raise refusals.refusal(422, message) from error
 
 
-def _delete_options(given: Object, request: Request) -> Object:
-    query: Object = {key: request.param(key) or None for key in ("dryRun", "propagationPolicy")}
+def _delete_options(given: Json, request: Request) -> Json:
+    query: Json = {key: request.param(key) or None for key in ("dryRun", "propagationPolicy")}
     if grace := request.param("gracePeriodSeconds"):
         query["gracePeriodSeconds"] = int(grace)
-    return dict(merged(query, given))
+    return merged(query, given)

@@ -17,12 +17,14 @@ from nodepools.testing._kubernetes.embedded.reading import Reader
 from nodepools.testing._kubernetes.embedded.refusals import refusal
 from nodepools.testing._kubernetes.embedded.store import Store
 from nodepools.testing._kubernetes.kinds import KINDS, Kind, manifest
-from nodepools.testing._kubernetes.objects import ApiError, Object, dig
+from nodepools.testing._kubernetes.objects import ApiError, Json, Object, dig, merged
 from nodepools.testing._kubernetes.standins import StandIns
 from nodepools.testing._timeline import Timeline
 
 
 class EmbeddedBackend(Backend):
+    _CONTROLLERS = Controllers
+
     def __init__(self, timeline: Timeline, authenticate: Authenticator) -> None:
         super().__init__(timeline)
         self._authenticate = authenticate
@@ -34,7 +36,7 @@ class EmbeddedBackend(Backend):
         self._stand_ins = StandIns(timeline, self._send, self)
         self._store.listeners += [
             self._reader.observe,
-            Controllers(self._store, timeline).observe,
+            self._CONTROLLERS(self._store, timeline).observe,
             lambda change: self._stand_ins.observe(change.after, gone=change.gone),
         ]
         self._http = Server(self._serve, authority().server_context)
@@ -50,11 +52,11 @@ class EmbeddedBackend(Backend):
         with self.timeline.lock:
             request = Request(method, url.path, parse_qs(url.query), headers, content)
             answer = self._api.answer(request).body
-        return dict(json.loads(answer if isinstance(answer, bytes) else b"".join(answer)))
+        return Object(json.loads(answer if isinstance(answer, bytes) else b"".join(answer)))
 
     def pods_on(self, node: str) -> list[Object]:
         with self.timeline.lock:
-            return list(json.loads(json.dumps(self._store.pods_on(node))))
+            return [merged(pod, {}) for pod in self._store.pods_on(node)]
 
     def stop(self) -> None:
         if self._reservation or self._closed:
@@ -103,7 +105,7 @@ class EmbeddedBackend(Backend):
         self._store.clear()
         self._registered.clear()
 
-    def _send(self, method: str, path: str, body: Object) -> None:
+    def _send(self, method: str, path: str, body: Json) -> None:
         with suppress(ApiError):
             self.request(method, path, body)
 

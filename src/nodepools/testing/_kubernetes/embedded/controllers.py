@@ -5,16 +5,9 @@ from contextlib import suppress
 
 from nodepools.testing._kubernetes.embedded import budgets, cleanup, workloads
 from nodepools.testing._kubernetes.embedded.scheduler import claims_of, schedule
-from nodepools.testing._kubernetes.embedded.store import Change, Key, Store, key_of
+from nodepools.testing._kubernetes.embedded.store import Change, Store
 from nodepools.testing._kubernetes.kinds import KINDS
-from nodepools.testing._kubernetes.objects import (
-    ApiError,
-    Object,
-    dig,
-    is_terminating,
-    namespace_of,
-    owners_of,
-)
+from nodepools.testing._kubernetes.objects import ApiError, Key, Object, dig
 from nodepools.testing._timeline import Timeline
 
 _LAG = 0.01
@@ -32,7 +25,6 @@ _CONTROLLERS = _WORKLOADS | {
     "Namespace": cleanup.reconcile_namespace,
     "PersistentVolumeClaim": cleanup.reconcile_claim,
     "PersistentVolume": cleanup.reconcile_volume,
-    "APIService": cleanup.reconcile_api_service,
 }
 
 
@@ -58,24 +50,25 @@ class Controllers:
     def _expire_disruptions(self, change: Change) -> None:
         before, after = (dig(b, "status.disruptedPods", {}) for b in (change.before, change.after))
         if after.keys() - before.keys():
-            key = key_of(change.after)
+            key = change.after.key
             self._timeline.after(budgets.DISRUPTION_SECONDS + 1, lambda: self._enqueue(key))
 
     def _concerned(self, change: Change) -> Iterator[Key]:
         store, obj = self._store, change.after
-        namespace = namespace_of(obj)
-        yield key_of(obj)
+        namespace = obj.namespace
+        yield obj.key
         for state in filter(None, (change.before, obj)):
-            yield from ((each["kind"], namespace, each["name"]) for each in owners_of(state))
+            yield from ((each["kind"], namespace, each["name"]) for each in state.owners)
             if obj["kind"] == "Pod":
-                yield from map(key_of, budgets.budgets_of(store, state))
-        if is_terminating(obj):
-            yield from map(key_of, store.dependents(obj))
+                yield from (each.key for each in budgets.budgets_of(store, state))
+        if obj.is_terminating:
+            yield from (each.key for each in store.dependents(obj))
             yield "Namespace", "", namespace
         if obj["kind"] == "Pod":
             yield from (("PersistentVolumeClaim", namespace, claim) for claim in claims_of(obj))
         for kind in self._kinds_affected(change):
-            yield from map(key_of, store.all(kind, namespace if KINDS[kind].namespaced else ""))
+            scope = namespace if KINDS[kind].namespaced else ""
+            yield from (each.key for each in store.all(kind, scope))
 
     @staticmethod
     def _kinds_affected(change: Change) -> list[str]:
@@ -87,7 +80,6 @@ class Controllers:
             "Node": ["DaemonSet"],
             "PersistentVolume": ["PersistentVolumeClaim"],
             "PersistentVolumeClaim": ["PersistentVolume"],
-            "APIService": list(KINDS),
         }.get(kind, [])
 
     def _run(self) -> None:
@@ -96,17 +88,18 @@ class Controllers:
                 batch, self._queue = self._queue, {}
                 for key in batch:
                     with suppress(ApiError):  # Such as a pod refused by a terminating namespace.
+                        self._collect_garbage(key)
                         self._reconcile(key)
                 if not self._queue:
                     schedule(self._store)
         finally:
             self._due = False
 
+    def _collect_garbage(self, key: Key) -> None:
+        if obj := self._store.find(*key):
+            cleanup.collect_garbage(self._store, obj)
+
     def _reconcile(self, key: Key) -> None:
-        store, kind = self._store, key[0]
-        if (obj := store.find(*key)) and not cleanup.unavailable_apis(store):
-            cleanup.collect_garbage(store, obj)
-        if not (obj := store.find(*key)) or kind not in _CONTROLLERS:
-            return
-        if not (kind in _WORKLOADS and is_terminating(obj)):
-            _CONTROLLERS[kind](store, obj)
+        kind, obj = key[0], self._store.find(*key)
+        if obj and kind in _CONTROLLERS and not (kind in _WORKLOADS and obj.is_terminating):
+            _CONTROLLERS[kind](self._store, obj)

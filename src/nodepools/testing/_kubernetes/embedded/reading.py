@@ -10,8 +10,8 @@ from nodepools.testing._http import Request, Response
 from nodepools.testing._kubernetes.embedded.refusals import refusal
 from nodepools.testing._kubernetes.embedded.routing import Target
 from nodepools.testing._kubernetes.embedded.selectors import query_filter
-from nodepools.testing._kubernetes.embedded.store import Change, Store, key_of
-from nodepools.testing._kubernetes.objects import ApiError, Object, namespace_of
+from nodepools.testing._kubernetes.embedded.store import Change, Store
+from nodepools.testing._kubernetes.objects import ApiError, Json, Object
 from nodepools.testing._timeline import Timeline, VirtualTimeline
 
 _OPEN_LISTS = 64
@@ -36,9 +36,9 @@ class Reader:
 
     def _matching(self, target: Target, request: Request) -> list[Object]:
         candidates = self._store.all(target.kind.name, target.namespace)
-        return sorted(filter(_filter(target, request), candidates), key=key_of)
+        return sorted(filter(_filter(target, request), candidates), key=lambda each: each.key)
 
-    def page(self, target: Target, request: Request) -> Object:
+    def page(self, target: Target, request: Request) -> Json:
         if not (token := request.param("continue")):
             version, objects = self._store.version, self._matching(target, request)
         elif token in self._unread:
@@ -69,49 +69,46 @@ class Reader:
         present = [] if since else self._matching(target, request)
         virtual = isinstance(self._timeline, VirtualTimeline)
         seconds = 0 if virtual else float(request.param("timeoutSeconds") or 0) or 1800
-        changes = self._changes(since or self._store.version, self._timeline.time() + seconds)
+        until = self._timeline.time() + seconds
+        changes = self._changes(since or self._store.version, until, self._era)
         lines = _lines(present, changes, _filter(target, request))
         return Response(200, lines, {"Content-Type": "application/json"})
 
-    def _changes(self, since: int, until: float) -> Iterator[list[Change]]:
-        store, era = self._store, self._era
-
-        def batches(seen: int) -> Iterator[list[Change]]:
-            while True:
-                with self._changed:
-                    if store.version <= seen and self._era == era:
-                        self._changed.wait(max(until - self._timeline.time(), 0))
-                    if self._era != era:
-                        return
-                    if (unseen := max(store.version - seen, 0)) > len(store.history):
-                        raise refusal(410, f"too old resource version: {seen} ({store.version})")
-                    batch = list(itertools.islice(reversed(store.history), unseen))[::-1]
-                    seen += unseen
-                yield batch
-                if self._timeline.time() >= until:
+    def _changes(self, seen: int, until: float, era: int) -> Iterator[Change]:
+        store = self._store
+        while True:
+            with self._changed:
+                if store.version <= seen and self._era == era:
+                    self._changed.wait(max(until - self._timeline.time(), 0))
+                if self._era != era:
                     return
-
-        return batches(since)
+                if (unseen := max(store.version - seen, 0)) > len(store.history):
+                    raise refusal(410, f"too old resource version: {seen} ({store.version})")
+                batch = list(itertools.islice(reversed(store.history), unseen))
+                seen += unseen
+            yield from reversed(batch)
+            if self._timeline.time() >= until:
+                return
 
 
 def _filter(target: Target, request: Request) -> Callable[[Object], bool]:
     selected = query_filter(request.param("labelSelector"), request.param("fieldSelector"))
     return lambda obj: (
         obj["kind"] == target.kind.name
-        and target.namespace in ("", namespace_of(obj))
+        and target.namespace in ("", obj.namespace)
         and selected(obj)
     )
 
 
 def _lines(
-    present: list[Object], changes: Iterator[list[Change]], wanted: Callable[[Object], bool]
+    present: list[Object], changes: Iterator[Change], wanted: Callable[[Object], bool]
 ) -> Iterator[bytes]:
-    def line(event: str, obj: Object) -> bytes:
+    def line(event: str, obj: Json) -> bytes:
         return json.dumps({"type": event, "object": obj}).encode() + b"\n"
 
     yield from (line("ADDED", obj) for obj in present)
     try:
-        for change in itertools.chain.from_iterable(changes):
+        for change in changes:
             was = change.before is not None and wanted(change.before)
             if not change.gone and wanted(change.after):
                 yield line("MODIFIED" if was else "ADDED", change.after)

@@ -1,7 +1,7 @@
 """The API server's errors, in its own words."""
 
 from nodepools.testing._kubernetes.kinds import Kind
-from nodepools.testing._kubernetes.objects import ApiError, Object, merged
+from nodepools.testing._kubernetes.objects import ApiError, Json, merged
 
 _REASONS = {
     400: "BadRequest",
@@ -18,13 +18,13 @@ _REASONS = {
 }
 
 
-def refusal(code: int, message: str, details: Object | None = None, reason: str = "") -> ApiError:
+def refusal(code: int, message: str, details: Json | None = None, reason: str = "") -> ApiError:
     status = {"kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure"}
     cause = {"message": message, "reason": reason or _REASONS.get(code), "details": details}
     return ApiError(code, merged(status, {**cause, "code": code}))
 
 
-def _about(kind: Kind, name: str) -> Object:
+def _about(kind: Kind, name: str) -> Json:
     return {"name": name, "group": kind.group or None, "kind": kind.plural}
 
 
@@ -46,7 +46,7 @@ def conflict(kind: Kind, name: str, why: str) -> ApiError:
     return refusal(409, message, _about(kind, name))
 
 
-def forbidden(kind: Kind, name: str, why: str, causes: list[Object] | None = None) -> ApiError:
+def forbidden(kind: Kind, name: str, why: str, causes: list[Json] | None = None) -> ApiError:
     subject = f'{kind.qualified} "{name}"' if name else kind.qualified
     return refusal(403, f"{subject} is forbidden: {why}", _about(kind, name) | {"causes": causes})
 

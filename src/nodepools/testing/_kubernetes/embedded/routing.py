@@ -5,14 +5,12 @@ from dataclasses import dataclass
 from urllib.parse import unquote
 
 from nodepools.testing._http import Request
-from nodepools.testing._kubernetes.embedded.cleanup import unavailable_apis
-from nodepools.testing._kubernetes.embedded.refusals import no_such_path, refusal
-from nodepools.testing._kubernetes.embedded.store import Store
+from nodepools.testing._kubernetes.embedded.refusals import no_such_path
 from nodepools.testing._kubernetes.kinds import KINDS, Kind
-from nodepools.testing._kubernetes.objects import Object, name_of
+from nodepools.testing._kubernetes.objects import Json
 
 _EVERYTHING = [{"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"]}]
-REVIEWS: dict[str, Object] = {
+REVIEWS: dict[str, Json] = {
     "SelfSubjectAccessReview": {"allowed": True},
     "SelfSubjectRulesReview": {"resourceRules": _EVERYTHING, "incomplete": False},
 }
@@ -53,18 +51,14 @@ def target_of(request: Request) -> Target | None:
     return Target(verb, kind, namespace, name, subresource)
 
 
-def discover(store: Store, path: str) -> Object:
-    names = (name_of(api).partition(".") for api in unavailable_apis(store))
-    broken = [f"{group}/{version}" for version, _, group in names]
-    if any(f"{path}/".startswith(f"/apis/{version}/") for version in broken):
-        raise refusal(503, "service unavailable")
+def discover(path: str) -> Json:
     path = path.rstrip("/")
     if path == "/version":
         return {"major": "1", "minor": "34", "gitVersion": "v1.34.0-embedded"}
     if path == "/api":
         return {"kind": "APIVersions", "versions": ["v1"]}
     if path == "/apis":
-        versions = dict.fromkeys([*(k.api_version for k in _SERVED.values() if k.group), *broken])
+        versions = dict.fromkeys(kind.api_version for kind in _SERVED.values() if kind.group)
         return {"kind": "APIGroupList", "apiVersion": "v1", "groups": list(map(_group, versions))}
     if not (kinds := [kind for kind in _SERVED.values() if kind.root == path]):
         raise no_such_path()
@@ -76,15 +70,15 @@ def discover(store: Store, path: str) -> Object:
     }
 
 
-def _group(api_version: str) -> Object:
+def _group(api_version: str) -> Json:
     name, _, version = api_version.partition("/")
     only = {"groupVersion": api_version, "version": version}
     return {"name": name, "versions": [only], "preferredVersion": only}
 
 
-def _resources(kind: Kind) -> list[Object]:
+def _resources(kind: Kind) -> list[Json]:
     common = {"singularName": "", "namespaced": kind.namespaced, "kind": kind.name}
-    parts: dict[str, Object] = {
+    parts: dict[str, Json] = {
         "status": {"verbs": ["get", "patch", "update"]},
         "eviction": {"kind": "Eviction", "group": "policy", "version": "v1", "verbs": ["create"]},
     }

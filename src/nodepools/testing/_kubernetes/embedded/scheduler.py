@@ -6,18 +6,7 @@ from nodepools._kube.quantities import thousandths
 from nodepools.testing._kubernetes.embedded.admission import needs_of
 from nodepools.testing._kubernetes.embedded.selectors import selects_node
 from nodepools.testing._kubernetes.embedded.store import Store
-from nodepools.testing._kubernetes.objects import (
-    Object,
-    conditions_with,
-    controller_of,
-    dig,
-    is_active,
-    is_finished,
-    is_terminating,
-    labels_of,
-    name_of,
-    namespace_of,
-)
+from nodepools.testing._kubernetes.objects import Json, Object, dig
 
 CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 
@@ -25,21 +14,21 @@ _REQUIRED = "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecutio
 
 
 def schedule(store: Store) -> None:
-    if not (pending := [pod for pod in store.pods_on("") if is_active(pod)]):
+    if not (pending := [pod for pod in store.pods_on("") if pod.is_active]):
         return
-    nodes = sorted(store.all("Node"), key=name_of)
-    hosts = [_Host(node, store.pods_on(name_of(node))) for node in nodes]
+    nodes = sorted(store.all("Node"), key=lambda each: each.name)
+    hosts = [_Host(node, store.pods_on(node.name)) for node in nodes]
     for pod in sorted(pending, key=lambda pod: -pod["spec"]["priority"]):
         _place(store, pod, hosts)
 
 
-def matches(spec: Object, node: Object) -> bool:
+def matches(spec: Json, node: Object) -> bool:
     """Tell whether a pod's spec asks for such a node."""
-    labelled = spec.get("nodeSelector", {}).items() <= labels_of(node).items()
+    labelled = spec.get("nodeSelector", {}).items() <= node.labels.items()
     return labelled and selects_node(dig(spec, _REQUIRED), node)
 
 
-def untolerated(spec: Object, node: Object, *effects: str) -> Object | None:
+def untolerated(spec: Json, node: Object, *effects: str) -> Json | None:
     taints = (each for each in dig(node, "spec.taints", ()) if each["effect"] in effects)
     return next((taint for taint in taints if not _tolerates(spec, taint)), None)
 
@@ -49,7 +38,7 @@ def claims_of(pod: Object) -> list[str]:
     return [name for each in volumes if (name := dig(each, "persistentVolumeClaim.claimName"))]
 
 
-def _tolerates(spec: Object, taint: Object) -> bool:
+def _tolerates(spec: Json, taint: Json) -> bool:
     return any(
         each.get("key") in (None, "", taint["key"])
         and each.get("effect") in (None, "", taint["effect"])
@@ -59,7 +48,7 @@ def _tolerates(spec: Object, taint: Object) -> bool:
 
 
 def _family(pod: Object) -> str:
-    return str(dig(controller_of(pod), "uid", ""))
+    return str(dig(pod.controller, "uid", ""))
 
 
 class _Host:
@@ -69,14 +58,14 @@ class _Host:
         room = dig(node, "status.allocatable", {})
         self._free = Counter({name: thousandths(str(value)) for name, value in room.items()})
         for pod in pods:
-            if not is_finished(pod):
+            if not pod.is_finished:
                 self.take(pod)
 
     def take(self, pod: Object) -> None:
         self._free.subtract(needs_of(pod))
-        self.families[_family(pod)] += not is_terminating(pod)
+        self.families[_family(pod)] += not pod.is_terminating
 
-    def objection(self, spec: Object, needs: Counter[str], volumes: list[Object]) -> str:
+    def objection(self, spec: Json, needs: Counter[str], volumes: list[Object]) -> str:
         node = self.node
         if dig(node, "spec.unschedulable") and not _tolerates(spec, CORDON):
             return "node(s) were unschedulable"
@@ -93,7 +82,7 @@ class _Host:
 
 
 def _place(store: Store, pod: Object, hosts: list[_Host]) -> None:
-    volumes = [_volume(store, namespace_of(pod), claim) for claim in claims_of(pod)]
+    volumes = [_volume(store, pod.namespace, claim) for claim in claims_of(pod)]
     bound = [volume for volume in volumes if volume]
     if len(bound) < len(volumes):
         _give_up(store, pod, len(hosts), "pod has unbound immediate PersistentVolumeClaims")
@@ -106,26 +95,19 @@ def _place(store: Store, pod: Object, hosts: list[_Host]) -> None:
         return
     chosen = min(willing, key=lambda host: (host.families[family], host.families.total()))
     chosen.take(pod)
-    conditions = conditions_with(pod, store.now(), "PodScheduled", "True")
-    binding = {"spec": {"nodeName": name_of(chosen.node)}, "status": {"conditions": conditions}}
+    conditions = pod.conditions_with(store.now(), "PodScheduled", "True")
+    binding = {"spec": {"nodeName": chosen.node.name}, "status": {"conditions": conditions}}
     store.patch(pod, binding)
 
 
 def _volume(store: Store, namespace: str, claim_name: str) -> Object | None:
     claim = store.find("PersistentVolumeClaim", namespace, claim_name)
-    if not claim or is_terminating(claim) or dig(claim, "status.phase") != "Bound":
+    if not claim or claim.is_terminating or dig(claim, "status.phase") != "Bound":
         return None
     return store.find("PersistentVolume", "", claim["spec"]["volumeName"])
 
 
 def _give_up(store: Store, pod: Object, nodes: int, why: str) -> None:
-    message = f"0/{nodes} nodes are available: {why}."
-    conditions = conditions_with(
-        pod,
-        store.now(),
-        "PodScheduled",
-        "False",
-        reason="Unschedulable",
-        message=message if nodes else "no nodes available to schedule pods",
-    )
-    store.set_status(pod, pod["status"] | {"conditions": conditions})
+    tally = f"0/{nodes} nodes are available: {why}."
+    message = tally if nodes else "no nodes available to schedule pods"
+    store.set_condition(pod, "PodScheduled", False, reason="Unschedulable", message=message)

@@ -9,10 +9,10 @@ from collections.abc import Callable, Mapping
 from nodepools._kube.selectors import Requirement, matches, parse_selector
 from nodepools._model.errors import InvalidInputError
 from nodepools.testing._kubernetes.embedded.refusals import refusal
-from nodepools.testing._kubernetes.objects import Object, dig, labels_of, name_of
+from nodepools.testing._kubernetes.objects import Json, Object, dig
 
 
-def selects(selector: Object | None, labels: Mapping[str, str]) -> bool:
+def selects(selector: Json | None, labels: Mapping[str, str]) -> bool:
     """An empty selector matches everything, and an absent one nothing."""
     return (
         selector is not None
@@ -21,18 +21,18 @@ def selects(selector: Object | None, labels: Mapping[str, str]) -> bool:
     )
 
 
-def selects_node(selector: Object | None, node: Object) -> bool:
+def selects_node(selector: Json | None, node: Object) -> bool:
     """Apply a required node affinity, of which one term must hold."""
-    fields = {"metadata.name": name_of(node)}
+    fields = {"metadata.name": node.name}
     return selector is None or any(
-        all(_meets(each, labels_of(node)) for each in term.get("matchExpressions", ()))
+        all(_meets(each, node.labels) for each in term.get("matchExpressions", ()))
         and all(_meets(each, fields) for each in term.get("matchFields", ()))
         for term in selector["nodeSelectorTerms"]
         if term
     )
 
 
-def _meets(raw: Object, labels: Mapping[str, str]) -> bool:
+def _meets(raw: Json, labels: Mapping[str, str]) -> bool:
     requirement = Requirement(raw["key"], raw["operator"], frozenset(raw.get("values") or ()))
     return requirement.accepts(labels.get(raw["key"]))
 
@@ -47,7 +47,7 @@ def query_filter(label_selector: str, field_selector: str) -> Callable[[Object],
     if any(len(term) != 3 for term in fields):
         raise refusal(400, f"invalid selector: {field_selector!r}")
     return lambda obj: (
-        matches(labels, labels_of(obj))
+        matches(labels, obj.labels)
         and all((_field(obj, path) == value) != (sign == "!=") for path, sign, value in fields)
     )
 

@@ -9,23 +9,7 @@ from nodepools._kube.quantities import share_of
 from nodepools.testing._kubernetes.embedded.scheduler import CORDON, matches, untolerated
 from nodepools.testing._kubernetes.embedded.store import Store
 from nodepools.testing._kubernetes.kinds import manifest
-from nodepools.testing._kubernetes.objects import (
-    Object,
-    annotations_of,
-    condition_of,
-    conditions_with,
-    dig,
-    is_active,
-    is_finished,
-    is_ready,
-    is_serving,
-    is_terminating,
-    merged,
-    name_of,
-    namespace_of,
-    node_of,
-    uid_of,
-)
+from nodepools.testing._kubernetes.objects import Json, Object, dig, merged
 
 _DAEMON_TOLERATIONS = [
     {"key": "node.kubernetes.io/not-ready", "operator": "Exists", "effect": "NoExecute"},
@@ -38,8 +22,8 @@ _AFFINITY = "requiredDuringSchedulingIgnoredDuringExecution"
 def reconcile_deployment(store: Store, deployment: Object) -> None:
     spec = deployment["spec"]
     digest = hashlib.sha256(json.dumps(spec["template"], sort_keys=True).encode()).hexdigest()[:10]
-    name = f"{name_of(deployment)}-{digest}"
-    if not (new := store.find("ReplicaSet", namespace_of(deployment), name)):
+    name = f"{deployment.name}-{digest}"
+    if not (new := store.find("ReplicaSet", deployment.namespace, name)):
         label = {"pod-template-hash": digest}
         template = merged(spec["template"], {"metadata": {"labels": label}})
         selector = merged(spec["selector"], {"matchLabels": label})
@@ -48,14 +32,14 @@ def reconcile_deployment(store: Store, deployment: Object) -> None:
             "spec": {"replicas": 0, "selector": selector, "template": template},
         }
         new = store.create(merged(_child("ReplicaSet", deployment, name), fields))
-    old = [each for each in store.dependents(deployment, "ReplicaSet") if name_of(each) != name]
+    old = [each for each in store.dependents(deployment, "ReplicaSet") if each.name != name]
     _roll(store, spec, new, old)
     pods = [pod for each in (new, *old) for pod in store.dependents(each, "Pod")]
-    updated = sum(map(is_active, store.dependents(new, "Pod")))
+    updated = sum(pod.is_active for pod in store.dependents(new, "Pod"))
     store.set_status(deployment, _counts(deployment, pods) | {"updatedReplicas": updated or None})
 
 
-def _roll(store: Store, spec: Object, new: Object, old: list[Object]) -> None:
+def _roll(store: Store, spec: Json, new: Object, old: list[Object]) -> None:
     def resize(replica_set: Object, size: int) -> None:
         store.patch(replica_set, {"spec": {"replicas": max(size, 0)}})
 
@@ -69,14 +53,14 @@ def _roll(store: Store, spec: Object, new: Object, old: list[Object]) -> None:
     room = wanted + surge - sum(each["spec"]["replicas"] for each in old)
     resize(new, min(wanted, max(room, new["spec"]["replicas"])))
     floor = wanted - share_of(limits["maxUnavailable"], wanted, round_up=False)
-    to_keep = floor - sum(map(is_serving, store.dependents(new, "Pod")))
+    to_keep = floor - sum(pod.is_serving for pod in store.dependents(new, "Pod"))
     for each in old:
         resize(each, kept := max(min(each["spec"]["replicas"], to_keep), 0))
         to_keep -= kept
 
 
 def reconcile_replica_set(store: Store, replica_set: Object) -> None:
-    pods = [pod for pod in store.dependents(replica_set, "Pod") if is_active(pod)]
+    pods = [pod for pod in store.dependents(replica_set, "Pod") if pod.is_active]
     missing = replica_set["spec"]["replicas"] - len(pods)
     for _ in range(missing):
         store.create(_pod(replica_set))
@@ -86,45 +70,43 @@ def reconcile_replica_set(store: Store, replica_set: Object) -> None:
 
 
 def _most_expendable_first(pods: list[Object]) -> list[Object]:
-    crowd = Counter(map(node_of, pods))
+    crowd = Counter(pod.node for pod in pods)
 
     def worth(pod: Object) -> tuple[int, ...]:
-        cost = int(annotations_of(pod).get("controller.kubernetes.io/pod-deletion-cost", 0))
+        cost = int(pod.annotations.get("controller.kubernetes.io/pod-deletion-cost", 0))
         running = pod["status"]["phase"] == "Running"
-        return bool(node_of(pod)), running, is_ready(pod), cost, -crowd[node_of(pod)]
+        return bool(pod.node), running, pod.is_ready, cost, -crowd[pod.node]
 
     def ready_since(pod: Object) -> str:
-        return str(condition_of(pod, "Ready").get("lastTransitionTime", ""))
+        return str(pod.condition("Ready").get("lastTransitionTime", ""))
 
     return sorted(sorted(pods, key=ready_since, reverse=True), key=worth)
 
 
 def reconcile_stateful_set(store: Store, owner: Object) -> None:
-    pods = {int(name_of(pod).rpartition("-")[2]): pod for pod in store.dependents(owner, "Pod")}
-    replicas, ordered = (
-        owner["spec"]["replicas"],
-        owner["spec"]["podManagementPolicy"] != "Parallel",
-    )
+    pods = {int(pod.name.rpartition("-")[2]): pod for pod in store.dependents(owner, "Pod")}
+    replicas = owner["spec"]["replicas"]
     for ordinal in [*range(replicas), *sorted((n for n in pods if n >= replicas), reverse=True)]:
         if not (pod := pods.get(ordinal)):
-            _create_member(store, owner, f"{name_of(owner)}-{ordinal}")
-        elif ordinal >= replicas or is_finished(pod):
+            _create_member(store, owner, f"{owner.name}-{ordinal}")
+        elif ordinal >= replicas or pod.is_finished:
             store.delete(pod)
-        elif is_serving(pod):
+        elif pod.is_serving:
             continue
-        if ordered:
+        if owner["spec"]["podManagementPolicy"] != "Parallel":
             break
     store.set_status(owner, _counts(owner, store.dependents(owner, "Pod")))
 
 
 def _create_member(store: Store, owner: Object, name: str) -> None:
-    pod, namespace = _pod(owner, name), namespace_of(owner)
+    pod, namespace = _pod(owner, name), owner.namespace
     volumes = list(dig(pod, "spec.volumes", ()))
     for template in owner["spec"].get("volumeClaimTemplates", ()):
-        claim = f"{name_of(template)}-{name}"
+        volume = template["metadata"]["name"]
+        claim = f"{volume}-{name}"
         if not store.find("PersistentVolumeClaim", namespace, claim):
             store.create(manifest("PersistentVolumeClaim", claim, namespace, spec=template["spec"]))
-        volumes.append({"name": name_of(template), "persistentVolumeClaim": {"claimName": claim}})
+        volumes.append({"name": volume, "persistentVolumeClaim": {"claimName": claim}})
     labels = {"statefulset.kubernetes.io/pod-name": name}
     store.create(
         merged(pod, {"metadata": {"labels": labels}, "spec": {"volumes": volumes or None}})
@@ -135,11 +117,11 @@ def reconcile_daemon_set(store: Store, owner: Object) -> None:
     spec = owner["spec"]["template"]["spec"]
     spec = spec | {"tolerations": [*spec.get("tolerations", ()), *_DAEMON_TOLERATIONS]}
     nodes = [node for node in store.all("Node") if matches(spec, node)]
-    may_stay = {name_of(node) for node in nodes if not untolerated(spec, node, "NoExecute")}
-    wanted = [name_of(n) for n in nodes if not untolerated(spec, n, "NoSchedule", "NoExecute")]
+    may_stay = {node.name for node in nodes if not untolerated(spec, node, "NoExecute")}
+    wanted = [n.name for n in nodes if not untolerated(spec, n, "NoSchedule", "NoExecute")]
     pods = {_home(pod): pod for pod in store.dependents(owner, "Pod")}
     for node, pod in pods.items():
-        if node not in may_stay or is_finished(pod):
+        if node not in may_stay or pod.is_finished:
             store.delete(pod)
     for node in sorted(set(wanted) - set(pods)):
         term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
@@ -150,63 +132,60 @@ def reconcile_daemon_set(store: Store, owner: Object) -> None:
         "observedGeneration": owner["metadata"]["generation"],
         "desiredNumberScheduled": len(wanted),
         "currentNumberScheduled": len(placed),
-        "numberReady": sum(map(is_ready, placed)),
+        "numberReady": sum(pod.is_ready for pod in placed),
         "numberMisscheduled": len(pods) - len(placed),
     }
     store.set_status(owner, status)
 
 
 def _home(daemon: Object) -> str:
-    if node_of(daemon):
-        return node_of(daemon)
+    if daemon.node:
+        return daemon.node
     term = dig(daemon, f"spec.affinity.nodeAffinity.{_AFFINITY}.nodeSelectorTerms")[0]
     return str(term["matchFields"][0]["values"][0])
 
 
 def reconcile_job(store: Store, job: Object) -> None:
-    if condition_of(job, "Complete"):
+    if job.condition("Complete"):
         return
     spec, pods = job["spec"], store.dependents(job, "Pod")
     finished = sum(pod["status"]["phase"] == "Succeeded" for pod in pods)
     succeeded = max(finished, dig(job, "status.succeeded", 0))
     left = spec.get("completions", 0 if succeeded else spec["parallelism"])
     wanted = min(spec["parallelism"], left - succeeded)
-    for _ in range(wanted - sum(map(is_active, pods))):
-        store.create(merged(_pod(job), {"metadata": {"labels": {"job-name": name_of(job)}}}))
-    active = sum(map(is_active, store.dependents(job, "Pod")))
-    status = {
+    for _ in range(wanted - sum(pod.is_active for pod in pods)):
+        store.create(merged(_pod(job), {"metadata": {"labels": {"job-name": job.name}}}))
+    active = sum(pod.is_active for pod in store.dependents(job, "Pod"))
+    status: Json = {
         "active": active or None,
-        "ready": sum(map(is_serving, pods)),
+        "ready": sum(pod.is_serving for pod in pods),
         "succeeded": succeeded or None,
     }
     if succeeded >= left and not active:
-        store.set_status(
-            job, status | {"conditions": conditions_with(job, store.now(), "Complete", "True")}
-        )
-    else:
-        store.set_status(job, status)
+        status["conditions"] = job.conditions_with(store.now(), "Complete", "True")
+    store.set_status(job, status)
 
 
 def _child(kind: str, owner: Object, name: str) -> Object:
     reference = {
         "apiVersion": owner["apiVersion"],
         "kind": owner["kind"],
-        "name": name_of(owner),
-        "uid": uid_of(owner),
+        "name": owner.name,
+        "uid": owner.uid,
         "controller": True,
         "blockOwnerDeletion": True,
     }
-    metadata = {"ownerReferences": [reference], "generateName": f"{name_of(owner)}-"}
-    return dict(merged(manifest(kind, name, namespace_of(owner)), {"metadata": metadata}))
+    metadata = {"ownerReferences": [reference], "generateName": f"{owner.name}-"}
+    return merged(manifest(kind, name, owner.namespace), {"metadata": metadata})
 
 
 def _pod(owner: Object, name: str = "") -> Object:
-    return dict(merged(owner["spec"]["template"], _child("Pod", owner, name)))
+    return Object(merged(owner["spec"]["template"], _child("Pod", owner, name)))
 
 
-def _counts(owner: Object, pods: Iterable[Object]) -> Object:
-    present = [pod for pod in pods if not is_terminating(pod) and not is_finished(pod)]
-    ready = sum(map(is_ready, present)) or None
+def _counts(owner: Object, pods: Iterable[Object]) -> Json:
+    present = [pod for pod in pods if pod.is_active]
+    ready = sum(pod.is_ready for pod in present) or None
     return {
         "observedGeneration": owner["metadata"]["generation"],
         "replicas": len(present),

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from nodepools.testing._kubernetes.backend import Authenticator, Backend
 from nodepools.testing._kubernetes.credentials import write_kubeconfig
-from nodepools.testing._kubernetes.objects import ApiError, Object, uid_of, version_of
+from nodepools.testing._kubernetes.objects import ApiError, Json, Object
 from nodepools.testing._kubernetes.real.control_plane import ControlPlane
 from nodepools.testing._kubernetes.real.mirror import OUTAGES, Mirror
 from nodepools.testing._kubernetes.standins import WATCHED, Delays, StandIns
@@ -45,12 +45,12 @@ class _Connection:
             with self._timeline.lock:
                 self.stand_ins.observe(obj, gone=gone)
 
-    def _send(self, method: str, path: str, body: Object) -> None:
+    def _send(self, method: str, path: str, body: Json) -> None:
         """Keep the requests for one path in order."""
         sender = self._senders[hash(path) % len(self._senders)]
         sender.submit(self._deliver, method, path, body)
 
-    def _deliver(self, method: str, path: str, body: Object) -> None:
+    def _deliver(self, method: str, path: str, body: Json) -> None:
         while not self._closed.is_set():
             try:
                 self._plane.request(method, path, body)
@@ -119,14 +119,14 @@ class RealBackend(Backend):
         if self._stopped:
             return
         listing = self.request("GET", "/api/v1/pods")
-        listed = {uid_of(pod): version_of(pod) for pod in listing["items"]}
+        listed = {pod.uid: pod.version for pod in map(Object, listing["items"])}
 
         def caught_up() -> bool:
             with self.timeline.lock:
                 seen = self._stand_ins.seen["Pod"]
                 gone = (pod for uid, pod in seen.items() if uid not in listed)
                 return self._stand_ins.newest["Pod"] >= max(listed.values(), default=0) and all(
-                    version_of(pod) > version_of(listing) for pod in gone
+                    pod.version > listing.version for pod in gone
                 )
 
         self.timeline.wait_for(caught_up, "news of its pods")

@@ -72,7 +72,7 @@ class ControlPlane(AbstractContextManager["ControlPlane"]):
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": media_type}
         response = self._pool.request(method, path, json=body, headers=headers)
         is_json = "json" in response.headers.get("Content-Type", "")
-        answer: Object = response.json() if is_json else {"message": response.data.decode()}
+        answer = Object(response.json() if is_json else {"message": response.data.decode()})
         if response.status >= 400:
             raise ApiError(response.status, answer)
         return answer

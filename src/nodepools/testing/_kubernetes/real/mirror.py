@@ -11,7 +11,7 @@ import urllib3
 
 from nodepools.testing._kubernetes.credentials import authority
 from nodepools.testing._kubernetes.kinds import KINDS
-from nodepools.testing._kubernetes.objects import ApiError, Object, uid_of
+from nodepools.testing._kubernetes.objects import ApiError, Object
 from nodepools.testing._kubernetes.real.control_plane import ControlPlane
 
 OUTAGES = (OSError, http.client.HTTPException, urllib3.exceptions.HTTPError)
@@ -45,10 +45,10 @@ class Mirror(threading.Thread):
 
     def _list(self) -> str:
         listing = self._plane.request("GET", self._kind.path())
-        present = {uid_of(item): {"kind": self._kind.name, **item} for item in listing["items"]}
-        for obj in present.values():
+        present = [Object(item, kind=self._kind.name) for item in listing["items"]]
+        for obj in present:
             self._report(obj, gone=False)
-        for uid in self._known.keys() - present.keys():
+        for uid in self._known.keys() - {obj.uid for obj in present}:
             self._report(self._known[uid], gone=True)
         return str(listing["metadata"]["resourceVersion"])
 
@@ -65,10 +65,10 @@ class Mirror(threading.Thread):
             for event in map(json.loads, api.getresponse()):
                 if event.get("type") not in ("ADDED", "MODIFIED", "DELETED"):
                     return
-                self._report(event["object"], gone=event["type"] == "DELETED")
+                self._report(Object(event["object"]), gone=event["type"] == "DELETED")
 
     def _report(self, obj: Object, *, gone: bool) -> None:
-        self._known[uid_of(obj)] = obj
+        self._known[obj.uid] = obj
         if gone:
-            del self._known[uid_of(obj)]
+            del self._known[obj.uid]
         self._observe(obj, gone)
