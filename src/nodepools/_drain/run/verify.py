@@ -16,27 +16,34 @@ from nodepools._drain.run.recovery import moved_off
 from nodepools._drain.run.state import DrainState
 from nodepools._kube import Informer, KubeClient, Object, Pod
 from nodepools._kube.listing import METADATA, PODS, fetch_all, read_pages
-from nodepools._runtime import Context
+from nodepools._runtime import Context, Wait
 
 _VALUES_IN_A_SELECTOR = 50
+_LONGEST_LAG = 1.0
+_TICK = 0.05
 
 
 async def pods_are_current(
     ctx: Context, client: KubeClient, informer: Informer, state: DrainState, nodes: Collection[str]
 ) -> bool:
+    """Whether the snapshot has, or soon gets, all that bears on the removal of these nodes."""
     store = state.snapshot.pods
     queries = [(PODS, {"fieldSelector": f"spec.nodeName={name}"}) for name in nodes]
     queries += _queries_for(_counted_on(state.sim, nodes), store.items.values())
     reads = [partial(read_pages, client, path, _version, q, METADATA) for path, q in queries]
     listings = await fetch_all(ctx, reads)
-    informer.apply_events()
-    if listings and all(0 < listing.version <= store.version for listing in listings):
-        return True
-    listed = [pair for listing in listings for pair in listing.items]
-    known = chain(_counted_on(state.sim, nodes), *map(state.snapshot.pods_on, nodes))
-    return {pod.uid for pod in known} <= dict(listed).keys() and all(
-        uid in store.items and store.items[uid].version >= version for uid, version in listed
-    )
+    listed = dict(sorted(pair for listing in listings for pair in listing.items))
+    read_at = min((listing.version for listing in listings), default=0)
+    give_up = ctx.elapsed + _LONGEST_LAG
+    while True:
+        informer.apply_events()
+        known = chain(_counted_on(state.sim, nodes), *map(state.snapshot.pods_on, nodes))
+        none_is_gone = 0 < read_at <= store.version or all(pod.uid in listed for pod in known)
+        if none_is_gone and max(listed.values(), default=0) <= store.version:
+            return True
+        if ctx.elapsed >= give_up:
+            return False
+        await Wait(_TICK, is_request=True)
 
 
 def _counted_on(sim: Simulation, nodes: Collection[str]) -> list[Pod]:
