@@ -43,12 +43,14 @@ def turns_unready(scene):
 
 
 def vanishes(scene):
+    for name in ("green-1", "green-2"):  # So that no replacement makes up for it.
+        scene.patch("Node", name, {"spec": {"unschedulable": True}})
     scene.remove("Pod", scene.pods("web")[0]["metadata"]["name"])
 
 
 @pytest.mark.parametrize("mishap", [None, arrives, turns_unready, vanishes])
 def test_nodes_are_confirmed_by_small_lists_that_show_what_a_dead_watch_hides(embedded, mishap):
-    embedded.app("web", 2, max_unavailable=1, start=0.5)
+    embedded.app("web", 2, max_unavailable=1)
     ctx, drain = drain_of_blue(embedded)
     dead, lists, verdicts = threading.Event(), [], []
 

@@ -34,7 +34,7 @@ def test_a_budget_is_never_asked_for_more_than_it_has_and_pods_are_not_polled(sc
     assert 15 <= scene.asked("create", "pods/eviction") <= 1.3 * 15
     assert scene.asked("get", "pods") == 0
     if not scene.is_virtual:
-        assert scene.asked("list", "pods") <= 1 + 3 + 1
+        assert scene.asked("list", "pods") <= 2 + 3
         assert len(scene.kube.requests_by("admin")) <= 1.3 * 15 + 2 * 2 + 30
 
 
@@ -42,7 +42,7 @@ def test_the_embedded_back_end_can_be_followed_by_watches(embedded):
     embedded.app("web", 4, max_unavailable=1)
     embedded.drain()
     assert (embedded.kube.fewest_ready("web"), embedded.on_blue()) == (3, set())
-    assert embedded.asked("list", "pods") <= 1 + 3 + 1  # All, to confirm, and again if it lags.
+    assert embedded.asked("list", "pods") <= 2 + 3  # Of all, then of each node and of the app.
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ A watch can lag, or die in silence. So those pods are listed again, and the list
 the snapshot. That costs a few small requests, where a list of all pods can take many seconds.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from functools import partial
@@ -15,7 +16,7 @@ from nodepools._drain.plan.simulation import Simulation
 from nodepools._drain.run.recovery import moved_off
 from nodepools._drain.run.state import DrainState
 from nodepools._kube import Informer, KubeClient, Object, Pod
-from nodepools._kube.listing import METADATA, PODS, fetch_all, read_pages
+from nodepools._kube.listing import METADATA, PODS, ObjectList, fetch_all, read_pages
 from nodepools._runtime import Context, Wait
 
 _VALUES_IN_A_SELECTOR = 50
@@ -27,23 +28,33 @@ async def pods_are_current(
     ctx: Context, client: KubeClient, informer: Informer, state: DrainState, nodes: Collection[str]
 ) -> bool:
     """Whether the snapshot has, or soon gets, all that bears on the removal of these nodes."""
-    store = state.snapshot.pods
+    store, give_up = state.snapshot.pods, math.inf
     queries = [(PODS, {"fieldSelector": f"spec.nodeName={name}"}) for name in nodes]
-    queries += _queries_for(_counted_on(state.sim, nodes), store.items.values())
-    reads = [partial(read_pages, client, path, _version, q, METADATA) for path, q in queries]
-    listings = await fetch_all(ctx, reads)
-    listed = dict(sorted(pair for listing in listings for pair in listing.items))
-    read_at = min((listing.version for listing in listings), default=0)
-    give_up = ctx.elapsed + _LONGEST_LAG
-    while True:
+    listings: list[ObjectList[tuple[str, int]]] = []
+    asked: set[str] = set()
+    pods = _counted_on(state.sim, nodes)
+    while ctx.elapsed < give_up:
+        # More may come to count meanwhile, as the nodes of other pools go.
+        if unasked := [pod for pod in pods if pod.uid not in asked]:
+            queries += _queries_for(unasked, store.items.values())
+            asked.update(pod.uid for pod in unasked)
+        reads = [partial(read_pages, client, path, _version, q, METADATA) for path, q in queries]
+        await Wait(0 if reads else _TICK, is_request=True)
+        listings += await fetch_all(ctx, reads)
+        queries, give_up = [], min(give_up, ctx.elapsed + _LONGEST_LAG)
         informer.apply_events()
-        known = chain(_counted_on(state.sim, nodes), *map(state.snapshot.pods_on, nodes))
-        none_is_gone = 0 < read_at <= store.version or all(pod.uid in listed for pod in known)
-        if none_is_gone and max(listed.values(), default=0) <= store.version:
+        pods = _counted_on(state.sim, nodes)
+        if _agree(listings, store.version, chain(pods, *map(state.snapshot.pods_on, nodes))):
             return True
-        if ctx.elapsed >= give_up:
-            return False
-        await Wait(_TICK, is_request=True)
+    return False
+
+
+def _agree(listings: list[ObjectList[tuple[str, int]]], version: int, known: Iterable[Pod]) -> bool:
+    """Whether a store at this version has each change that the lists show, deletions too."""
+    listed = dict(sorted(pair for listing in listings for pair in listing.items))
+    is_later = 0 < min((listing.version for listing in listings), default=0) <= version
+    none_is_gone = is_later or all(pod.uid in listed for pod in known)
+    return none_is_gone and max(listed.values(), default=0) <= version
 
 
 def _counted_on(sim: Simulation, nodes: Collection[str]) -> list[Pod]:
