@@ -48,6 +48,7 @@ class AckClusterDriver(ClusterDriver[AckClient]):
     canonical = staticmethod(specs.canonical)
     capabilities = Capabilities(
         title="ACK",
+        ids_name_account=False,
         operations_at_once=1,
         request_quota=(_BURST, 10.0),
         polls_by_listing=True,

@@ -148,3 +148,8 @@ def test_a_listeners_exception_reaches_the_caller_from_among_many_pools(gke):
 def test_cancel_must_be_an_event(gke):
     with pytest.raises(InvalidInputError, match=r"threading\.Event"):
         gke.add_pool("blue").delete(cancel=True)
+
+
+def test_run_async_ends_even_on_an_exception_that_no_future_takes():
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        asyncio.run(asyncio.wait_for(run_async(next, iter(())), 60))

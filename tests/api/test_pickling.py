@@ -62,3 +62,17 @@ def test_a_sandboxs_handles_reach_it_from_another_process(nodepools_sandbox):
     )
     said = subprocess.check_output([sys.executable, "-c", code], input=pickle.dumps(handles))
     assert said.split() == [b"3", b"()"]
+
+
+def test_a_sandboxs_handle_stays_on_its_virtual_time(gke):
+    assert pickle.loads(pickle.dumps(gke.add_pool("blue"))).delete(timeout=600).done
+
+
+def test_other_credentials_do_not_prove_an_ack_cluster_gone(nodepools_sandbox):
+    box = nodepools_sandbox("ack", clock="virtual")
+    blue = nodepools.open_pool(box.add_pool("blue").id, credentials=object())
+    assert (unpickled := pickle.loads(pickle.dumps(blue))).exists()
+    box.remove_cluster()
+    assert not blue.exists()
+    with pytest.raises(nodepools.AccessDeniedError, match="pickled without its own"):
+        unpickled.delete()

@@ -5,6 +5,7 @@ import math
 import pytest
 
 from nodepools import Autoscaling, BlockedError, RecreatedError
+from nodepools.events import PodEvicted
 from tests.inside import inside
 
 BOUNDS = Autoscaling(1, 6)
@@ -86,3 +87,19 @@ def test_a_shrink_during_a_growth(box, bounds, sizing):
     assert shrink is None
     assert growth is None or stopped(growth)
     assert (sizing(blue), box.cordoned()) == ((1, 1, bounds, None), [])
+
+
+@pytest.mark.parametrize("verb", ["scale_to_zero", "delete"])
+def test_a_call_that_a_restore_overtakes_lifts_its_cordons(gke, verb):
+    blue = gke.add_pool("blue", size=2, autoscaling=Autoscaling(1, 4))
+    gke.add_workload("web", replicas=12, max_unavailable=1)
+    gke.add_pool("green", size=4)
+    restored = []
+
+    def restore_once(event):
+        if isinstance(event, PodEvicted) and not restored:
+            restored.append(gke.open_pool("blue").restore(drain=False))
+
+    with pytest.raises(BlockedError, match="opposite-call"):
+        getattr(blue, verb)(on_event=restore_once)
+    assert gke.cordoned() == []

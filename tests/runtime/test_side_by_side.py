@@ -4,8 +4,8 @@ import threading
 
 import pytest
 
-from nodepools import Autoscaling, CancelledCallError, DrainPolicy
-from nodepools.events import DrainProgress, PodEvicted
+from nodepools import Autoscaling, CancelledCallError, DrainPolicy, PoolSpec
+from nodepools.events import DrainProgress, NodeCordoned, PodEvicted
 from tests.inside import exchanges, inject_when, set_tick
 
 
@@ -70,3 +70,36 @@ def test_deleting_a_pool_of_two_takes_few_requests(box):
     box.add_pool("green")
     blue.delete()
     assert len(box.requests()) <= 80
+
+
+def test_many_reads_through_one_handle_come_to_an_end(sandbox):
+    box = sandbox("aks")
+    set_tick(box, 1)
+    blue = box.add_pool("blue")
+    assert all(blue.describe().size == 3 for _ in range(80))
+
+
+def test_steps_leave_no_debt_that_fails_a_later_read(sandbox):
+    box = sandbox("aks")
+    box.add_pool("system")
+    pools = [box.add_pool(f"p{number}", size=1) for number in range(30)]
+    cluster = pools[0].cluster
+    for _ in range(2):
+        cluster.scale_to_zero(pools, drain=False, wait=False)
+    assert cluster.pool("system").describe().size == 3
+
+
+def test_pools_that_queue_for_the_cloud_make_no_requests_meanwhile(sandbox):
+    def requests_per_pool(count):
+        box = sandbox("ack")
+        pools = [box.add_pool(f"p{number}", size=1) for number in range(count)]
+        box.open_cluster().scale_to_zero(pools, drain=False, timeout="10h")
+        return len(box.requests()) / count
+
+    assert requests_per_pool(12) < 1.1 * requests_per_pool(3)
+
+
+def test_the_events_of_a_verb_within_a_verb_name_their_pool(gke):
+    blue, events = gke.add_pool("blue"), []
+    blue.cluster.ensure_pool(PoolSpec("blue", size=2), on_event=events.append)
+    assert {each.source for each in events if isinstance(each, NodeCordoned)} == {blue.id}

@@ -24,6 +24,7 @@ async def run_async(verb: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) 
 
     cancel, context = threading.Event(), contextvars.copy_context()
     outcome: Future[T] = Future()
+    is_over: Future[None] = Future()  # asyncio's futures cannot carry every exception.
 
     def work() -> None:
         cancel_of_task.set(cancel)
@@ -31,11 +32,11 @@ async def run_async(verb: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) 
             outcome.set_result(verb(*args, **kwargs))
         except BaseException as error:
             outcome.set_exception(error)
+        is_over.set_result(None)
 
     # Not the loop's executor: its few threads may all be taken, and a busy one holds up exit.
     threading.Thread(target=context.run, args=(work,), name="nodepools", daemon=True).start()
-    ended = asyncio.wrap_future(outcome)
-    ended.add_done_callback(lambda future: future.exception())  # Or asyncio would log it.
+    ended = asyncio.wrap_future(is_over)
     try:
         await asyncio.wait([ended])
     except asyncio.CancelledError as cancelled:

@@ -1,11 +1,11 @@
 """What handles on pools and on clusters have in common: an id, and an identity that pickles."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from nodepools._api.handle import Handle
 from nodepools._engine.cluster_scope import ClusterScope
-from nodepools._engine.connector import Access, Connector
+from nodepools._engine.connector import SANDBOX_RUNTIMES, Access, Connector
 from nodepools._engine.identity import Identity
 from nodepools._engine.refs import ClusterRef, PoolRef
 from nodepools._model.display import Shown
@@ -38,16 +38,20 @@ class CloudHandle(Handle[ClusterScope], Shown):
         """Plain data, with no credentials: whoever unpickles it brings their own."""
         access = self._home.connector.access
         ways = ("endpoint", "kubeconfig", "context", "in_sandbox")
+        loses = access.lost_credentials or not (access.credentials is None or access.in_sandbox)
         return {
             "id": self.id,
             "identity": asdict(self._identity),
             "cluster_identity": asdict(self._home.identity),
-            "access": {name: getattr(access, name) for name in ways},
+            "access": {name: getattr(access, name) for name in ways} | {"lost_credentials": loses},
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         provider, id = resolve(state["id"])
-        connector = Connector(provider, Access(**state["access"]))
+        access = Access(**state["access"])
+        if access.in_sandbox and (runtime := SANDBOX_RUNTIMES.get(str(access.endpoint))):
+            access = replace(access, runtime=runtime)
+        connector = Connector(provider, access)
         cluster = ClusterRef(id.cluster, connector, Identity(**state["cluster_identity"]))
         ref = PoolRef(id, cluster, Identity(**state["identity"])) if id.pool else cluster
         type(self).__init__(self, ref)

@@ -185,7 +185,7 @@ def is_blocked_by(error: NodePoolError, code: FindingCode) -> bool:
 
 
 def _with_source(scope: Scope, subject: str, event: Event) -> Event:
-    known = (reporter.source_of(event) for reporter in scope.reporters)
+    known = (reporter.source_of(event) for reporter in reversed(scope.reporters))
     return replace(event, source=event.source or next(filter(None, known), subject))
 
 

@@ -22,7 +22,16 @@ from nodepools._model.errors import (
 )
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.info import State
-from nodepools._runtime import Context, Lock, Polling, RetryableError, Task, ThriftyPolling, Turns
+from nodepools._runtime import (
+    Context,
+    Lock,
+    Polling,
+    RetryableError,
+    Slots,
+    Task,
+    ThriftyPolling,
+    Turns,
+)
 from nodepools.provider import (
     Client,
     ClusterDriver,
@@ -60,8 +69,7 @@ class ClusterScope(Scope):
         self.writes = 0
         """How many it has sent."""
         self.listed_at = -math.inf
-        self.operations = 0
-        """How many of our own operations are running, or being sent."""
+        self.slots = Slots(ctx.clock, self.capabilities.operations_at_once)
         self._client: Client | None = None
         self._connecting = threading.Lock()
         self._kube: KubeClient | None = None
@@ -131,6 +139,11 @@ class ClusterScope(Scope):
         """Read the cluster. If it is gone or was recreated, set `absence` and raise."""
         state = await self.call(lambda driver: driver.get())
         if state is None:
+            if self.access.lost_credentials and not self.capabilities.ids_name_account:
+                raise AccessDeniedError(
+                    f"{self.id} is gone, or in another account than the default credentials'. This "
+                    "handle was pickled without its own: open the id with those, and ask again."
+                )
             await self._refuse_misplaced_id()
             message = f"{self.cloud} says that there is no cluster {self.id}."
             self.absence = Finding(FindingCode.CLUSTER_ABSENT, message, (self.id,))

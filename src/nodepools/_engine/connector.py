@@ -34,6 +34,8 @@ class Access:
     runtime: Runtime = field(default_factory=default_runtime)
     in_sandbox: bool = False
     """Whether a sandbox made it, so that the environment need not redirect it."""
+    lost_credentials: bool = False
+    """Whether it was pickled without the credentials that it had been given."""
 
     def __post_init__(self) -> None:
         if self.endpoint is not None:
@@ -51,6 +53,7 @@ class Connector:
         self.driver: type[ClusterDriver[Any]] = self.cluster_class.driver
         self.pool_driver: type[PoolDriver[Any]] = self.cluster_class.pool_class.driver
         burst, rate = self.driver.capabilities.request_quota
+        rate /= access.runtime.pace
         self.limiter = RateLimiter(access.runtime.clock, burst, rate)
         self.poll_limiter = RateLimiter(access.runtime.clock, burst, rate)
         self._credentials = access.credentials

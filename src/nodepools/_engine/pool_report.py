@@ -70,17 +70,25 @@ class Member:
 @dataclass
 class PoolReport(Reporter):
     is_single: bool
+    amends: bool
+    """False if the call's result is about something else than these pools."""
     members: list[Member] = field(default_factory=list)
 
     def source_of(self, event: Event) -> str | None:
-        return next((each.pool.id for each in self.members if each.concerns(event)), None)
+        running = [each for each in self.members if not each.is_over]
+        found = next((each.pool.id for each in self.members if each.concerns(event)), None)
+        return found or (running[0].pool.id if self.is_single and running else None)
 
     def amend_result(self, result: Result) -> Result:
+        if not self.amends:
+            return result
         if self.is_single:
             return replace(result, record=next((each.pool.record for each in self.members), None))
         return replace(result, results=self._results())
 
     def amend_error(self, error: NodePoolError) -> None:
+        if not self.amends:
+            return
         error.findings += tuple(() if error.changed else self._paused_earlier())
         if not self.is_single:
             error.results = self._results()

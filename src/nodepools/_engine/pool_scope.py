@@ -202,9 +202,10 @@ class PoolScope:
     async def is_going(self) -> bool:
         """After a failure: whether the pool or its cluster is gone, or being deleted."""
         if not (self.absence or self.deleting):
-            self.owned_phases = ()
+            owned, self.owned_phases = self.owned_phases, ()  # Whose it is does not matter here.
             with suppress(NodePoolError):
                 await self.cluster.with_retry(self.get)
+            self.owned_phases = owned
         return bool(self.absence) or self.deleting
 
     # Writing

@@ -109,7 +109,7 @@ class PoolSet:
         self._cluster = cluster
         self._operation = operation
         self._is_all = operation.pools is ALL
-        self._report = PoolReport(is_single=isinstance(operation.pools, PoolRef))
+        self._report = PoolReport(isinstance(operation.pools, PoolRef), operation.reports)
         self._members = self._report.members
 
     @property
@@ -120,8 +120,7 @@ class PoolSet:
 
     async def run(self) -> None:
         cluster, ctx, operation = self._cluster, self._cluster.ctx, self._operation
-        if operation.reports:
-            cluster.reporters.append(self._report)
+        cluster.reporters.append(self._report)
         try:
             accept(ctx, await self.plan(), operation.title)
         except BlockedError as error:

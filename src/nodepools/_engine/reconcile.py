@@ -1,7 +1,6 @@
 """The one way in which anything is written to a cloud: read, send, follow, read again."""
 
 import itertools
-import math
 from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import nullcontext
@@ -44,6 +43,12 @@ class Reconciler:
     _mismatches: Counter[str] = field(default_factory=Counter)
 
     async def run(self) -> None:
+        try:
+            await self._run()
+        finally:
+            self.cluster.slots.leave(self)
+
+    async def _run(self) -> None:
         cluster, ctx = self.cluster, self.cluster.ctx
         backoff = ctx.backoff(cluster.cloud)
         while True:
@@ -74,12 +79,15 @@ class Reconciler:
         attempt = (change.description, self.progress())
         if wait := self._why_not_yet(change, attempt):
             return wait
-        cluster.operations += 1  # Before any await, or other pools would take the same slot.
+        if not cluster.slots.is_free_for(self):
+            return cluster.slots.wait(self, f"{cluster.cloud} to finish with other pools")
+        cluster.slots.leave(self)
+        cluster.slots.taken += 1  # Before any await, or other pools would take the same slot.
         try:
             await refuse_if_failed_before(cluster, self.subject, change)
             poll = await self._send(change)
         finally:
-            cluster.operations -= 1
+            cluster.slots.taken -= 1
         self._offered[attempt] += 1
         return self._follow(change, poll)
 
@@ -94,12 +102,7 @@ class Reconciler:
                 f"{_SENDS_WITHOUT_EFFECT} times, but it has no lasting effect.",
                 retryable=True,
             )
-        if not self._has_slot():
-            return Wait(math.inf, f"{cloud} to finish with other pools", until=self._has_slot)
         return None
-
-    def _has_slot(self) -> bool:
-        return self.cluster.operations < (self.cluster.capabilities.operations_at_once or math.inf)
 
     async def _send(self, change: Change) -> Poll | None:
         ctx, subject = self.cluster.ctx, self.subject
@@ -125,28 +128,27 @@ class Reconciler:
             return
         cluster = self.cluster
         polling = cluster.polling()
-        cluster.operations += 1
+        cluster.slots.taken += 1
         try:
             for count in itertools.count(1):
                 await polling.wait(f"{cluster.cloud} to {change.description} ({self.subject})")
                 if await self._is_listed_as_busy():
                     continue
                 await cluster.ref.connector.poll_limiter.acquire()
-                with cluster.secrets.masking():
-                    if await cluster.ctx.fetch(cluster.cloud, poll):
-                        return
+                if await cluster.ctx.fetch(cluster.cloud, cluster.secrets.masking()(poll)):
+                    return
                 if count % _POLLS_BETWEEN_CHECKS == 0:  # An operation can outlive its subject.
                     await cluster.with_retry(self.get)
         except OperationFailedError:
             await cluster.with_retry(self.get)
             raise
         finally:
-            cluster.operations -= 1
+            cluster.slots.taken -= 1
 
     async def _is_listed_as_busy(self) -> bool:
         """With many operations running, one listing shows which are worth asking about."""
         cluster = self.cluster
-        if not cluster.polls_by_listing or cluster.operations <= _FEW_OPERATIONS:
+        if not cluster.polls_by_listing or cluster.slots.taken <= _FEW_OPERATIONS:
             return False
         return (await cluster.with_retry(self.get)).state in (State.UPDATING, State.DELETING)
 

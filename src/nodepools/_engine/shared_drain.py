@@ -103,10 +103,12 @@ class PoolDrain:
         self.emptied_at = pool.ctx.clock.monotonic()
 
     def has_news(self) -> bool:
-        """Whether a node or a pod has come since the machines were last seen empty."""
+        """Whether a node, a pod or a failure has come since the machines were seen empty."""
         if not (self.machines and (drainer := self.shared.drainer)):
             return False
-        return drainer.arrivals != self._arrivals or not drainer.is_empty(self._names(drainer))
+        if self.shared.failure or drainer.arrivals != self._arrivals:
+            return True
+        return not drainer.is_empty(self._names(drainer))
 
     async def take_back_surges(self) -> None:
         """End an earlier call's surges whose nodes have stopped or gone, if Kubernetes answers."""
@@ -303,7 +305,7 @@ class SharedDrain:
         """Whether all growth has stopped, but in pools that someone else's operation holds up."""
         cluster, late = self._cluster, self.unready
         overdue = cluster.ctx.elapsed - self._began > _LONGEST_WAIT_FOR_BUSY_POOLS
-        others_wait = len(late) < len(self.members) and not cluster.operations
+        others_wait = len(late) < len(self.members) and not cluster.slots.taken
         return not late or (overdue and others_wait and all(each.pool.busy for each in late))
 
     async def _keep_draining(self) -> None:

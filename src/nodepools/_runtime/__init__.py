@@ -7,7 +7,7 @@ may be dropped at any `await`: that is all there is to `wait=False`, a timeout a
 
 from nodepools._runtime.clock import Clock, Deadline, Expired, Runtime, log
 from nodepools._runtime.context import Context, ListenerFailed
-from nodepools._runtime.rate_limit import RateLimiter, Turns
+from nodepools._runtime.rate_limit import RateLimiter, Slots, Turns
 from nodepools._runtime.retry import Backoff, Mismatch, Polling, RetryableError, ThriftyPolling
 from nodepools._runtime.scheduler import Lock, Task, Wait
 
@@ -24,6 +24,7 @@ __all__ = [
     "RateLimiter",
     "RetryableError",
     "Runtime",
+    "Slots",
     "Task",
     "ThriftyPolling",
     "Turns",

@@ -66,6 +66,8 @@ class Runtime:
     random: Callable[[], float] = random.random
     send: Callable[[Callable[[], Any]], Any] = operator.call
     """Makes a request. Virtual time holds a slow answer back here, where no lock is held."""
+    pace: float = 1.0
+    """How long the cloud's second lasts. A sandbox on the real clock shortens it."""
 
 
 class Expired(BaseException):

@@ -46,14 +46,14 @@ class Delete(PoolOperation):
 
     async def run_pool(self, pool: PoolScope, drain: PoolDrain, plan: PoolPlan) -> None:
         try:
-            if plan.intent:  # Else a delete is already under way.
+            if not pool.deleting:
                 await self._stop_growth(pool, plan)
                 await drain.start()
                 await drain.until_empty()
                 await self._refuse_new_side_effects(drain, plan.others)
                 await _remove_machines_if_required(drain, plan)
                 await _send_delete(drain)
-        except NodePoolError:
+        except NodePoolError:  # A read that shows it going or gone ends any step, the last too.
             if not await pool.is_going():
                 raise
         pool.ctx.irreversible.add(pool.id)
@@ -95,7 +95,7 @@ class Delete(PoolOperation):
         except OperationFailedError as error:
             if await pool.is_going():
                 raise
-            # A pool too broken to take an update must still be possible to delete.
+            pool.owned_phases = ()  # A pool too broken to take an update must still be deletable.
             message = f"{pool.id} may grow while it is drained: " + error.message
             pool.ctx.notice(pool.finding(FindingCode.MAY_REGROW, message))
 
@@ -159,5 +159,4 @@ async def _send_delete(drain: PoolDrain) -> None:
         was_accepted = True
         return poll
 
-    # It has no end of its own: a read that shows the pool deleting, or gone, raises.
     await reconcile_drained(drain, next_change, even_if_busy=True)

@@ -30,7 +30,7 @@ class ScaleToZero(PoolOperation):
     undo = RESTORE
 
     async def run_pool(self, pool: PoolScope, drain: PoolDrain, plan: PoolPlan) -> None:
-        if not plan.intent:
+        if plan.intent is not Intent.SCALE_TO_ZERO:  # It is parked already.
             await self._leave_empty(pool, drain)
             return
         await self._drop_old_marks(pool, drain)

@@ -30,6 +30,8 @@ class Capabilities:
     """
     has_side_effects: bool = False
     """Whether deleting a pool can harm other nodes, so that `side_effects` is worth asking."""
+    ids_name_account: bool = True
+    """If not, another account's cluster looks absent."""
     requests_per_listing: int = 1
     """How much of the quota it takes to list the pools."""
     requests_per_listed_pool: int = 0

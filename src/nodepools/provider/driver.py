@@ -39,7 +39,7 @@ ClientT = TypeVar("ClientT", bound=Client)
 
 
 class Driver(ABC, Generic[ClientT]):
-    """A driver keeps no state, and the core makes one whenever it needs one."""
+    """A driver keeps no state but its client's, and the core makes one whenever it needs one."""
 
     def __init__(self, client: ClientT, resource_id: ResourceId, uid: str | None = None) -> None:
         self.client = client

@@ -2,8 +2,6 @@
 
 from base64 import b64decode
 
-import yaml
-
 from nodepools._model.access import KubeAccess
 from nodepools.provider.documents import Json
 from nodepools.provider.replies import checked, malformed
@@ -14,6 +12,8 @@ _USER = {"token": str, "exec": {"args": [str]}, "auth-provider": {"config": dict
 def read_kubeconfig(text: str | bytes, cluster: object, lifetime: float) -> tuple[KubeAccess, Json]:
     """Return the access that it gives, and its user, who may name a plugin for a token."""
     subject = f"the kubeconfig of {cluster}"
+    import yaml  # Importing nodepools loads no dependency.
+
     try:
         config = yaml.safe_load(text)
         site = checked(config["clusters"][0]["cluster"], {"server!": str}, subject)

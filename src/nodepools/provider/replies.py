@@ -4,9 +4,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, ParamSpec, TypeVar
 
-from urllib3 import Retry
-from urllib3.exceptions import InvalidHeader
-
 from nodepools._model.errors import AccessDeniedError, OperationFailedError, UnreachableError
 from nodepools._model.shapes import Misfit, compiled
 from nodepools._runtime import Mismatch
@@ -57,6 +54,9 @@ def follow(title: str, outcome: Callable[[], str | None]) -> Poll:
 
 def retry_after(headers: Mapping[str, str]) -> float | None:
     """Return the seconds that a reply asks us to wait, as a number or as a date."""
+    from urllib3 import Retry  # Importing nodepools loads no dependency.
+    from urllib3.exceptions import InvalidHeader
+
     with suppress(InvalidHeader, OverflowError, ValueError):
         return Retry().parse_retry_after(headers.get("Retry-After", ""))
     return None

@@ -30,9 +30,6 @@ from nodepools.testing.emulator import Emulator, NewPool, Pool
 
 FAULTS = tuple(fault for group in get_args(Fault) for fault in get_args(group))
 
-# On the wall clock, a minute in the cloud takes a quarter of a second.
-_REAL_PACE = 1 / 240
-
 
 def _check_choice(what: str, given: object, choices: Iterable[object]) -> None:
     if given not in (choices := list(choices)):
@@ -87,7 +84,7 @@ class Sandbox:
         with ExitStack() as stack:
             self._timeline = self._shared_timeline(clock)
             stack.callback(self._stop_time)
-            pace = _REAL_PACE if clock == "real" else 1.0
+            pace = self._timeline.runtime.pace
             self._emulator = emulator(self._timeline, pace, quirks, name.strip())
             self._kubernetes = start_backend(kubernetes, self._timeline, self._authenticate)
             stack.callback(self._kubernetes.close)

@@ -64,7 +64,7 @@ class RealTimeline(SystemClock, Timeline):
 
     def __init__(self) -> None:
         super().__init__()
-        self.runtime = Runtime()
+        self.runtime = Runtime(pace=1 / 240)  # A minute in the cloud takes a quarter of a second.
         self._changed = threading.Condition(self.lock)
         self._closed = threading.Event()
         self._failure: Exception | None = None

@@ -40,7 +40,7 @@ async def sparing_time(cluster: ClusterScope, deletion: Task[None]) -> None:
         if has_begun() or await _pools_are_going(cluster):
             return
         # A write that is on its way may yet be accepted.
-        await Wait(math.inf, until=lambda: not cluster.operations)
+        await Wait(math.inf, until=lambda: not cluster.slots.taken)
         if not has_begun():
             message = f"Time ran out, waiting for {ctx.last_wait.reason or 'an answer'}."
             raise DeadlineError(message, findings=ctx.last_wait.explain())
