@@ -199,7 +199,7 @@ def all_of(error):
     [
         ("document", {"current-context": "prod"}, "no context 'prod'. Its contexts: sandbox"),
         ("document", {"current-context": ""}, "does not say which context"),
-        ("document", {"users": None}, "no user 'sandbox'"),
+        ("document", {"users": None}, "no user 'sandbox-user'"),
         ("document", {"clusters": {"server": "x"}}, "not a list of named entries"),
         ("cluster", {"server": None}, "has no server"),
         ("cluster", {"server": f"http://me:{SECRET}@127.0.0.1:1"}, "in the clear"),
@@ -220,7 +220,11 @@ def all_of(error):
         ("cluster", {"tls-server-name": "a..b"}, "tls-server-name"),
         ("document", {"current-context": {"token": SECRET}}, "in current-context, where text"),
         ("document", {"users": [SECRET]}, "other than a mapping in users"),
-        ("document", {"users": [{"name": "sandbox", "user": {"as": n}} for n in "ab"]}, "twice"),
+        (
+            "document",
+            {"users": [{"name": "sandbox-user", "user": {"as": n}} for n in "ab"]},
+            "twice",
+        ),
         ("user", {"as": f"{SECRET}\nX: y"}, "impersonates a name that holds a line break"),
         ("user", {"as": "me", "as-groups": SECRET}, "other than a list in as-groups"),
         ("user", {"token": None, "tokenFile": f"{SECRET}\0"}, "tokenFile that cannot be read"),
