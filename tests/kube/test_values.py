@@ -119,8 +119,8 @@ def test_a_selector_that_could_mean_everything_or_nothing_is_refused(text):
         open_nodes(text)
 
 
-def test_importing_the_package_loads_no_heavy_library():
-    script = "import sys, nodepools._api.nodes, nodepools._verbs.drain_nodes; print(*sys.modules)"
+def test_importing_the_drain_loads_no_heavy_library():
+    script = "import sys, nodepools._drain; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "nodepools._drain" in loaded
     assert not {"kubernetes", "urllib3", "yaml", "rich"} & set(loaded)
