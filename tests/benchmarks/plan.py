@@ -177,14 +177,14 @@ def serving(objects):
 
 
 def with_helm_releases(options):
-    times = []
+    times, stretches = [], []
     print("selectors' last label  moving  CPU seconds  peak MB  longest stretch")
     for label, one_chart in (("distinct", False), ("shared", True)):
         with serving(helm_releases(one_chart)) as server, tempfile.TemporaryDirectory() as folder:
             kubeconfig = write_kubeconfig(Path(folder, "config"), server.url, "")
             runs = [plan_in_a_process(kubeconfig) for _ in range(options.runs)]
             command = [sys.executable, "-c", LONGEST_STRETCH, kubeconfig]
-            stretch = float(subprocess.check_output(command))
+            stretches.append(stretch := float(subprocess.check_output(command)))
         moves, peaks, seconds = zip(*runs, strict=True)
         times.append(cpu := statistics.median(seconds))
         print(f"{label:21}{moves[0]:8}{cpu:13.2f}{max(peaks):9.0f}{stretch:15.2f} s", flush=True)
@@ -193,7 +193,7 @@ def with_helm_releases(options):
         "under 6 CPU s": cpu < 6,
         "under 150 MB": max(peaks) < 150,
         f"a shared label costs at most 1.25 times as much ({ratio:.2f})": ratio <= 1.25,
-        "the deadline is looked at every 0.2 CPU s": stretch <= 0.2,
+        "the deadline is looked at every 0.2 CPU s": max(stretches) <= 0.2,
     }
 
 

@@ -50,6 +50,7 @@ def read_pages(
     with client.allowance.share(f"GET {path}") as hold:
         try:
             for page, meta in _pages(client, path, query, accept):
+                client.deadline.check()
                 left = meta.get("remainingItemCount", 0)
                 total = len(items) + len(page) + left
                 promised = min(promised, total)
