@@ -71,7 +71,8 @@ def test_a_sandboxs_handle_stays_on_its_virtual_time(gke):
 def test_other_credentials_do_not_prove_an_ack_cluster_gone(nodepools_sandbox):
     box = nodepools_sandbox("ack", clock="virtual")
     blue = nodepools.open_pool(box.add_pool("blue").id, credentials=object())
-    assert (unpickled := pickle.loads(pickle.dumps(blue))).exists()
+    unpickled = pickle.loads(pickle.dumps(blue))
+    assert unpickled.exists()
     box.remove_cluster()
     assert not blue.exists()
     with pytest.raises(nodepools.AccessDeniedError, match="pickled without its own"):

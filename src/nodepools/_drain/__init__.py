@@ -2,8 +2,7 @@
 
 from nodepools._drain.baseline import Baseline, key_of
 from nodepools._drain.consent import Consent
-from nodepools._drain.plan import annotations as marks
-from nodepools._drain.plan import data
+from nodepools._drain.plan import annotations, data
 from nodepools._drain.plan.load import Right
 from nodepools._drain.plan.queries import (
     caller_inside,
@@ -26,11 +25,11 @@ __all__ = [
     "DrainRequest",
     "NodeGroup",
     "Right",
+    "annotations",
     "caller_inside",
     "data",
     "is_custom_daemon",
     "key_of",
-    "marks",
     "nodes_to_spare",
     "take_back_surges",
     "uncordon",

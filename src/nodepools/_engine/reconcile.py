@@ -26,7 +26,7 @@ _POLLS_BETWEEN_CHECKS = 24
 _FEW_OPERATIONS = 2
 
 
-@dataclass
+@dataclass(eq=False)
 class Reconciler:
     """Sends what `next_change` makes of fresh reads, until it makes nothing of them."""
 

@@ -159,12 +159,12 @@ class Scale(PoolOperation):
 
     async def _reach_size(self, drain: PoolDrain, goal: Sizing) -> None:
         pool = drain.pool
-        shrinks = len(pool.machines) > goal.size
+        shrinks, before = len(pool.machines) > goal.size, pool.state.sizing.size
         while True:
             if len(pool.machines) > goal.size:
                 await reconcile_drained(drain, partial(self._remove_surplus, drain))
                 await until_shut_down(pool)
-            await pool.reconcile(partial(self._set_size, pool, goal))
+            await pool.reconcile(partial(self._set_size, pool, goal, before))
             if not self._surplus(pool):
                 break
         await (lift_cordons if shrinks else until_in_service)(drain, restoring=False)
@@ -181,8 +181,10 @@ class Scale(PoolOperation):
             return await pool.resize(Sizing(len(pool.machines)))
         return await pool.call(lambda driver: driver.remove_machines(pool.state, drain.machines))
 
-    async def _set_size(self, pool: PoolScope, goal: Sizing) -> Change | None:
+    async def _set_size(self, pool: PoolScope, goal: Sizing, before: int) -> Change | None:
         await pool.list_machines()
+        if pool.state.sizing.size < before < goal.size and not goal.autoscaling:
+            return None  # A later call has shrunk it, with no record to show for that. It wins.
         # With machines to spare, a new size would let the cloud choose which go, undrained.
         if pool.state.sizing.size == goal.size or self._surplus(pool):
             return None

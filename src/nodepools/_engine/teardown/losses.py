@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from operator import methodcaller
 
-from nodepools._drain import Consent, data, is_custom_daemon, marks
+from nodepools._drain import Consent, annotations, data, is_custom_daemon
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.nodes import machine_key
 from nodepools._engine.objects import Item
@@ -168,7 +168,7 @@ def _about_pod(
     objects, scope = (str(owner),), (owner.namespace, owner.name)
     # A generic ephemeral volume is a PersistentVolume, and is judged as one.
     kept = [each for each in data.at_stake(pod) if each.kind != "ephemeral"]
-    if kept and pod.node and (marks.protection(pod) or not _serves_its_node(pod)):
+    if kept and pod.node and (annotations.protection(pod) or not _serves_its_node(pod)):
         names = listed(f"{volume.kind} volume {volume.name}" for volume in kept)
         message = f"{owner.title} would lose the data in its {names}."
         yield _blocker(
@@ -188,7 +188,11 @@ def _about_pod(
 
 
 def _serves_its_node(pod: Pod) -> bool:
-    return pod.owner.kind in ("DaemonSet", "Node") or marks.is_mirror(pod) or is_custom_daemon(pod)
+    return (
+        pod.owner.kind in ("DaemonSet", "Node")
+        or annotations.is_mirror(pod)
+        or is_custom_daemon(pod)
+    )
 
 
 def _lost(cluster: ClusterState, snapshots: Sequence[Item]) -> list[Item]:
