@@ -37,7 +37,7 @@ print(len(plan.moves), peak, time.process_time())
 # so none of them can keep a cancellation waiting for longer than that.
 LONGEST_STRETCH = """
 import sys, threading, time
-from nodepools._drain import Consent, Drain, DrainPolicy, DrainRequest
+from nodepools._drain import Consent, Drainer, DrainPolicy, DrainRequest
 from nodepools._kube import KubeClient, Purpose
 from nodepools._runtime import Context, Runtime
 
@@ -54,7 +54,7 @@ cancel = Cancel()
 ctx = Context(Runtime(), 600, cancel=[cancel])
 client = KubeClient.from_kubeconfig(ctx, sys.argv[1], None)
 selects = lambda node: node.labels["pool"] == "blue"
-ctx.run(Drain(ctx, client, DrainRequest(Purpose.DRAIN, selects, Consent(), DrainPolicy())).plan())
+ctx.run(Drainer(ctx, client, DrainRequest(Purpose.DRAIN, selects, Consent(), DrainPolicy())).plan())
 print(cancel.longest)
 """
 

@@ -13,16 +13,16 @@ from nodepools._drain.plan.queries import (
 from nodepools._drain.plan.simulation import is_custom_daemon
 from nodepools._drain.policy import DrainPolicy
 from nodepools._drain.request import DrainRequest, NodeGroup
-from nodepools._drain.run.loop import Drain
+from nodepools._drain.run.loop import Drainer
 from nodepools._drain.run.patches import take_back_surges, uncordon
 from nodepools._drain.run.restore import until_back
 
 __all__ = [
     "Baseline",
     "Consent",
-    "Drain",
     "DrainPolicy",
     "DrainRequest",
+    "Drainer",
     "NodeGroup",
     "Right",
     "annotations",

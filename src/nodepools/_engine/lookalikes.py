@@ -27,7 +27,7 @@ _LONGEST_WAIT = 5.0
 async def confirmed_absence(
     pool: PoolScope, *, kubernetes: bool = True, pools: Sequence[PoolState] | None = None
 ) -> Finding:
-    """Return the target's `absence`, or raise if its name is one that was never this cloud's."""
+    """Return the pool's `absence`, or raise if its name is one that was never this cloud's."""
     cluster, identity, absence = pool.cluster, pool.identity, pool.absence
     assert absence
     if absence.code != FindingCode.POOL_ABSENT or identity.name or identity.uid:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 from urllib.parse import quote
 
 from nodepools._engine.cluster_scope import ClusterScope
-from nodepools._kube import PEER, ApiError, list_objects
+from nodepools._kube import API_SERVER, ApiError, list_objects
 from nodepools._kube.client import StorageNotReady, lacks_right
 from nodepools._kube.listing import METADATA, read_pages
 from nodepools._model.errors import AccessDeniedError, InvalidInputError, UnreachableError
@@ -175,12 +175,12 @@ async def _if_served(cluster: ClusterScope, request: Callable[[], T]) -> T | Non
             return error
 
     for pause in (*_PAUSES, None):
-        if not isinstance(answer := await cluster.ctx.fetch(PEER, attempt), Exception):
+        if not isinstance(answer := await cluster.ctx.fetch(API_SERVER, attempt), Exception):
             return answer
         if pause is None or not getattr(answer, "retryable", True):
             break
         if cluster.ctx.waits:
-            await Wait(pause, f"{PEER} to list a kind ({answer})")
+            await Wait(pause, f"{API_SERVER} to list a kind ({answer})")
         await get(cluster, "/apis")  # Waits out an outage of the whole server.
     return None
 
@@ -196,7 +196,7 @@ async def get(cluster: ClusterScope, path: str) -> Object:
                 raise
         return {}
 
-    return await cluster.ctx.fetch(PEER, request)
+    return await cluster.ctx.fetch(API_SERVER, request)
 
 
 async def has_kind(cluster: ClusterScope, collection: Collection) -> bool:
@@ -224,7 +224,9 @@ async def delete(cluster: ClusterScope, item: Item, propagation: str = "Backgrou
     path = item.collection.path(item.namespace, item["metadata.name"])
     options = {"propagationPolicy": propagation, "preconditions": {"uid": item.uid}}
     try:
-        await cluster.ctx.fetch(PEER, lambda: cluster.kube.request("DELETE", path, body=options))
+        await cluster.ctx.fetch(
+            API_SERVER, lambda: cluster.kube.request("DELETE", path, body=options)
+        )
     except (UnreachableError, Expired, GeneratorExit):
         cluster.ctx.emit(Changed(str(item), "delete it (sent, but not answered)"))
         raise

@@ -9,7 +9,7 @@ from nodepools._drain import Baseline, Consent, DrainPolicy, DrainRequest, key_o
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.node_groups import as_group, growing_groups
 from nodepools._engine.record import is_retired
-from nodepools._kube import PEER, ApiError, Purpose
+from nodepools._kube import API_SERVER, ApiError, Purpose
 from nodepools._kube.client import Object, answer_or_refusal
 from nodepools._kube.nodes import maps_to
 from nodepools._model.errors import BlockedError
@@ -171,7 +171,7 @@ async def _request(
     """Return nothing if the ConfigMap is absent, and None, having said so, if we are refused."""
 
     send = partial(cluster.kube.request, method, path, body=body)
-    answer = await cluster.ctx.fetch(PEER, partial(answer_or_refusal, send))
+    answer = await cluster.ctx.fetch(API_SERVER, partial(answer_or_refusal, send))
     if isinstance(answer, ApiError):
         if (answer.says_absent and method != "POST") or answer.status == 409:
             return {}

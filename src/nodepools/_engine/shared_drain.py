@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from nodepools._drain import Drain, DrainRequest, nodes_to_spare
+from nodepools._drain import Drainer, DrainRequest, nodes_to_spare
 from nodepools._engine import parked_workloads
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.node_groups import as_group, growing_groups, headroom
@@ -126,10 +126,10 @@ class PoolDrain:
         names = self._names(drainer)
         return len(names) == len(self.machines) and not drainer.is_empty(names)
 
-    def _names(self, drainer: Drain) -> list[str]:
+    def _names(self, drainer: Drainer) -> list[str]:
         return [node.name for node in nodes_of(self.machines, drainer.nodes())]
 
-    async def _obstacle(self, drainer: Drain, polling: Polling) -> Wait | None:
+    async def _obstacle(self, drainer: Drainer, polling: Polling) -> Wait | None:
         pool, shared, names = self.pool, self.shared, self._names(drainer)
         self._arrivals = drainer.arrivals
         whose = f" ({pool.state.spec.name})" if len(shared.members) > 1 else ""
@@ -170,7 +170,7 @@ class SharedDrain:
         self.unready: set[PoolDrain] = set()
         """The members that may still grow."""
         self.unsurged: set[PoolDrain] = set()
-        self.drainer: Drain | None = None
+        self.drainer: Drainer | None = None
         self.is_needed = False
         self.failure: NodePoolError | None = None
         self.pool_keys: set[str] = set()
@@ -256,7 +256,7 @@ class SharedDrain:
             member.was_uncordoned = bool(own) and not any(node.cordoned_for for node in own)
 
     async def _plan_drainer(self, *, refusing: bool = False) -> Plan:
-        drainer, keys = Drain(self._cluster.ctx, self._cluster.kube, self.request), self._keys
+        drainer, keys = Drainer(self._cluster.ctx, self._cluster.kube, self.request), self._keys
         plan = await drainer.plan()
         refuse_blockers("drain", plan.findings if refusing else ())
         self.drainer = drainer

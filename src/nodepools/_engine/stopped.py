@@ -6,7 +6,7 @@ from nodepools._drain import Consent, take_back_surges, volumes_lost_with
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.nodes import is_right_cluster, nodes_of
 from nodepools._engine.pool_scope import PoolScope
-from nodepools._kube import PEER, Node
+from nodepools._kube import API_SERVER, Node
 from nodepools._kube.listing import NODES, read_pages
 from nodepools._kube.selectors import equal_to, matches
 from nodepools._model.errors import InvalidInputError, NodePoolError
@@ -27,7 +27,7 @@ async def nodes_if_reachable(cluster: ClusterScope) -> list[Node] | None:
         return None
     try:
         listing = await cluster.ctx.request(
-            PEER, lambda: read_pages(cluster.kube, NODES, Node.parse, {})
+            API_SERVER, lambda: read_pages(cluster.kube, NODES, Node.parse, {})
         )
     except (NodePoolError, RetryableError):
         return None

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Self, TypeVar
 from urllib.parse import urlencode
 
-from nodepools._kube.replies import PEER as PEER
+from nodepools._kube.replies import API_SERVER as API_SERVER
 from nodepools._kube.replies import Allowance, read_lines, read_object
 from nodepools._kube.replies import Object as Object
 from nodepools._kube.route import Login, Route, bearer, checked_server
@@ -22,6 +22,7 @@ from nodepools._model.errors import (
     UnreachableError,
 )
 from nodepools._runtime import Context, RetryableError
+from nodepools._runtime.retry import retry_after
 
 if TYPE_CHECKING:
     from urllib3 import BaseHTTPResponse
@@ -215,11 +216,9 @@ def answer_or_refusal(request: Callable[[], T]) -> T | ApiError:
 
 
 def _refusal(request: str, response: "BaseHTTPResponse", allowance: Allowance) -> Exception:
-    from nodepools._kube.transport import retry_after
-
     if (status := response.status) == 401:
         return AccessDeniedError("The Kubernetes API server does not accept the credentials.")
-    after = retry_after(response)
+    after = (asked := retry_after(response.headers)) and min(asked, _LONGEST_RETRY_AFTER)
     try:
         body = as_status(read_object(request, response, allowance))
     except UnreachableError as error:

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
-from nodepools._kube.client import PEER, KubeClient, Object
+from nodepools._kube.client import API_SERVER, KubeClient, Object
 from nodepools._kube.listing import ObjectList, fetch_all, read_pages
 from nodepools._kube.replies import UnusableReplyError
 from nodepools._kube.shapes import parsed
@@ -117,7 +117,7 @@ class Informer:
         self._client = client
         self._events: deque[tuple[Store[Any], str, Any, int]] = deque()
         self._watches: dict[Store[Any], tuple[Future[None], float]] = {}
-        self._backoff = ctx.backoff(PEER)
+        self._backoff = ctx.backoff(API_SERVER)
         self._listing = Lock()
         self._rounds = 0
         self._listed_in: dict[Store[Any], int] = {}
@@ -156,7 +156,7 @@ class Informer:
         if any(now - started < _HEALTHY_WATCH_SECONDS for _, started in ended.values()):
             await self._backoff.after(RetryableError("a watch ended at once"))
         elif ended:
-            self._backoff = self._ctx.backoff(PEER)
+            self._backoff = self._ctx.backoff(API_SERVER)
         if broken:
             await self.refresh(broken)
         for store in stores:

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from itertools import islice
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from nodepools._kube.client import JSON, PEER, ApiError, KubeClient, Object
+from nodepools._kube.client import API_SERVER, JSON, ApiError, KubeClient, Object
 from nodepools._kube.nodes import Node
 from nodepools._kube.replies import unusable
 from nodepools._kube.shapes import parsed
@@ -83,7 +83,7 @@ def _pages(
                 raise RetryableError("the list expired while it was being read") from error
             raise
         if "items" not in page:
-            raise UnreachableError(f"What answered for {PEER} gave no list for {path}.")
+            raise UnreachableError(f"What answered for {API_SERVER} gave no list for {path}.")
         meta, count = page.get("metadata", {}), count + len(page["items"])
         if count + meta.get("remainingItemCount", 0) > _MOST_OBJECTS:
             raise unusable(f"GET {path}", f"passes the limit of {_MOST_OBJECTS:,} objects")
@@ -99,12 +99,14 @@ async def list_objects(
 ) -> list[Object]:
     """Return every object in a collection, as the server sent it."""
     accept = METADATA if metadata_only else JSON
-    return (await ctx.fetch(PEER, lambda: read_pages(client, path, dict, query, accept))).items
+    return (
+        await ctx.fetch(API_SERVER, lambda: read_pages(client, path, dict, query, accept))
+    ).items
 
 
 async def list_nodes(ctx: Context, client: KubeClient) -> list[Node]:
     """Return every node in the cluster."""
-    return (await ctx.fetch(PEER, lambda: read_pages(client, NODES, Node.parse, {}))).items
+    return (await ctx.fetch(API_SERVER, lambda: read_pages(client, NODES, Node.parse, {}))).items
 
 
 async def fetch_all(ctx: Context, requests: Sequence[Callable[[], T]]) -> list[T]:
@@ -125,7 +127,7 @@ async def fetch_each(
     `in_doubt` is then told of each request that may have had its effect, and got no answer.
     """
     unanswered = dict(enumerate(requests))
-    backoff = ctx.backoff(PEER)
+    backoff = ctx.backoff(API_SERVER)
     doubtful: set[int] = set()
     sent: dict[int, Future[T]] = {}
     try:

@@ -13,7 +13,7 @@ from nodepools._model.errors import UnreachableError
 if TYPE_CHECKING:
     from urllib3 import BaseHTTPResponse
 
-PEER = "the Kubernetes API server"
+API_SERVER = "the Kubernetes API server"
 
 Object: TypeAlias = dict[str, Any]
 
@@ -31,7 +31,7 @@ class UnusableReplyError(UnreachableError):
 
 
 def unusable(request: str, fault: str) -> UnusableReplyError:
-    return UnusableReplyError(f"The reply of {PEER} to {request} {fault}.")
+    return UnusableReplyError(f"The reply of {API_SERVER} to {request} {fault}.")
 
 
 class Allowance:
@@ -106,7 +106,9 @@ def _chunks(response: "BaseHTTPResponse") -> Iterator[bytes]:
             try:
                 yield inflater.decompress(data)
             except zlib.error as error:
-                raise UnreachableError(f"What answered for {PEER} sent broken gzip.") from error
+                raise UnreachableError(
+                    f"What answered for {API_SERVER} sent broken gzip."
+                ) from error
             data = inflater.unused_data
 
 
@@ -122,7 +124,7 @@ def _decoded(request: str, data: bytearray, status: int) -> Object:
         raise unusable(request, f"is nested more than {_DEEPEST} levels deep")
     if not isinstance(decoded, dict):
         raise UnreachableError(
-            f"What answered for {PEER} (status {status}) does not speak its JSON. Is it a proxy?"
+            f"What answered for {API_SERVER} (status {status}) does not speak its JSON. Is it a proxy?"
         )
     return decoded
 

@@ -24,7 +24,6 @@ _KEPT_CONNECTIONS = 32
 _CONNECT_SECONDS = 10.0
 # Connections die together and in silence, and each that is then used costs a whole timeout.
 _REUSE_SECONDS = 10.0
-_LONGEST_RETRY_AFTER = 86400.0
 
 
 class Transport:
@@ -110,13 +109,6 @@ class Transport:
     def _way(self) -> str:
         through = f" through the proxy {without_login(self._proxy)}" if self._proxy else ""
         return self._server + through
-
-
-def retry_after(response: urllib3.BaseHTTPResponse) -> float | None:
-    with suppress(urllib3.exceptions.InvalidHeader, ValueError, OverflowError):
-        seconds = urllib3.Retry().parse_retry_after(response.headers.get("Retry-After", ""))
-        return min(seconds, _LONGEST_RETRY_AFTER)
-    return None
 
 
 def _manager(route: Route, proxy: SplitResult | None) -> urllib3.PoolManager:

@@ -1,6 +1,7 @@
 """How long to wait before asking again."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 
 from nodepools._model.errors import UnreachableError
 from nodepools._model.findings import Finding
@@ -29,6 +30,16 @@ class Mismatch(RetryableError):
 
     That is a race only if the subject has changed. If reads show it as it was, the call fails.
     """
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """Return the seconds that a reply asks us to wait, as a number or as a date."""
+    from urllib3 import Retry  # Importing nodepools loads no dependency.
+    from urllib3.exceptions import InvalidHeader
+
+    with suppress(InvalidHeader, OverflowError, ValueError):
+        return Retry().parse_retry_after(headers.get("Retry-After", ""))
+    return None
 
 
 class Backoff:

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from nodepools._drain import Drain, DrainPolicy, DrainRequest, uncordon
+from nodepools._drain import Drainer, DrainPolicy, DrainRequest, uncordon
 from nodepools._engine.operation import Operation, accept
 from nodepools._engine.scope import Scope
 from nodepools._kube import KubeClient, Node, Purpose, list_nodes
@@ -58,7 +58,7 @@ class DrainNodes(Operation[NodesScope]):
     async def plan(self, scope: NodesScope) -> Plan:
         return (await self._plan(scope))[1]
 
-    async def _plan(self, scope: NodesScope) -> tuple[Drain, Plan]:
+    async def _plan(self, scope: NodesScope) -> tuple[Drainer, Plan]:
         request = DrainRequest(
             Purpose.DRAIN,
             scope.selects,
@@ -67,14 +67,14 @@ class DrainNodes(Operation[NodesScope]):
             knows_pools=False,
             dead_ends=[scope.selector],
         )
-        drainer = Drain(scope.ctx, scope.connect(), request)
+        drainer = Drainer(scope.ctx, scope.connect(), request)
         plan = await drainer.plan()
         if drainer.nodes() or not plan.blocked:  # Else we lack the right to list them.
             scope.matching(drainer.nodes())
         return drainer, plan
 
 
-async def _until_empty(scope: NodesScope, drainer: Drain) -> None:
+async def _until_empty(scope: NodesScope, drainer: Drainer) -> None:
     def names() -> list[str]:
         return [node.name for node in drainer.nodes() if scope.selects(node)]
 

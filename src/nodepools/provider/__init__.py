@@ -19,6 +19,7 @@ from nodepools._model.shapes import filled
 from nodepools._model.values import counted, listed, plain
 from nodepools._model.wording import Advice, Option, Verb, allow
 from nodepools._runtime import Deadline, Mismatch, RetryableError
+from nodepools._runtime.retry import retry_after
 from nodepools.provider.capabilities import Capabilities
 from nodepools.provider.connections import POOL_SIZE, Client, Connection, close_pools
 from nodepools.provider.documents import Json, at, merged, pruned, without
@@ -32,7 +33,6 @@ from nodepools.provider.replies import (
     checked,
     follow,
     malformed,
-    retry_after,
     unless_missing,
     unless_refused,
     well_formed,

@@ -1,6 +1,6 @@
 """What every cloud's replies have in common: absence, refusals, wrong shapes and operations."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, ParamSpec, TypeVar
 
@@ -50,16 +50,6 @@ def follow(title: str, outcome: Callable[[], str | None]) -> Poll:
         return failure is not None
 
     return poll
-
-
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    """Return the seconds that a reply asks us to wait, as a number or as a date."""
-    from urllib3 import Retry  # Importing nodepools loads no dependency.
-    from urllib3.exceptions import InvalidHeader
-
-    with suppress(InvalidHeader, OverflowError, ValueError):
-        return Retry().parse_retry_after(headers.get("Retry-After", ""))
-    return None
 
 
 def malformed(subject: object, why: object) -> UnreachableError:

@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 from nodepools import CancelledCallError, DrainPolicy
-from nodepools._drain import Consent, Drain, DrainRequest
+from nodepools._drain import Consent, Drainer, DrainRequest
 from nodepools._drain.plan.simulation import Simulation
 from nodepools._kube import KubeClient, Pod, Purpose
 from nodepools._runtime import Context, Wait
@@ -23,7 +23,7 @@ def drain_of_blue(scene, cancel=()):
     ctx = Context(scene.kube.timeline.runtime, 120, cancel=cancel)
     client = KubeClient.from_kubeconfig(ctx, scene.kube.kubeconfig, None)
     request = DrainRequest(Purpose.DRAIN, lambda node: node.name in BLUE, Consent(), DrainPolicy())
-    return ctx, Drain(ctx, client, request)
+    return ctx, Drainer(ctx, client, request)
 
 
 def intercept(scene, handler):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from nodepools._drain.plan.snapshot import NAMESPACE_NAME, Snapshot
 from nodepools._drain.request import DrainRequest
-from nodepools._kube import PEER, ApiError, KubeClient, Object, Pod, Ref, Store
+from nodepools._kube import API_SERVER, ApiError, KubeClient, Object, Pod, Ref, Store
 from nodepools._kube.client import JSON, if_permitted
 from nodepools._kube.listing import METADATA, ObjectList, fetch_all, read_pages
 from nodepools._kube.services import Service, has_load_balancer, webhooks_in
@@ -221,7 +221,9 @@ class SnapshotLoader:
         self.snapshot.has_autoscaler = True
         try:
             with if_permitted():
-                await self._ctx.fetch(PEER, lambda: self._client.request("GET", _AUTOSCALER_STATUS))
+                await self._ctx.fetch(
+                    API_SERVER, lambda: self._client.request("GET", _AUTOSCALER_STATUS)
+                )
         except ApiError as error:
             self.snapshot.has_autoscaler = error.status != 404
 
@@ -233,7 +235,7 @@ class SnapshotLoader:
     ) -> ObjectList[T] | None:
         read = partial(read_pages, self._client, path, parse, {}, accept)
         with if_permitted():
-            return await self._ctx.fetch(PEER, read)
+            return await self._ctx.fetch(API_SERVER, read)
         right = Right.to_list(path)
         self._denied[right] = f", so {loss}" if (loss := _WITHOUT.get(right.resource)) else ""
         return None

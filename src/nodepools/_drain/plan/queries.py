@@ -7,7 +7,7 @@ from nodepools._drain.plan import annotations, daemons, data
 from nodepools._drain.plan.backends import dead_webhooks
 from nodepools._drain.plan.caller import Caller, caller_on
 from nodepools._drain.plan.load import SnapshotLoader
-from nodepools._kube import PEER, KubeClient, Pod, list_nodes
+from nodepools._kube import API_SERVER, KubeClient, Pod, list_nodes
 from nodepools._kube.listing import PODS, read_pages
 from nodepools._model.findings import Finding
 from nodepools._runtime import Context
@@ -57,6 +57,6 @@ async def caller_inside(ctx: Context, client: KubeClient) -> list[Finding]:
     """Object if the caller runs anywhere in this cluster."""
     caller, nodes, pods = Caller.identify(), await list_nodes(ctx, client), []
     if caller.in_pod:
-        pods = (await ctx.fetch(PEER, lambda: read_pages(client, PODS, Pod.parse, {}))).items
+        pods = (await ctx.fetch(API_SERVER, lambda: read_pages(client, PODS, Pod.parse, {}))).items
     node = caller.node(nodes, pods)
     return [caller_on(node, "Run it from outside the cluster.")] if node else []

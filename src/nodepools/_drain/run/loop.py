@@ -37,7 +37,7 @@ _RESIMULATE_INTERVAL = 5.0
 _WARNINGS_OF_WAITS = (FindingCode.BUDGET_CLOSED, FindingCode.WORKLOAD_DEGRADED)
 
 
-class Drain:
+class Drainer:
     """Call `plan` first. `keep_draining` then runs for as long as anyone waits on the rest.
 
     Other tasks call the rest at any `await`, so nothing that was worked out before one is trusted

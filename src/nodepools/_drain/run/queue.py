@@ -17,7 +17,7 @@ from nodepools._drain.plan import blockers
 from nodepools._drain.plan.simulation import Simulation, Tier
 from nodepools._drain.policy import ASYNC_GATE, seconds
 from nodepools._drain.run.patches import unanswered
-from nodepools._kube import PEER, Budget, KubeClient, Pod, Ref
+from nodepools._kube import API_SERVER, Budget, KubeClient, Pod, Ref
 from nodepools._kube.listing import is_in_doubt, setback_among, until_done
 from nodepools._kube.writes import Answer, Outcome, delete, evict
 from nodepools._model.errors import InvalidInputError
@@ -107,7 +107,7 @@ class EvictionQueue:
         """The code and the objects of each finding that the plan has already reported."""
         self._ctx = ctx
         self._client = client
-        self._backoff = ctx.backoff(PEER)
+        self._backoff = ctx.backoff(API_SERVER)
         self._sent: dict[Future[Answer], PodEviction] = {}
         self._tiers: Counter[Tier] = Counter()
         self._begun: set[tuple[Tier, str]] = set()
@@ -205,7 +205,7 @@ class EvictionQueue:
         if setback := setback_among(done):
             await self._backoff.after(setback)
         elif done:
-            self._backoff = self._ctx.backoff(PEER)
+            self._backoff = self._ctx.backoff(API_SERVER)
 
     def confirm(self, eviction: PodEviction) -> None:
         """Note that a pod is leaving. If that is our doing, say so once."""

@@ -8,7 +8,7 @@ from nodepools._drain import Right
 from nodepools._engine import objects
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.objects import Collection, Item
-from nodepools._kube import PEER, Node, list_nodes
+from nodepools._kube import API_SERVER, Node, list_nodes
 from nodepools._kube.client import Object, lacks_right
 from nodepools._kube.listing import read_pages
 from nodepools._kube.pods import Pod
@@ -50,7 +50,7 @@ async def read_contents(cluster: ClusterScope) -> Contents:
     nodes = await list_nodes(cluster.ctx, cluster.kube)
     volumes = await objects.items(cluster, VOLUMES)
     try:
-        residents = await cluster.ctx.fetch(PEER, read_pods)
+        residents = await cluster.ctx.fetch(API_SERVER, read_pods)
     except AccessDeniedError as error:
         if not lacks_right(error):
             raise

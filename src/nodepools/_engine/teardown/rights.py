@@ -7,7 +7,7 @@ from nodepools._drain import Right
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.objects import Item
 from nodepools._engine.teardown.contents import right_to
-from nodepools._kube import PEER, ApiError, KubeClient
+from nodepools._kube import API_SERVER, ApiError, KubeClient
 from nodepools._kube.client import answer_or_refusal
 
 
@@ -20,7 +20,7 @@ async def lacking(
     async def may(right: Right, namespace: str) -> bool:
         if (right, namespace) not in answers:
             review = partial(_review, cluster.kube, right, namespace)
-            answers[right, namespace] = await cluster.ctx.fetch(PEER, review)
+            answers[right, namespace] = await cluster.ctx.fetch(API_SERVER, review)
         return answers[right, namespace]
 
     denied: dict[Right, list[Item]] = {}
@@ -35,7 +35,7 @@ async def refusal_to_delete(cluster: ClusterScope, item: Item) -> str:
     """Return what admission says against a delete, which only a dry run shows."""
     path = item.collection.path(item.namespace, item["metadata.name"])
     rehearse = partial(cluster.kube.request, "DELETE", path, body={"dryRun": ["All"]})
-    answer = await cluster.ctx.fetch(PEER, partial(answer_or_refusal, rehearse))
+    answer = await cluster.ctx.fetch(API_SERVER, partial(answer_or_refusal, rehearse))
     return answer.said if isinstance(answer, ApiError) and answer.status not in (404, 409) else ""
 
 

@@ -14,7 +14,7 @@ from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.objects import Collection, Item
 from nodepools._engine.scope import Reporter
 from nodepools._engine.teardown import kinds, rights
-from nodepools._kube import PEER, ApiError
+from nodepools._kube import API_SERVER, ApiError
 from nodepools._kube.client import RBAC_DENIAL, Object, answer_or_refusal
 from nodepools._model.errors import NodePoolError
 from nodepools._model.findings import Finding, FindingCode
@@ -199,7 +199,7 @@ class Undo(Reporter):
     async def _request(self, method: str, path: str, body: object = None) -> Object | ApiError:
         """Return the server's answer, or its refusal."""
         send = partial(self._cluster.kube.request, method, path, body=body)
-        return await self._cluster.ctx.fetch(PEER, partial(answer_or_refusal, send))
+        return await self._cluster.ctx.fetch(API_SERVER, partial(answer_or_refusal, send))
 
 
 def _is_authored(item: Item) -> bool:

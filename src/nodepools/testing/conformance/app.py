@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nodepools import Cluster
-from nodepools._kube import PEER
+from nodepools._kube import API_SERVER
 from nodepools.testing._kubernetes.objects import is_serving
 from nodepools.testing.conformance.scene import KEEP_OUT
 
@@ -55,5 +55,7 @@ class App:
     def _request(self, method: str, api: str, resource: str, body: object = None) -> Any:
         path = f"{api}/namespaces/default/{resource}"
         return self.cluster._read(
-            60, None, lambda s: s.ctx.fetch(PEER, lambda: s.kube.request(method, path, body=body))
+            60,
+            None,
+            lambda s: s.ctx.fetch(API_SERVER, lambda: s.kube.request(method, path, body=body)),
         )
