@@ -60,7 +60,7 @@ class Secrets:
 
     @contextmanager
     def masking(self) -> Iterator[None]:
-        """Mask whatever a primitive raises."""
+        """Mask whatever a driver raises."""
         try:
             yield
         except (NodePoolError, RetryableError) as error:

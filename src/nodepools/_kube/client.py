@@ -36,6 +36,7 @@ JSON = "application/json"
 # A watch that is silent for longer than it should last has lost its connection.
 _WATCH_SECONDS = 20
 _WATCH_SILENCE = 30.0
+_LONGEST_RETRY_AFTER = 86400.0
 _LONGEST_REFUSAL = 4000
 RBAC_DENIAL = r'User ".*" cannot '
 _NOT_THROTTLING = r"disruption budget|admission webhook"

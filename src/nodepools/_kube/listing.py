@@ -144,8 +144,8 @@ async def fetch_each(
                     elif not future.exception():
                         del unanswered[index]
                         take(index, future.result())
-            if setback := setback_among(sent.values()):
-                await backoff.after(setback)
+            if retryable := retryable_among(sent.values()):
+                await backoff.after(retryable)
     finally:
         for index in sorted(doubtful & unanswered.keys()):
             in_doubt(index)
@@ -159,11 +159,11 @@ def is_in_doubt(request: Future[Any]) -> bool:
     return not request.done() or isinstance(request.exception(), UnreachableError)
 
 
-def setback_among(requests: Collection[Future[Any]]) -> RetryableError | UnreachableError | None:
+def retryable_among(requests: Collection[Future[Any]]) -> RetryableError | UnreachableError | None:
     """Return a failure that is worth another attempt. Raise one that is not."""
-    setback = None
+    retryable = None
     for failure in filter(None, map(Future.exception, requests)):
         if not isinstance(failure, RetryableError | UnreachableError):
             raise failure
-        setback = failure
-    return setback
+        retryable = failure
+    return retryable

@@ -124,7 +124,8 @@ def _decoded(request: str, data: bytearray, status: int) -> Object:
         raise unusable(request, f"is nested more than {_DEEPEST} levels deep")
     if not isinstance(decoded, dict):
         raise UnreachableError(
-            f"What answered for {API_SERVER} (status {status}) does not speak its JSON. Is it a proxy?"
+            f"What answered for {API_SERVER} (status {status}) does not speak its JSON. "
+            "Is it a proxy?"
         )
     return decoded
 

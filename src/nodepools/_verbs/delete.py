@@ -46,7 +46,7 @@ class Delete(PoolOperation):
 
     async def run_pool(self, pool: PoolScope, drain: PoolDrain, plan: PoolPlan) -> None:
         try:
-            if not pool.deleting:
+            if plan.intent is Intent.DELETE:  # Else one is under way already.
                 await self._stop_growth(pool, plan)
                 await drain.start()
                 await drain.until_empty()

@@ -18,7 +18,7 @@ from nodepools._drain.plan.simulation import Simulation, Tier
 from nodepools._drain.policy import ASYNC_GATE, seconds
 from nodepools._drain.run.patches import unanswered
 from nodepools._kube import API_SERVER, Budget, KubeClient, Pod, Ref
-from nodepools._kube.listing import is_in_doubt, setback_among, until_done
+from nodepools._kube.listing import is_in_doubt, retryable_among, until_done
 from nodepools._kube.writes import Answer, Outcome, delete, evict
 from nodepools._model.errors import InvalidInputError
 from nodepools._model.findings import Finding, FindingCode
@@ -202,8 +202,8 @@ class EvictionQueue:
                 outcome = Outcome.UNKNOWN if is_open else Outcome.REFUSED
                 self._hear(eviction, Answer(outcome, str(failure)))
             answered(eviction.pod)
-        if setback := setback_among(done):
-            await self._backoff.after(setback)
+        if retryable := retryable_among(done):
+            await self._backoff.after(retryable)
         elif done:
             self._backoff = self._ctx.backoff(API_SERVER)
 
