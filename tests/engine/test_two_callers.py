@@ -5,7 +5,8 @@ import math
 import pytest
 
 from nodepools import Autoscaling, BlockedError, RecreatedError
-from tests.inside import inside
+from nodepools.events import PodEvicted
+from tests.inside import inside, together
 
 BOUNDS = Autoscaling(1, 6)
 
@@ -18,7 +19,7 @@ def race(box, first, delay, second):
         time.advance(delay)
         return second(box.open_pool("blue"))
 
-    outcomes = time.together(lambda: first(box.open_pool("blue")), later)
+    outcomes = together(box, lambda: first(box.open_pool("blue")), later)
     box.advance(300)
     return [each.exception() for each in outcomes]
 
@@ -86,3 +87,19 @@ def test_a_shrink_during_a_growth(box, bounds, sizing):
     assert shrink is None
     assert growth is None or stopped(growth)
     assert (sizing(blue), box.cordoned()) == ((1, 1, bounds, None), [])
+
+
+@pytest.mark.parametrize("verb", ["scale_to_zero", "delete"])
+def test_a_call_that_a_restore_overtakes_lifts_its_cordons(gke, verb):
+    blue = gke.add_pool("blue", size=2, autoscaling=Autoscaling(1, 4))
+    gke.add_workload("web", replicas=12, max_unavailable=1)
+    gke.add_pool("green", size=4)
+    restored = []
+
+    def restore_once(event):
+        if isinstance(event, PodEvicted) and not restored:
+            restored.append(gke.open_pool("blue").restore(drain=False))
+
+    with pytest.raises(BlockedError, match="opposite-call"):
+        getattr(blue, verb)(on_event=restore_once)
+    assert gke.cordoned() == []

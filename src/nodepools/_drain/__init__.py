@@ -2,8 +2,7 @@
 
 from nodepools._drain.baseline import Baseline, key_of
 from nodepools._drain.consent import Consent
-from nodepools._drain.plan import annotations as marks
-from nodepools._drain.plan import data
+from nodepools._drain.plan import annotations, data
 from nodepools._drain.plan.load import Right
 from nodepools._drain.plan.queries import (
     caller_inside,
@@ -14,23 +13,23 @@ from nodepools._drain.plan.queries import (
 from nodepools._drain.plan.simulation import is_custom_daemon
 from nodepools._drain.policy import DrainPolicy
 from nodepools._drain.request import DrainRequest, NodeGroup
-from nodepools._drain.run.loop import Drain
+from nodepools._drain.run.loop import Drainer
 from nodepools._drain.run.patches import take_back_surges, uncordon
 from nodepools._drain.run.restore import until_back
 
 __all__ = [
     "Baseline",
     "Consent",
-    "Drain",
     "DrainPolicy",
     "DrainRequest",
+    "Drainer",
     "NodeGroup",
     "Right",
+    "annotations",
     "caller_inside",
     "data",
     "is_custom_daemon",
     "key_of",
-    "marks",
     "nodes_to_spare",
     "take_back_surges",
     "uncordon",

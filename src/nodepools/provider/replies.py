@@ -1,11 +1,8 @@
 """What every cloud's replies have in common: absence, refusals, wrong shapes and operations."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, ParamSpec, TypeVar
-
-from urllib3 import Retry
-from urllib3.exceptions import InvalidHeader
 
 from nodepools._model.errors import AccessDeniedError, OperationFailedError, UnreachableError
 from nodepools._model.shapes import Misfit, compiled
@@ -53,13 +50,6 @@ def follow(title: str, outcome: Callable[[], str | None]) -> Poll:
         return failure is not None
 
     return poll
-
-
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    """Return the seconds that a reply asks us to wait, as a number or as a date."""
-    with suppress(InvalidHeader, OverflowError, ValueError):
-        return Retry().parse_retry_after(headers.get("Retry-After", ""))
-    return None
 
 
 def malformed(subject: object, why: object) -> UnreachableError:
