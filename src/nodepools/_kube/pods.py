@@ -107,6 +107,8 @@ class Pod(NamedTuple):
         if ready:
             trouble, crashing = "", False
         warm_up, annotations = _warm_up(spec), meta.get("annotations") or {}
+        # Until its kubelet reports, a pod that has waited long for a node is not slow to start.
+        bound = scheduling.get("lastTransitionTime") if spec.get("nodeName") else None
         writers = meta.get("managedFields") or ()
         names = " ".join([owner.name, *[each.get("name", "") for each in spec["containers"]]])
         return cls(
@@ -138,7 +140,7 @@ class Pod(NamedTuple):
             ready=ready,
             ready_changed=readiness.get("lastTransitionTime"),
             created=meta.get("creationTimestamp"),
-            started=status.get("startTime") or meta.get("creationTimestamp"),
+            started=status.get("startTime") or bound or meta.get("creationTimestamp"),
             unschedulable_since=(scheduling.get("lastTransitionTime") or "") if refused else None,
             trouble=scheduling.get("message") or trouble or status.get("message", ""),
             crashing=crashing,

@@ -152,6 +152,7 @@ def test_an_app_that_crashes_until_another_is_back_is_given_time(stage):
     stage.app("broker", pace={"start": 100})
     stage.fragile_app("web", 2)
     blue.scale_to_zero()
+    stage.box.advance(3600)  # Its pod's night without a node is no part of a slow start.
     stage.spoil("web", "crashes")
 
     def restart_after_a_pause():
