@@ -34,12 +34,12 @@ def needed_writes(cloud):
     writes = defaultdict(deque)
     with twenty_pools(cloud) as box:
         set_tick(box, 10)
-
-        def note(event):
-            if isinstance(event, Changed):
-                writes[event.subject].append(exchanges(box)[-1].request)
-
-        box.open_cluster().delete_pools(NAMES, drain=False, record=False, on_event=note)
+        events = []
+        box.open_cluster().delete_pools(NAMES, drain=False, record=False, on_event=events.append)
+        changes = (each for each in events if isinstance(each, Changed))
+        accepted = (each for each in exchanges(box) if each.write and each.response.status < 300)
+        for change, exchange in zip(changes, accepted, strict=True):
+            writes[change.subject].append(exchange.request)
     return deque(writes.values())
 
 
