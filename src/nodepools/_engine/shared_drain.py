@@ -76,7 +76,8 @@ class PoolDrain:
         """
         pool, shared = self.pool, self.shared
         polling = Polling(pool.ctx.clock)
-        await pool.refresh()
+        if pool.cluster.writes or not self._is_just_draining():  # Else the plan's read will do.
+            await pool.refresh()
         while True:
             if not self.enabled:
                 self.machines = self.choose(self, ())
@@ -98,7 +99,7 @@ class PoolDrain:
                 await wait
             else:
                 break
-            if pool.age >= _READ_INTERVAL or not self._is_just_draining():
+            if not self._is_just_draining():
                 await pool.refresh()
         self.emptied_at = pool.ctx.clock.monotonic()
 
@@ -124,7 +125,8 @@ class PoolDrain:
         if not drainer or self.shared.failure or drainer.arrivals != self._arrivals:
             return False
         names = self._names(drainer)
-        return len(names) == len(self.machines) and not drainer.is_empty(names)
+        is_recent = self.pool.age < _READ_INTERVAL
+        return is_recent and len(names) == len(self.machines) and not drainer.is_empty(names)
 
     def _names(self, drainer: Drainer) -> list[str]:
         return [node.name for node in nodes_of(self.machines, drainer.nodes())]
