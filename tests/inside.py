@@ -80,10 +80,10 @@ def before_each_request(box, observer):
     gateway.observers.append(observer)
 
 
-def equipped(cloud, **options):
+def equipped(cloud, open_sandbox=Sandbox, **options):
     """Open a sandbox on virtual time, with all that `tests/support` adds to its parts."""
     with mock.patch.multiple(_sandbox, EmbeddedBackend=Embedded, emulator_for=with_settings):
-        return Sandbox(cloud, clock="virtual", **options)
+        return open_sandbox(cloud, clock="virtual", **options)
 
 
 def on_control_plane(control_plane, open_sandbox, *args, **options):

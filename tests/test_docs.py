@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import nodepools
-from tests.inside import set_tick
+from tests.inside import equipped, set_tick
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -41,7 +41,7 @@ def test_the_examples_run(page, nodepools_sandbox):
     names, text = {"nodepools_sandbox": nodepools_sandbox}, page.read_text()
     for part in PART.finditer(text):
         if part["cloud"]:
-            names |= scene(nodepools_sandbox(part["cloud"], clock="virtual"))
+            names |= scene(equipped(part["cloud"], nodepools_sandbox))
             continue
         lines_above = "\n" * (text.count("\n", 0, part.start()) + 1)
         code = compile(lines_above + textwrap.dedent(part["code"] or part["setup"]), page, "exec")

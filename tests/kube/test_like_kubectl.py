@@ -332,7 +332,7 @@ def test_a_plugin_that_leaves_a_child_holding_stderr(bench):
 
 
 def test_a_plugin_that_gives_a_certificate_and_a_null_token(bench):
-    pem = authority().admin_certificate("ops", time.time() + 3600).decode()
+    pem = b"".join(authority().admin_certificate("ops", time.time() + 3600)).decode()
     bench.plugin({"token": None, "clientCertificateData": pem, "clientKeyData": pem})
     assert "certificate" in dict(bench.agreed(bench.save()))
 
