@@ -152,9 +152,9 @@ class EksClient(Client):
         return reply
 
     def _new_sdk_client(self, service: Service, endpoint: str | None, **options: Any) -> Any:
-        def bound(request: Any, event_name: str, **_: object) -> None:
+        def bound(context: Json, event_name: str, **_: object) -> None:
             action = f"{service}:{event_name.rpartition('.')[2]}"
-            request.context["read_timeout"] = self.deadline.request_timeout(action)
+            context["read_timeout"] = self.deadline.request_timeout(action)
 
         timeout = self.deadline.request_timeout()
         to_connect = min(timeout, _SECONDS_TO_FIND_OUT) if service in _DISPENSABLE else timeout
@@ -170,7 +170,9 @@ class EksClient(Client):
         region = self.scope.parts[1]
         with _MAKING_CLIENTS:
             sdk = self._session.client(service, region, endpoint_url=endpoint, config=config)
-        sdk.meta.events.register("before-send", bound)
+        sdk.meta.events.register("before-call", bound)
+        # Credentials are renewed in between, which may take long.
+        sdk.meta.events.register("before-send", lambda **_: self.deadline.check())
         self._sdk_clients.append(sdk)
         return sdk
 

@@ -18,11 +18,11 @@ class Provider:
 
     ids: IdFormat
     cluster_class: str
-    """Its subclass of `Cluster`, as `module:Name`."""
+    """The import path of its subclass of `Cluster`, with a colon before the name."""
     requirement: str
     """What to install for its SDK, such as `nodepools[eks]`."""
     emulator: str | None = None
-    """Its subclass of `nodepools.testing.emulator.Emulator`, as `module:Name`."""
+    """Likewise, of its subclass of `nodepools.testing.emulator.Emulator`."""
 
     def load(self) -> Any:
         try:
