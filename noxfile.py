@@ -26,9 +26,10 @@ def lint(session):
 
 @nox.session
 def types(session):
-    """Strict mypy on the source."""
+    """Strict mypy on the source, and a user's mypy on the manual's examples."""
     install(session, "all,testing,pulumi,cdk", "types")
     session.run("mypy")
+    session.run("python", "tests/typecheck.py")
 
 
 @nox.session
@@ -62,8 +63,8 @@ def lowest(session):
         "pytest",
         "--numprocesses=auto",
         "-k=not quirky",
-        "tests/test_conformance.py",
-        "tests/core/test_sequence.py",
+        "tests/providers/test_conformance.py",
+        "tests/verbs/test_sequence.py",
         "tests/cli/test_commands.py",
         "tests/display/test_tables.py",
         "tests/kube",
@@ -95,14 +96,14 @@ def build(session):
 
 @nox.session(default=False)
 def benchmarks(session):
-    """Run every benchmark, or those named: drain, plan, pools."""
+    """Run every benchmark, or those named: drain, plan, pools, one_pool, listing."""
     install(session, "all,testing")
-    for name in session.posargs or ("drain", "plan", "pools"):
-        session.run("python", f"benchmarks/{name}.py")
+    for name in session.posargs or ("drain", "plan", "pools", "one_pool", "listing"):
+        session.run("python", "-m", f"tests.benchmarks.{name}")
 
 
 @nox.session(default=False)
 def campaign(session):
     """Run the sweep and 10,000 drawn fault schedules, or replay the one whose seed is given."""
     install(session, "all,testing")
-    session.run("python", "-m", "campaign", *session.posargs, env={"PYTHONHASHSEED": "0"})
+    session.run("python", "-m", "tests.campaign", *session.posargs, env={"PYTHONHASHSEED": "0"})

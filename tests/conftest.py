@@ -1,11 +1,13 @@
 import os
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 
-from nodepools.testing._kubernetes import ControlPlane, start_backend
-from nodepools.testing._kubernetes.real import binaries
+from nodepools import Autoscaling, PoolSpec
+from nodepools.events import PodEvicted
 from nodepools.testing._timeline import RealTimeline
+from tests.inside import CLOUDS, equipped, inside, kubernetes_alone, set_tick
+from tests.support.real import SharedControlPlane, obtainable
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -31,9 +33,9 @@ def no_way_out(monkeypatch):
 
 @pytest.fixture(scope="session")
 def control_plane():
-    if not binaries.obtainable():
+    if not obtainable():
         pytest.skip("This platform has no etcd and Kubernetes binaries.")
-    with ControlPlane() as plane:
+    with SharedControlPlane() as plane:
         yield plane
 
 
@@ -41,14 +43,14 @@ def control_plane():
 def real_kube(control_plane):
     with (
         closing(RealTimeline()) as timeline,
-        start_backend("real", timeline, control_plane=control_plane) as backend,
+        kubernetes_alone(timeline, control_plane) as backend,
     ):
         yield backend
 
 
 @pytest.fixture
 def embedded_kube():
-    with closing(RealTimeline()) as timeline, start_backend("embedded", timeline) as backend:
+    with closing(RealTimeline()) as timeline, kubernetes_alone(timeline) as backend:
         yield backend
 
 
@@ -56,3 +58,66 @@ def embedded_kube():
 def kube(request):
     """An empty cluster on real time, once on each back end."""
     return request.getfixturevalue(f"{request.param}_kube")
+
+
+@pytest.fixture
+def sandbox():
+    with ExitStack() as boxes:
+
+        def open_sandbox(cloud, **options):
+            box = boxes.enter_context(equipped(cloud, **options))
+            set_tick(box, 10)
+            return box
+
+        yield open_sandbox
+
+
+@pytest.fixture(params=CLOUDS)
+def box(request, sandbox):
+    return sandbox(request.param)
+
+
+@pytest.fixture
+def gke(sandbox):
+    """One cloud, for what does not depend on which."""
+    return sandbox("gke")
+
+
+@pytest.fixture
+def blue(box):
+    """An autoscaling pool of three that runs a budgeted app, beside an empty pool `green`."""
+    blue = box.add_pool("blue", autoscaling=Autoscaling(1, 5), tags={"team": "data"})
+    box.add_workload("web", replicas=3, max_unavailable=1)
+    box.add_pool("green")
+    return blue
+
+
+@pytest.fixture
+def spec(box):
+    """Makes specs that have whatever this cloud insists on."""
+    return lambda name, **fields: PoolSpec(name, **{**inside(box).emulator.POOL_TEMPLATE, **fields})
+
+
+@pytest.fixture
+def interrupt():
+    """A listener that presses Ctrl-C at the first eviction."""
+
+    def interrupt(event):
+        if isinstance(event, PodEvicted):
+            raise KeyboardInterrupt
+
+    return interrupt
+
+
+@pytest.fixture
+def codes():
+    return lambda holder: [finding.code for finding in holder.findings]
+
+
+@pytest.fixture
+def sizing():
+    def sizing(pool):
+        info = pool.describe()
+        return info.size, info.machines, info.autoscaling, info.parked
+
+    return sizing

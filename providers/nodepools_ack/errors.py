@@ -3,13 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from nodepools._errors import (
-    AccessDeniedError,
-    InvalidInputError,
-    OperationFailedError,
-    UnreachableError,
-)
-from nodepools._waiting import Mismatch, TryAgain
+from nodepools import AccessDeniedError, InvalidInputError, OperationFailedError, UnreachableError
+from nodepools.provider import Advice, Mismatch, Missing, Option, RetryableError
 
 _NO_CLUSTER = "ErrorClusterNotFound"
 _NO_POOL = ("ErrorNodePoolNotFound", "ErrorClusterNodePoolNotFound")
@@ -32,10 +27,6 @@ _RAM_ACTIONS = {"DescribeClustersV1": "GetClusters"}
 _LASTING_STATE = re.compile(r"state is (\w*failed|inactive|unavailable|disconnected)\b")
 
 
-class Missing(Mismatch):
-    """ACK's own "no such pool" or "no such cluster". It says so of one in another region too."""
-
-
 def translated(action: str, error: Exception, secrets: Sequence[str]) -> Exception:
     """Return what to raise for an error from the SDK's `call_api`, whose request held `secrets`."""
     reply = getattr(error, "data", None)
@@ -51,12 +42,12 @@ def translated(action: str, error: Exception, secrets: Sequence[str]) -> Excepti
     for secret in secrets:
         text = text.replace(secret, "(hidden)")
     if code == _NO_CLUSTER or code in _NO_POOL:
-        return Missing(text)
+        return Missing(text)  # It says so of a cluster in another region too.
     pause_ms = getattr(error, "retry_after", None)
     if "Throttling" in code or pause_ms:
-        return TryAgain(text, after=pause_ms / 1000 if pause_ms else None)
+        return RetryableError(text, after=pause_ms / 1000 if pause_ms else None)
     if code.startswith(_BUSY) and not _LASTING_STATE.search(text):
-        return TryAgain(text)
+        return RetryableError(text)
     status = reply.get("statusCode", 400)
     lacks_machine = status == 404 and action == "RemoveNodePoolNodes"
     name_is_taken = action == "CreateClusterNodePool" and "already exist" in text
@@ -87,8 +78,8 @@ def _failure(action: str, status: int, code: str, text: str) -> Exception:
             f"ACK needs the service role {role}: authorize it in the RAM console. {text}"
         )
     if status in (401, 403) or code.startswith(("Forbidden.RAM", "StatusForbidden")):
-        right = _RAM_ACTIONS.get(action, action)
-        return AccessDeniedError(f"ACK denied the request, which needs cs:{right}. {text}")
+        ram_action = _RAM_ACTIONS.get(action, action)
+        return AccessDeniedError(f"ACK denied the request, which needs cs:{ram_action}. {text}")
     if code.startswith(("InvalidParameter", "MissingParameter")):
         return InvalidInputError(f"ACK refused {action}. {text}")
     return OperationFailedError(f"ACK refused {action}. {text}")
@@ -112,5 +103,5 @@ def without_credentials(error: Exception) -> Exception:
     return AccessDeniedError(
         f"Found no Alibaba Cloud credentials ({type(error).__name__}). Set "
         "ALIBABA_CLOUD_ACCESS_KEY_ID and ALIBABA_CLOUD_ACCESS_KEY_SECRET, run `aliyun configure`, "
-        "or pass credentials=."
+        "or pass " + Advice(Option("credentials", ...), ".")
     )

@@ -9,22 +9,27 @@ from functools import partial
 from azure.core import MatchConditions
 from azure.core.credentials import AccessToken
 
-from nodepools._access import KubeAccess
-from nodepools._cluster import Cluster
-from nodepools._errors import AccessDeniedError, refuse_blockers
-from nodepools._findings import Finding
-from nodepools._models import State
-from nodepools._provider import Address, Change, ClusterState, PoolState, Rules, Stores
-from nodepools._spec import PoolSpec
-from nodepools._waiting import Deadline
-from nodepools_aks import locks, rights, shapes, specs
+from nodepools import AccessDeniedError, Cluster, Finding, FindingCode, PoolSpec, State
+from nodepools.provider import (
+    Capabilities,
+    Change,
+    ClusterDriver,
+    ClusterState,
+    KubeAccess,
+    PoolState,
+    ResourceId,
+    Stores,
+    forbidden,
+    refuse_blockers,
+    unless_missing,
+)
+from nodepools_aks import locks, permissions, shapes, specs
 from nodepools_aks.access import kube_access
-from nodepools_aks.api import AksApi, if_unchanged
-from nodepools_aks.errors import Missing
-from nodepools_aks.failures import Kind, failure
+from nodepools_aks.client import AksClient
 from nodepools_aks.ids import IDS
+from nodepools_aks.operations import Kind, if_unchanged, last_failure, start
 from nodepools_aks.pool import AksPool
-from nodepools_aks.reading import cluster_state, pool_states
+from nodepools_aks.states import BURST, cluster_state, pool_states
 from nodepools_aks.stores import stores_in
 
 
@@ -34,32 +39,19 @@ class _DummyCredentials:
         return AccessToken(token, int(time.time()) + 3600)
 
 
-class AksCluster(Cluster):
-    _pool_class = AksPool
-    _rules = Rules(
+class AksClusterDriver(ClusterDriver[AksClient]):
+    client_class = AksClient
+    canonical = staticmethod(specs.canonical)
+    capabilities = Capabilities(
         title="AKS",
-        operations_at_once=None,
-        request_quota=(60, 1.0),  # For a whole subscription.
+        request_quota=(BURST, 1.0),
         polls_by_listing=True,
         requests_per_listing=2,  # Most end with an empty page.
-        autoscaler_switch=True,
-        resizes_while_autoscaling=False,
-        empty_before_delete=False,
-        pools_before_cluster=False,
-        in_place=frozenset(
-            {
-                "labels",
-                "taints",
-                "native.mode",
-                "native.scaleDownMode",
-                "native.tags",
-                "native.upgradeSettings",
-            }
-        ),
+        in_place=frozenset({"labels", "taints", *(f"native.{key}" for key in specs.CHANGEABLE)}),
     )
 
     @classmethod
-    def _default_credentials(cls) -> object:
+    def default_credentials(cls) -> object:
         from azure.identity import DefaultAzureCredential  # It takes half a second to import.
 
         try:
@@ -68,79 +60,64 @@ class AksCluster(Cluster):
             raise AccessDeniedError(f"The AZURE_* variables are not usable: {error}") from error
 
     @classmethod
-    def _dummy_credentials(cls) -> object:
+    def dummy_credentials(cls) -> object:
         return _DummyCredentials()
 
     @classmethod
-    def _connect(
-        cls, scope: Address, credentials: object, endpoint: str | None, deadline: Deadline
-    ) -> AksApi:
-        return AksApi(scope.parts[0], credentials, endpoint, deadline)
-
-    @classmethod
-    def _list_clusters(cls, api: AksApi, scope: Address) -> Sequence[tuple[str, ...]]:
-        clusters, parent = api.sdk.managed_clusters, replace(scope, parts=scope.parts[:2])
+    def list_clusters(cls, client: AksClient, scope: ResourceId) -> Sequence[tuple[str, ...]]:
+        clusters, parent = client.sdk.managed_clusters, replace(scope, parts=scope.parts[:2])
         method = clusters.list_by_resource_group if parent.parts[1:] else clusters.list
-        try:
-            listed = api.list_all(method, parent, shapes.LISTED_CLUSTER)
-        except Missing:
-            return []
-        found = [IDS.parse(each["id"]) for each in listed]
-        return [e.parts for e in found if e and e.parts[: len(scope.parts)] == scope.parts]
+        listed = unless_missing(client.list_all, method, parent, shapes.LISTED_CLUSTER) or ()
+        found = filter(None, (IDS.parse(each["id"]) for each in listed))
+        return [each.parts for each in found if scope.contains(each.parts)]
 
-    def _read(self, api: AksApi) -> ClusterState | None:
-        cluster = api.cluster(self._address)
+    def get(self) -> ClusterState | None:
+        cluster = self.client.cluster(self.resource_id)
         return cluster_state(cluster) if cluster else None
 
-    def _list_pools(self, api: AksApi) -> Sequence[PoolState]:
-        try:
-            pools = api.list_all(api.sdk.agent_pools.list, self._address, shapes.POOL)
-        except Missing:
-            return []
-        return pool_states(api, self._address, pools)
+    def list_pools(self) -> Sequence[PoolState]:
+        method = self.client.sdk.agent_pools.list
+        pools = unless_missing(self.client.list_all, method, self.resource_id, shapes.POOL)
+        return pool_states(self.client, self.resource_id, pools or [])
 
-    def _kube_access(self, api: AksApi) -> KubeAccess:
-        return kube_access(api, self._address)
+    def kube_access(self) -> KubeAccess:
+        return kube_access(self.client, self.resource_id)
 
-    def _objections(self, api: AksApi, state: ClusterState) -> Sequence[Finding]:
-        findings = locks.on_cluster(api, self._address)
-        findings += rights.objections(api, self._address, "delete")
+    def preflight(self, state: ClusterState) -> Sequence[Finding]:
+        findings = locks.on_cluster(self.client, self.resource_id)
+        findings += permissions.lacking(self.client, self.resource_id, "delete")
         if group := state.raw["properties"].get("nodeResourceGroup"):
             message = (
-                f"AKS deletes the resource group {group} with {self._address}, and with it the "
+                f"AKS deletes the resource group {group} with {self.id}, and with it the "
                 "disks, shares and addresses that are there."
             )
             fix = "Snapshot or move any that should stay."
-            findings.append(Finding("node-group-deleted", message, (str(self._address),), fix))
+            findings.append(Finding(FindingCode.NODE_GROUP_DELETED, message, (self.id,), fix))
         return findings
 
-    def _stores(self, api: AksApi, state: ClusterState) -> Stores:
-        group = api.node_group(self._address)
-        return stores_in(api, group) if group else Stores()
+    def list_stores(self, state: ClusterState) -> Stores:
+        group = self.client.node_group(self.resource_id)
+        return stores_in(self.client, group) if group else Stores()
 
-    def _create_pool(
-        self,
-        api: AksApi,
-        state: ClusterState,
-        spec: PoolSpec,
-        marks: Mapping[str, str],
-        like: PoolState | None,
+    def create_pool(
+        self, state: ClusterState, spec: PoolSpec, marks: Mapping[str, str], like: PoolState | None
     ) -> Change:
-        pool = replace(self._address, pool=spec.name)
-        properties = specs.new_pool(spec, marks, like.raw["properties"] if like else None)
+        pool = replace(self.resource_id, pool=spec.name)
+        body = {"properties": specs.new_pool(spec, marks, like)}
         if state.state is State.STOPPED:
-            message, fix = f"{self._address} is stopped.", "Run `az aks start`."
-            stopped = Finding("cloud-forbids", message, (str(pool),), fix, blocking=True)
+            stopped = forbidden(pool, f"{self.id} is stopped.", "Run `az aks start`.")
             refuse_blockers(f"create {pool}", [stopped])
-        method, body = api.sdk.agent_pools.begin_create_or_update, {"properties": properties}
-        send = partial(api.start, method, pool, body, match_condition=MatchConditions.IfMissing)
-        return Change("create the pool", send)
+        method = self.client.sdk.agent_pools.begin_create_or_update
+        send = partial(start, self.client, method, pool, body)
+        return Change("create the pool", partial(send, match_condition=MatchConditions.IfMissing))
 
-    def _delete(self, api: AksApi, state: ClusterState) -> Change:
-        method, condition = api.sdk.managed_clusters.begin_delete, state.raw.get("eTag")
-        send = partial(api.start, method, self._address, **if_unchanged(condition))
-        failed = partial(failure, api, self._address, state.raw, Kind.DELETE)
+    def delete(self, state: ClusterState) -> Change:
+        method, condition = self.client.sdk.managed_clusters.begin_delete, state.raw.get("eTag")
+        send = partial(start, self.client, method, self.resource_id, **if_unchanged(condition))
+        failed = partial(last_failure, self.client, self.resource_id, state.raw, Kind.DELETE)
         return Change("delete the cluster", send, failed_before=failed)
 
-    def _canonical(self, spec: PoolSpec) -> PoolSpec:
-        return specs.canonical(spec)
+
+class AksCluster(Cluster):
+    driver = AksClusterDriver
+    pool_class = AksPool

@@ -4,14 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from nodepools._errors import InvalidInputError
-from nodepools._findings import Finding
-from nodepools._provider import ClusterState, PoolState
-from nodepools._spec import PoolSpec
+from nodepools import Finding, FindingCode, InvalidInputError, PoolSpec
+from nodepools.provider import ClusterState, Json, PoolState, well_formed, without
 from nodepools_eks import findings, images
-from nodepools_eks.api import EksApi, Json
-from nodepools_eks.errors import shaped
-from nodepools_eks.specs import body_of, canonical, merged, without
+from nodepools_eks.client import EksClient
+from nodepools_eks.specs import body_of, canonical, overlaid
 
 _EKSCTL_LABEL = "alpha.eksctl.io/nodegroup-name"
 _EKSCTL_TAGS = ("alpha.eksctl.io/", "eksctl.io/", "eksctl.cluster.k8s.io/")
@@ -20,7 +17,7 @@ _IMAGE = ("amiType", "version", "releaseVersion")
 
 @dataclass(frozen=True)
 class NewNodegroup:
-    api: EksApi
+    client: EksClient
     pool: str
     cluster: ClusterState
     spec: PoolSpec
@@ -29,7 +26,7 @@ class NewNodegroup:
     @cached_property
     def body(self) -> Json:
         """It lacks the cluster, the sizing and our marks."""
-        body = merged(self._inherited(), self._wanted)
+        body = overlaid(self._inherited(), self._wanted)
         if template := self._template:
             body["launchTemplate"] = template
             if self._wanted.keys() & {"diskSize", "remoteAccess"}:
@@ -59,7 +56,7 @@ class NewNodegroup:
                 f"template sets an image or an instance type that {self.like.key} sets itself."
             )
             fix = "Grant ec2:DescribeLaunchTemplateVersions."
-            yield Finding("missing-right", message, (self.pool,), fix)
+            yield Finding(FindingCode.MISSING_RIGHT, message, (self.pool,), fix)
 
     @cached_property
     def _wanted(self) -> Json:
@@ -122,10 +119,11 @@ class NewNodegroup:
         request["Versions"] = [self._template.get("version", "$Default")]
 
         def read() -> Json:
-            reply = self.api.call("ec2", "describe_launch_template_versions", self.pool, **request)
-            with shaped(f"the launch template of {self.pool}"):
+            method = "describe_launch_template_versions"
+            reply = self.client.call("ec2", method, self.pool, **request)
+            with well_formed(f"the launch template of {self.pool}"):
                 data = reply["LaunchTemplateVersions"][0]["LaunchTemplateData"]
             # Its user data may be secret.
             return {key: data[key] for key in ("ImageId", "InstanceType") if key in data}
 
-        return self.api.optional("ec2:DescribeLaunchTemplateVersions", read)
+        return self.client.optional("ec2:DescribeLaunchTemplateVersions", read)

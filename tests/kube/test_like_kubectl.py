@@ -23,6 +23,7 @@ from nodepools._kube.route import Route
 from nodepools.testing._http import Response, Server
 from nodepools.testing._kubernetes.credentials import authority
 from nodepools.testing._kubernetes.real import binaries
+from tests.support.real import obtainable
 
 pytestmark = pytest.mark.control_plane
 
@@ -32,7 +33,7 @@ EXEC_API = "client.authentication.k8s.io/v1"
 
 @pytest.fixture(scope="module")
 def kubectl():
-    if not binaries.obtainable():
+    if not obtainable():
         pytest.skip("This platform has no kubectl.")
     return binaries.programs()["kubectl"]
 
@@ -331,7 +332,7 @@ def test_a_plugin_that_leaves_a_child_holding_stderr(bench):
 
 
 def test_a_plugin_that_gives_a_certificate_and_a_null_token(bench):
-    pem = authority().admin_certificate("ops", time.time() + 3600).decode()
+    pem = b"".join(authority().admin_certificate("ops", time.time() + 3600)).decode()
     bench.plugin({"token": None, "clientCertificateData": pem, "clientKeyData": pem})
     assert "certificate" in dict(bench.agreed(bench.save()))
 

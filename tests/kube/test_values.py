@@ -15,7 +15,7 @@ from nodepools._kube.needs import Needs
 from nodepools._kube.nodes import NodeTaint
 from nodepools._kube.quantities import duration, share_of, thousandths
 from nodepools._kube.selectors import matches, parse_selector
-from nodepools.testing._kubernetes import NodeSpec
+from nodepools.testing._kubernetes.manifests import NodeSpec
 
 UNITS = (
     {"": 1, "n": Fraction(1, 10**9), "u": Fraction(1, 10**6), "m": Fraction(1, 1000)}
@@ -119,8 +119,8 @@ def test_a_selector_that_could_mean_everything_or_nothing_is_refused(text):
         open_nodes(text)
 
 
-def test_importing_the_package_loads_no_heavy_library():
-    script = "import sys, nodepools._engine; print(*sys.modules)"
+def test_importing_the_drain_loads_no_heavy_library():
+    script = "import sys, nodepools._drain; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "nodepools._drain" in loaded
     assert not {"kubernetes", "urllib3", "yaml", "rich"} & set(loaded)

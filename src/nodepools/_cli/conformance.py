@@ -12,12 +12,13 @@ from nodepools._cli import options, output
 from nodepools._cli.exits import Exit
 from nodepools._cli.request import confirm, require_terminal
 from nodepools._cli.targets import take_access
-from nodepools._display.cards import Card, Remark, Status, Tone
+from nodepools._cli.wording import for_shell
+from nodepools._display.cards import Card, Status, Tone
 from nodepools._display.text import duration
-from nodepools._values import Value, counted
+from nodepools._model.values import Value, counted
 
 if TYPE_CHECKING:
-    from nodepools.testing._conformance import Scene
+    from nodepools.testing.conformance import Scene
 
 
 @dataclass
@@ -76,7 +77,7 @@ def conformance(id: str, checks: list[str], yes: bool, as_json: bool, **given: A
     Each check creates tainted pools under new names, and deletes them afterwards. It changes no
     other pool. Use a cluster that is meant for tests.
     """
-    from nodepools.testing._conformance import Scene
+    from nodepools.testing.conformance import Scene
 
     open_cluster = partial(nodepools.open_cluster, id, **take_access(given))
     cluster, names = open_cluster(), _chosen(checks)
@@ -106,7 +107,7 @@ def conformance(id: str, checks: list[str], yes: bool, as_json: bool, **given: A
 
 
 def _chosen(parts: list[str]) -> list[str]:
-    from nodepools.testing._conformance import CHECKS
+    from nodepools.testing.conformance import CHECKS
 
     parts = [part.lower().replace("-", "_").replace(" ", "_") for part in parts]
     for part in parts:
@@ -122,8 +123,10 @@ def _run(name: str, scene: "Scene") -> Verdict:
             verdict.failure = _failure(name, scene)
     except nodepools.NodePoolError as error:
         verdict.leftovers = tuple(scene.names)
-        verdict.failure = " ".join(filter(None, [verdict.failure, f"Cleaning up failed: {error}"]))
-        _name_leftovers(scene)
+        verdict.failure = f"{verdict.failure or ''} Cleaning up failed: {for_shell(error)}".strip()
+        if scene.names:
+            pools = f"{scene.open_cluster().id} {' '.join(scene.names)}"
+            output.warn(f"Pools may be left, and billed. Run: nodepools delete {pools} --no-drain")
     except KeyboardInterrupt:
         if scene.names:
             output.warn(f"Make sure that these pools are gone: {', '.join(scene.names)}")
@@ -133,25 +136,19 @@ def _run(name: str, scene: "Scene") -> Verdict:
 
 
 def _failure(name: str, scene: "Scene") -> str | None:
-    from nodepools.testing._conformance import CHECKS, Nonconformance
+    from nodepools.testing.conformance import CHECKS, Nonconformance
 
     try:
         CHECKS[name](scene)
     except (Nonconformance, nodepools.NodePoolError) as error:
-        return f"{type(error).__name__}: {error}"
+        return f"{type(error).__name__}: {for_shell(error)}"
     except KeyboardInterrupt:
         output.warn(f"Stopping once its pools are deleted: {', '.join(scene.names) or 'none'}")
         raise
     return None
 
 
-def _name_leftovers(scene: "Scene") -> None:
-    if scene.names:
-        pools = f"{scene.open_cluster().id} {' '.join(scene.names)}"
-        output.warn(f"Pools may be left, and billed. Run: nodepools delete {pools} --no-drain")
-
-
 def _card(verdict: Verdict) -> Card:
     status = Status("passed", Tone.GOOD) if verdict.passed else Status("failed", Tone.BAD)
-    blocks = [Remark(verdict.failure)] if verdict.failure else []
+    blocks = [verdict.failure] if verdict.failure else []
     return Card(verdict.check, status, duration(verdict.seconds), blocks)

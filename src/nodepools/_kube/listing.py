@@ -1,17 +1,19 @@
-"""Reading whole collections, a page at a time."""
+"""Reading whole collections a page at a time, and making requests side by side."""
 
 import marshal
+import math
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from itertools import islice
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from nodepools._errors import UnreachableError
-from nodepools._kube.client import JSON, PEER, ApiError, KubeClient, Object
+from nodepools._kube.client import API_SERVER, JSON, ApiError, KubeClient, Object
 from nodepools._kube.nodes import Node
 from nodepools._kube.replies import unusable
 from nodepools._kube.shapes import parsed
-from nodepools._waiting import Run, Task, TryAgain, Wait
+from nodepools._model.errors import UnreachableError
+from nodepools._runtime import Context, RetryableError, Wait
 
 T = TypeVar("T")
 
@@ -25,7 +27,7 @@ _AT_ONCE = 16
 METADATA = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{JSON}"
 
 
-class Listing(NamedTuple, Generic[T]):
+class ObjectList(NamedTuple, Generic[T]):
     items: list[T]
     version: int
     """0 if it is no number, which an aggregated API is free to send."""
@@ -37,7 +39,7 @@ def read_pages(
     parse: Callable[[Object], T],
     query: Mapping[str, object],
     accept: str = JSON,
-) -> Listing[T]:
+) -> ObjectList[T]:
     """Read a collection. Each page is parsed and dropped before the next, to bound memory.
 
     Only parsing fills memory, so it waits where the server has not said that the list will end.
@@ -48,6 +50,7 @@ def read_pages(
     with client.allowance.share(f"GET {path}") as hold:
         try:
             for page, meta in _pages(client, path, query, accept):
+                client.deadline.check()
                 left = meta.get("remainingItemCount", 0)
                 total = len(items) + len(page) + left
                 promised = min(promised, total)
@@ -57,11 +60,12 @@ def read_pages(
                 else:
                     items += (parsed(path, parse, raw) for raw in page)
             for each in packed:
+                client.deadline.check()
                 items += (parsed(path, parse, raw) for raw in marshal.loads(zlib.decompress(each)))
         finally:
             packed.clear()  # An error's traceback would keep it.
     version = meta.get("resourceVersion", "")
-    return Listing(items, int(version) if version.isdecimal() and len(version) < 40 else 0)
+    return ObjectList(items, int(version) if version.isdecimal() and len(version) < 40 else 0)
 
 
 def _pages(
@@ -76,10 +80,10 @@ def _pages(
             page = client.request("GET", path, query=paging, accept=accept)
         except ApiError as error:
             if error.status == 410:
-                raise TryAgain("the list expired while it was being read") from error
+                raise RetryableError("the list expired while it was being read") from error
             raise
         if "items" not in page:
-            raise UnreachableError(f"What answered for {PEER} gave no list for {path}.")
+            raise UnreachableError(f"What answered for {API_SERVER} gave no list for {path}.")
         meta, count = page.get("metadata", {}), count + len(page["items"])
         if count + meta.get("remainingItemCount", 0) > _MOST_OBJECTS:
             raise unusable(f"GET {path}", f"passes the limit of {_MOST_OBJECTS:,} objects")
@@ -90,47 +94,76 @@ def _pages(
     raise unusable(f"GET {path}", f"passes the limit of {_MOST_PAGES:,} pages")
 
 
-def list_objects(
-    run: Run, client: KubeClient, path: str, *, metadata_only: bool = False, **query: object
-) -> Task[list[Object]]:
+async def list_objects(
+    ctx: Context, client: KubeClient, path: str, *, metadata_only: bool = False, **query: object
+) -> list[Object]:
     """Return every object in a collection, as the server sent it."""
     accept = METADATA if metadata_only else JSON
-    return (yield from run.fetch(PEER, lambda: read_pages(client, path, dict, query, accept))).items
+    return (
+        await ctx.fetch(API_SERVER, lambda: read_pages(client, path, dict, query, accept))
+    ).items
 
 
-def list_nodes(run: Run, client: KubeClient) -> Task[list[Node]]:
+async def list_nodes(ctx: Context, client: KubeClient) -> list[Node]:
     """Return every node in the cluster."""
-    return (yield from run.fetch(PEER, lambda: read_pages(client, NODES, Node.parse, {}))).items
+    return (await ctx.fetch(API_SERVER, lambda: read_pages(client, NODES, Node.parse, {}))).items
 
 
-def fetch_all(run: Run, requests: Sequence[Callable[[], T]]) -> Task[list[T]]:
-    """Like `Run.fetch`, for several requests side by side."""
+async def fetch_all(ctx: Context, requests: Sequence[Callable[[], T]]) -> list[T]:
+    """Like `Context.fetch`, for several requests side by side."""
     answers: dict[int, T] = {}
-    yield from fetch_each(run, requests, answers.__setitem__)
+    await fetch_each(ctx, requests, answers.__setitem__)
     return [answers[index] for index in range(len(requests))]
 
 
-def fetch_each(
-    run: Run, requests: Sequence[Callable[[], T]], take: Callable[[int, T], object]
-) -> Task[None]:
-    """Hand over each answer with its request's index, even if another request fails for good."""
+async def fetch_each(
+    ctx: Context,
+    requests: Sequence[Callable[[], T]],
+    take: Callable[[int, T], object],
+    in_doubt: Callable[[int], object] = lambda index: None,
+) -> None:
+    """Hand over each answer with its request's index, however the task ends.
+
+    `in_doubt` is then told of each request that may have had its effect, and got no answer.
+    """
     unanswered = dict(enumerate(requests))
-    backoff = run.backoff(PEER)
-    while unanswered:
-        failures = []
-        futures = {index: run.spawn(unanswered[index]) for index in islice(unanswered, _AT_ONCE)}
-        for index, future in futures.items():
-            while not future.done():
-                yield Wait(run.deadline.remaining, until=future.done)
-            if failure := future.exception():
-                failures.append(failure)
-            else:
-                del unanswered[index]
-                take(index, future.result())
-        setback = None
-        for failure in failures:
-            if not isinstance(failure, TryAgain | UnreachableError):
-                raise failure
-            setback = failure
-        if setback:
-            yield backoff.after(setback)
+    backoff = ctx.backoff(API_SERVER)
+    doubtful: set[int] = set()
+    sent: dict[int, Future[T]] = {}
+    try:
+        while unanswered:
+            sent.clear()
+            try:
+                for index in islice(unanswered, _AT_ONCE):
+                    sent[index] = ctx.spawn(unanswered[index])
+                await until_done(sent.values())
+            finally:
+                for index, future in sent.items():
+                    if is_in_doubt(future):
+                        doubtful.add(index)
+                    elif not future.exception():
+                        del unanswered[index]
+                        take(index, future.result())
+            if retryable := retryable_among(sent.values()):
+                await backoff.after(retryable)
+    finally:
+        for index in sorted(doubtful & unanswered.keys()):
+            in_doubt(index)
+
+
+async def until_done(requests: Collection[Future[Any]]) -> None:
+    await Wait(math.inf, until=lambda: all(map(Future.done, requests)), is_request=True)
+
+
+def is_in_doubt(request: Future[Any]) -> bool:
+    return not request.done() or isinstance(request.exception(), UnreachableError)
+
+
+def retryable_among(requests: Collection[Future[Any]]) -> RetryableError | UnreachableError | None:
+    """Return a failure that is worth another attempt. Raise one that is not."""
+    retryable = None
+    for failure in filter(None, map(Future.exception, requests)):
+        if not isinstance(failure, RetryableError | UnreachableError):
+            raise failure
+        retryable = failure
+    return retryable

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from nodepools._errors import InvalidInputError
+from nodepools._model.errors import InvalidInputError
 
 NODE_NAME = "metadata.name "
 """Stands for a node's name among its labels. The space keeps it apart from any real key."""
@@ -65,6 +65,10 @@ NOTHING: Selector = (Requirement("", "In"),)
 
 def matches(selector: Selector, labels: Mapping[str, str]) -> bool:
     return all(each.accepts(labels.get(each.key)) for each in selector)
+
+
+def matches_any(terms: Terms, labels: Mapping[str, str]) -> bool:
+    return any(matches(term, labels) for term in terms)
 
 
 def equal_to(labels: Mapping[str, str] | None) -> Selector:

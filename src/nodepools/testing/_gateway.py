@@ -1,13 +1,11 @@
 """The door to an emulator: it logs each request, and injects faults."""
 
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
-from nodepools.testing._emulators.base import Emulator, Trouble
 from nodepools.testing._http import Disconnect, Refusal, Request, Response
-from nodepools.testing._timeline import VirtualTimeline
+from nodepools.testing.emulator import Emulator, Trouble
 
 Fault: TypeAlias = Trouble | Literal["reset", "hang", "proxy-page", "lost-reply", "stale-read"]
 
@@ -20,6 +18,7 @@ class Exchange:
     """A request to the emulated cloud, and its answer if it got one."""
 
     request: Request
+    summary: str
     write: bool
     at: float
     fault: Fault | None = None
@@ -46,37 +45,25 @@ class Gateway:
     def __init__(self, emulator: Emulator[Any]) -> None:
         self.log: list[Exchange] = []
         self.injections: list[Injection] = []
-        self.observers: list[Callable[[Exchange], object]] = []
-        """Told of each request just before the cloud sees it."""
+        self.latency = 0.0
         self._emulator = emulator
         self._timeline = emulator.timeline
         self._earlier: dict[tuple[str, str, bytes], Response] = {}
-        self._closed = threading.Event()
 
     def __call__(self, request: Request) -> Response:
         if not self._emulator.owns(request):
             return _denial(request, f"This sandbox holds only {self._emulator.cluster_id}.")
         with self._timeline.lock:
-            exchange = Exchange(request, self._emulator.is_write(request), self._timeline.time())
+            summary = f"{request.method} {request.path} {self._emulator.action(request)}".rstrip()
+            write = self._emulator.is_write(request)
+            exchange = Exchange(request, summary, write, self._timeline.time())
             self.log.append(exchange)
-            for observer in self.observers:
-                observer(exchange)
             exchange.fault = self._fault_for(exchange)
             exchange.response = self._answer(exchange)
-        if exchange.fault == "hang":
-            self.hang()
+        self._timeline.delay_answer(_HANG_SECONDS if exchange.fault == "hang" else self.latency)
         if exchange.response is None:
             raise Disconnect
         return exchange.response
-
-    def hang(self) -> None:
-        if isinstance(self._timeline, VirtualTimeline):
-            self._timeline.skip(_HANG_SECONDS)
-        else:
-            self._closed.wait(_HANG_SECONDS)
-
-    def close(self) -> None:
-        self._closed.set()
 
     def _fault_for(self, exchange: Exchange) -> Fault | None:
         for injection in self.injections:

@@ -7,19 +7,22 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
 from typing import TypeVar
 
-from nodepools._waiting import Runtime
+from nodepools._runtime import Runtime
+from nodepools._runtime.clock import Clock, SystemClock
 
 T = TypeVar("T")
 
 
-class Timeline(ABC):
+class Timeline(Clock, ABC):
     """Runs scheduled actions in order. Whoever reads or changes the sandbox holds `lock`."""
 
     runtime: Runtime
     """What a handle needs to live on this timeline."""
+    slow_answers = False
+    """Whether requests overlap while their answers are delayed, even on virtual time."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
@@ -27,16 +30,12 @@ class Timeline(ABC):
         self._order = itertools.count()
 
     @abstractmethod
-    def time(self) -> float:
-        """Seconds since the epoch."""
-
-    @abstractmethod
     def advance(self, seconds: float) -> None:
         """Let `seconds` pass."""
 
     @abstractmethod
-    def together(self, *callers: Callable[[], T]) -> list[Future[T]]:
-        """Run callers side by side, and return once all have ended."""
+    def delay_answer(self, seconds: float) -> None:
+        """Have the answer that a server is about to give take `seconds` to arrive."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -44,7 +43,7 @@ class Timeline(ABC):
     def after(self, seconds: float, action: Callable[[], object]) -> None:
         """Have `action` run in `seconds`, under the lock."""
         with self.lock:
-            heapq.heappush(self._agenda, (self.time() + seconds, next(self._order), action))
+            heapq.heappush(self._agenda, (self.monotonic() + seconds, next(self._order), action))
 
     def wait_for(self, condition: Callable[[], object], what: str, seconds: float = 120) -> None:
         """Let time pass until `condition` holds."""
@@ -55,37 +54,33 @@ class Timeline(ABC):
             self.advance(max(waited / 10, 0.02))
 
 
-class RealTimeline(Timeline):
+class RealTimeline(SystemClock, Timeline):
     """Follows the wall clock, on a thread of its own."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.runtime = Runtime()
+        self.runtime = Runtime(pace=1 / 240)  # A minute in the cloud takes a quarter of a second.
         self._changed = threading.Condition(self.lock)
-        self._closed = False
+        self._closed = threading.Event()
         self._failure: Exception | None = None
         self._thread = threading.Thread(target=self._tick, name="sandbox", daemon=True)
         self._thread.start()
 
-    def time(self) -> float:
-        return time.time()
-
     def advance(self, seconds: float) -> None:
         time.sleep(seconds)
         self._report_failure()
+
+    def delay_answer(self, seconds: float) -> None:
+        self._closed.wait(seconds)
 
     def after(self, seconds: float, action: Callable[[], object]) -> None:
         with self._changed:
             super().after(seconds, action)
             self._changed.notify()
 
-    def together(self, *callers: Callable[[], T]) -> list[Future[T]]:
-        with ThreadPoolExecutor(len(callers)) as threads:
-            return [threads.submit(caller) for caller in callers]
-
     def close(self) -> None:
         with self._changed:
-            self._closed = True
+            self._closed.set()
             self._changed.notify()
         self._thread.join()
         self._report_failure()
@@ -98,9 +93,9 @@ class RealTimeline(Timeline):
     def _tick(self) -> None:
         while True:
             with self._changed:
-                if self._closed:
+                if self._closed.is_set():
                     return
-                pause = self._agenda[0][0] - self.time() if self._agenda else None
+                pause = self._agenda[0][0] - self.monotonic() if self._agenda else None
                 if pause is None or pause > 0:
                     self._changed.wait(pause)
                     continue
@@ -108,6 +103,13 @@ class RealTimeline(Timeline):
                     heapq.heappop(self._agenda)[2]()
                 except Exception as error:
                     self._failure = self._failure or error
+
+
+@dataclass(eq=False)
+class _Sleeper:
+    due: float
+    wake: threading.Event | None
+    turn: threading.Event = field(default_factory=threading.Event)
 
 
 class VirtualTimeline(Timeline):
@@ -123,13 +125,14 @@ class VirtualTimeline(Timeline):
     tick = 1.0
     """The shortest sleep. Oversleeping saves polls, and with them real time."""
 
-    def __init__(self, seed: int = 0) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self.runtime = Runtime(self, self, random.Random(seed).random)
+        self.runtime = Runtime(self, self, random.Random(0).random, self._send)
         # Certificates and signed tokens carry real dates, so virtual time starts from now.
         self._epoch = float(int(time.time()))
         self._elapsed = 0.0
-        self._sleepers: list[tuple[float, int, threading.Event]] = []
+        self._sleepers: list[_Sleeper] = []
+        self._answer_delay = 0.0
 
     def monotonic(self) -> float:
         return self._elapsed
@@ -137,54 +140,61 @@ class VirtualTimeline(Timeline):
     def time(self) -> float:
         return self._epoch + self._elapsed
 
-    def after(self, seconds: float, action: Callable[[], object]) -> None:
-        with self.lock:
-            heapq.heappush(self._agenda, (self._elapsed + seconds, next(self._order), action))
-
     def sleep(self, seconds: float, wake: threading.Event) -> None:
-        self.advance(max(seconds, self.tick))
+        self.advance(max(seconds, self.tick), wake)
 
     def start(self, job: Callable[[], None]) -> None:
-        self.advance(self.latency)
-        job()
+        if self.slow_answers:  # It becomes a caller of its own, so that slow answers overlap.
+            turn = self._queue_up(self.latency)
+            threading.Thread(target=self._take_turns, args=(job, turn), daemon=True).start()
+        else:
+            self.advance(self.latency)
+            job()
 
-    def advance(self, seconds: float) -> None:
-        turn = self._queue_up(seconds)
+    def advance(self, seconds: float, wake: threading.Event | None = None) -> None:
+        turn = self._queue_up(seconds, wake)
         self._hand_over()
         turn.wait()
 
-    def skip(self, seconds: float) -> None:
-        """Move on by `seconds` without giving another caller a turn, as a server does."""
-        with self.lock:
-            self._run_until(self._elapsed + seconds)
-
-    def together(self, *callers: Callable[[], T]) -> list[Future[T]]:
-        def take_turns(caller: Callable[[], T], turn: threading.Event) -> T:
-            turn.wait()
-            try:
-                return caller()
-            finally:
-                self._hand_over()
-
-        with ThreadPoolExecutor(len(callers)) as threads:
-            futures = [threads.submit(take_turns, each, self._queue_up(0)) for each in callers]
-            self._hand_over()
-        return futures
+    def delay_answer(self, seconds: float) -> None:
+        self._answer_delay += seconds
 
     def close(self) -> None:
         self._agenda.clear()
+        while self._sleepers:  # Requests that their calls left behind.
+            self._hand_over()
 
-    def _queue_up(self, seconds: float) -> threading.Event:
-        turn = threading.Event()
-        heapq.heappush(self._sleepers, (self._elapsed + seconds, next(self._order), turn))
-        return turn
+    def _send(self, request: Callable[[], T]) -> T:
+        self._answer_delay = 0.0
+        try:
+            return request()
+        finally:
+            if self.slow_answers:
+                self.advance(self._answer_delay)
+            else:  # It keeps its turn.
+                with self.lock:
+                    self._run_until(self._elapsed + self._answer_delay)
+
+    def _take_turns(self, caller: Callable[[], T], turn: threading.Event) -> T:
+        turn.wait()
+        try:
+            return caller()
+        finally:
+            self._hand_over()
+
+    def _queue_up(self, seconds: float, wake: threading.Event | None = None) -> threading.Event:
+        self._sleepers.append(sleeper := _Sleeper(self._elapsed + seconds, wake))
+        return sleeper.turn
 
     def _hand_over(self) -> None:
+        def due(sleeper: _Sleeper) -> float:
+            return self._elapsed if sleeper.wake and sleeper.wake.is_set() else sleeper.due
+
         with self.lock:
             if self._sleepers:
-                due, _, turn = heapq.heappop(self._sleepers)
-                self._run_until(due)
-                turn.set()
+                self._sleepers.remove(first := min(self._sleepers, key=due))
+                self._run_until(due(first))
+                first.turn.set()
 
     def _run_until(self, moment: float) -> None:
         while self._agenda and self._agenda[0][0] <= moment:

@@ -1,70 +1,48 @@
 """What the sandbox needs from a Kubernetes cluster, embedded or real."""
 
-import itertools
 import tempfile
 from abc import ABC, abstractmethod
+from base64 import b64encode
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Self, TypeAlias
+from typing import TypeAlias
 from urllib.parse import urlencode
 
-from nodepools.testing._kubernetes import manifests
-from nodepools.testing._kubernetes.credentials import authority, write_kubeconfig
-from nodepools.testing._kubernetes.kinds import KINDS, collection_of, manifest, path_of
-from nodepools.testing._kubernetes.manifests import UNREACHABLE, NodeSpec, WorkloadKind
-from nodepools.testing._kubernetes.objects import (
-    ApiError,
-    Object,
-    condition_of,
-    dig,
-    is_serving,
-)
-from nodepools.testing._kubernetes.standins import Delays, StandIns, check_pace
-from nodepools.testing._timeline import Timeline, VirtualTimeline
+import yaml
 
-__all__ = ["ApiError", "Authenticator", "Backend", "NodeSpec", "Object"]
+from nodepools.testing._kubernetes import manifests
+from nodepools.testing._kubernetes.credentials import authority, kubeconfig
+from nodepools.testing._kubernetes.kinds import KINDS, Kind, collection_of, manifest, path_of
+from nodepools.testing._kubernetes.manifests import UNREACHABLE, NodeSpec, WorkloadKind
+from nodepools.testing._kubernetes.objects import ApiError, Json, Object
+from nodepools.testing._kubernetes.readiness import WORKLOADS, is_observed, is_settled, pods_wanted
+from nodepools.testing._kubernetes.standins import Delays, StandIns, at_once, check_pace
+from nodepools.testing._timeline import Timeline, VirtualTimeline
 
 Authenticator: TypeAlias = Callable[[str], str | None]
 """Gives the user behind a cloud's bearer token, or None. Such users are cluster admins."""
 
-EVERYTHING: Sequence[Object] = ({"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"]},)
-"""A cluster admin's RBAC rules."""
 
-
-class Backend(ABC):
+class Backend(Delays, ABC):
     """A cluster whose API is served over TLS on loopback, with controllers and kubelets."""
 
-    timeline: Timeline
     server: str
-    ca_pem: bytes
-    kubeconfig: Path
-    """An administrator's kubeconfig, for the user `admin`."""
     _stand_ins: StandIns
 
     def __init__(self, timeline: Timeline) -> None:
         self.timeline = timeline
         self.ca_pem = authority().pem
-        virtual = isinstance(timeline, VirtualTimeline)
-        self._delays = Delays(2, 1, 2) if virtual else Delays(0.1, 0.1, 0.2)
+        if isinstance(timeline, VirtualTimeline):
+            self.pod_start_seconds, self.pod_stop_seconds, self.cloud_seconds = 2, 1, 2
         self._registered: dict[str, NodeSpec] = {}
         self._folder = tempfile.TemporaryDirectory(prefix="nodepools-")
-        self._serial = itertools.count()
-        self._closed = False
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+        self.kubeconfig = Path(self._folder.name, "kubeconfig")
+        """An administrator's, for the user `admin`."""
 
     @abstractmethod
     def request(self, method: str, path: str, body: object = None) -> Object:
         """Call the API as an administrator, or raise `ApiError`. A PATCH is a merge patch."""
-
-    @abstractmethod
-    def requests_by(self, user: str) -> list[tuple[str, str]]:
-        """Return what the server has been asked by a user, as `("create", "pods/eviction")`."""
 
     @abstractmethod
     def pods_on(self, node: str) -> list[Object]:
@@ -75,52 +53,47 @@ class Backend(ABC):
         """Make the API server refuse connections. Nodes can still be put and removed."""
 
     @abstractmethod
-    def start(self) -> None:
-        """Serve again, at the same address and with the same objects."""
-
-    @abstractmethod
     def reset(self) -> None:
         """Become an empty cluster that is serving."""
 
     @abstractmethod
     def close(self) -> None: ...
 
-    @abstractmethod
-    def _issue_token(self, user: str, rules: Sequence[Object] | None) -> str: ...
+    def lacks(self, kind: Kind) -> bool:
+        """Whether a kind that is not served is this back end's omission, and nobody's mistake."""
+        return False
 
-    @abstractmethod
     def _when_serving(self, change: Callable[[], None]) -> None:
-        """Make a change now or, if the API server cannot take it, once it can."""
+        """Make a change to the nodes under the lock, unless the API server cannot take it."""
+        with self.timeline.lock:
+            change()
 
-    @abstractmethod
     def _catch_up(self) -> None:
-        """Return once the stand-ins have seen what has happened to pods so far."""
+        """Return once the stand-ins have seen what has happened to pods so far, if they lag."""
 
     # Users
 
-    def client_certificate(self, user: str, lifetime: float) -> bytes:
-        """Return a cluster admin's certificate followed by its key, as PEM."""
-        return authority().admin_certificate(user, self.timeline.time() + lifetime)
+    def certified_user(self, user: str, lifetime: float) -> Json:
+        """Return a cluster admin's certificate and key, as a kubeconfig holds them."""
+        parts = authority().admin_certificate(user, self.timeline.time() + lifetime)
+        certificate, key = (b64encode(part).decode() for part in parts)
+        return {"client-certificate-data": certificate, "client-key-data": key}
 
-    def kubeconfig_for(self, user: str, rules: Sequence[Object] | None = None) -> Path:
-        """Return a kubeconfig for a cluster admin, or for a user with only these RBAC rules."""
-        return self._write_kubeconfig(self._issue_token(user, rules))
-
-    def _write_kubeconfig(self, token: str) -> Path:
-        path = Path(self._folder.name, f"kubeconfig-{next(self._serial)}")
-        return write_kubeconfig(path, self.server, token)
+    def kubeconfig_text(self, context: str, user: Json) -> str:
+        """Return a kubeconfig as a cloud hands it out."""
+        return yaml.safe_dump(kubeconfig(self.server, context, user))
 
     # Nodes
 
     def nodes(self) -> list[Object]:
-        return self._list("Node")
+        return self.objects("Node")
 
     def put_node(self, node: NodeSpec) -> None:
         """Register a Ready node, or update the labels and taints that an earlier call gave it."""
         before = self._registered.get(node.name, node)
         self._registered[node.name] = node
 
-        def relabelled(live: Object) -> Object:
+        def relabelled(live: Object) -> Json:
             return {
                 "metadata": {"labels": {**dict.fromkeys(before.labels), **node.labels}},
                 "spec": {"taints": manifests.taints(live, before.taints, node.taints)},
@@ -136,20 +109,19 @@ class Backend(ABC):
 
     def set_node_ready(self, name: str, ready: bool) -> None:
         """Silence or revive a node's kubelet. Pods on a silent node never start or finish."""
+        added = () if ready else (UNREACHABLE,)
 
-        def reported(live: Object) -> Object:
+        def reported(live: Object) -> Json:
             return {"status": manifests.heartbeat(live, self.timeline.time(), ready=ready)}
 
-        def tainted(live: Object) -> Object:
-            added = () if ready else (UNREACHABLE,)
+        def tainted(live: Object) -> Json:
             return {"spec": {"taints": manifests.taints(live, (UNREACHABLE,), added)}}
 
         def change() -> None:
             with unless(404):
                 self._edit_node(name, tainted)
                 self._edit_node(name, reported, "/status")
-                with self.timeline.lock:
-                    self._stand_ins.kubelets.set_ready(name, ready)
+                self._stand_ins.kubelets.set_ready(name, ready)
 
         self._when_serving(change)
 
@@ -161,44 +133,22 @@ class Backend(ABC):
             with unless(404):
                 self.request("DELETE", KINDS["Node"].path(name=name))
             for pod in self.pods_on(name):
-                options = {
-                    "gracePeriodSeconds": 0,
-                    "preconditions": {"uid": pod["metadata"]["uid"]},
-                }
                 with unless(404, 409):
-                    self.request("DELETE", path_of(pod), options)
+                    self.request("DELETE", path_of(pod), at_once(pod))
 
         self._when_serving(remove)
 
-    def _edit_node(self, name: str, edit: Callable[[Object], Object], part: str = "") -> None:
+    def _edit_node(self, name: str, edit: Callable[[Object], Json], part: str = "") -> None:
         path = KINDS["Node"].path(name=name)
         while True:
             live = self.request("GET", path)
             patch = edit(live)
-            patch.setdefault("metadata", {})["resourceVersion"] = live["metadata"][
-                "resourceVersion"
-            ]
+            patch.setdefault("metadata", {})["resourceVersion"] = str(live.version)
             with unless(409):
                 self.request("PATCH", path + part, patch)
                 return
 
     # Workloads
-
-    @property
-    def pod_start_seconds(self) -> float:
-        return self._delays.pod_start
-
-    @pod_start_seconds.setter
-    def pod_start_seconds(self, seconds: float) -> None:
-        self._delays.pod_start = seconds
-
-    @property
-    def pod_stop_seconds(self) -> float:
-        return self._delays.pod_stop
-
-    @pod_stop_seconds.setter
-    def pod_stop_seconds(self, seconds: float) -> None:
-        self._delays.pod_stop = seconds
 
     def add_workload(
         self,
@@ -213,8 +163,8 @@ class Backend(ABC):
         node_selector: Mapping[str, str] | None = None,
         labels: Mapping[str, str] | None = None,
         annotations: Mapping[str, str] | None = None,
-        pod_spec: Object | None = None,
-        spec: Object | None = None,
+        pod_spec: Json | None = None,
+        spec: Json | None = None,
         wait: bool = True,
     ) -> None:
         """Run pods labelled `app=name`, with a budget of the same name if it is given a limit.
@@ -224,29 +174,39 @@ class Backend(ABC):
         "never", and say how long a pod takes to become Ready, to terminate and to succeed.
         """
         check_pace(annotations or {})
-        template = manifests.pod_template(name, cpu, node_selector, labels, annotations, pod_spec)
+        metadata = {"labels": dict(labels or {}), "annotations": dict(annotations or {}) or None}
+        pod_spec = {"nodeSelector": dict(node_selector or {}) or None, **(pod_spec or {})}
+        template = manifests.pod_template(name, cpu, metadata, pod_spec)
         objects = manifests.workload(kind, name, namespace, replicas, template, spec or {})
         budget = manifests.budget(name, namespace, max_unavailable, min_available)
         self._ensure_namespace(namespace)
         for obj in objects:
             self._create(obj)
-        if budget:
-            self._create(budget)
         if kind == "DaemonSet":
-            replicas = self._daemons_wanted(objects[0])
-        with self.timeline.lock:
-            self._stand_ins.availability.expect(namespace, name, replicas)
-        if wait:
-            self._wait_until_ready(name, namespace, replicas, [*objects, *filter(None, [budget])])
+            self._wait_for(objects, is_observed)
+            replicas = pods_wanted(self.request("GET", path_of(objects[0])))
+        self._follow(namespace, name, replicas)
+        self._wait_for(objects if wait else [], is_settled)
+        if budget:  # Made last, so that its first status counts every pod.
+            self._create(budget)
+            self._wait_for([budget] if wait else [], is_settled)
+
+    def count_by_owner(self, obj: Object) -> None:
+        """Have `ready_pods` and `fewest_ready` know an object that is about to be made by name."""
+        if obj["kind"] in (*WORKLOADS, "Pod"):
+            self._stand_ins.availability.applied.add((obj.namespace, obj.name))
+
+    def settle(self, objects: Sequence[Object]) -> None:
+        """Return once these have all that they ask for, and follow the workloads among them."""
+        self._wait_for(objects, is_settled)
+        for obj in objects:
+            if obj["kind"] in WORKLOADS:
+                live = self.request("GET", path_of(obj))
+                self._follow(obj.namespace, obj.name, pods_wanted(live))
 
     def ready_pods(self, name: str, namespace: str = "default") -> int:
         """Count a workload's pods that are Ready and not terminating."""
-        return sum(map(is_serving, self._list("Pod", namespace, labelSelector=f"app={name}")))
-
-    def serving(self, name: str, namespace: str = "default") -> int:
-        """Like `ready_pods`, as the stand-ins have seen it, so that asking costs no request."""
-        with self.timeline.lock:
-            return self._stand_ins.availability.serving(namespace, name)
+        return sum(pod.is_serving for pod in self._pods_of(namespace, name))
 
     def fewest_ready(self, name: str, namespace: str = "default") -> int:
         """Return the lowest that `ready_pods` has been since the workload was first all ready."""
@@ -254,45 +214,39 @@ class Backend(ABC):
         with self.timeline.lock:
             return self._stand_ins.availability.fewest(namespace, name)
 
-    def _daemons_wanted(self, daemons: Object) -> int:
-        def status() -> Object:
-            return dict(self.request("GET", path_of(daemons))["status"])
+    def _pods_of(self, namespace: str, name: str) -> list[Object]:
+        workload_of = self._stand_ins.availability.workload_of
+        return [pod for pod in self.objects("Pod", namespace) if workload_of(pod) == name]
 
-        self.timeline.wait_for(lambda: status().get("observedGeneration"), "a DaemonSet's status")
-        return int(status()["desiredNumberScheduled"])
+    def _follow(self, namespace: str, name: str, replicas: int) -> None:
+        with self.timeline.lock:
+            self._stand_ins.availability.expect(namespace, name, replicas)
 
-    def _wait_until_ready(
-        self, name: str, namespace: str, replicas: int, objects: list[Object]
-    ) -> None:
-        def has_been_ready() -> bool:
-            with self.timeline.lock:
-                return self._stand_ins.availability.has_been_ready(namespace, name)
-
-        def settled() -> bool:
-            live = (self.request("GET", path_of(obj)) for obj in objects)
-            return has_been_ready() and all(_status_shows(obj, replicas) for obj in live)
-
-        self.timeline.wait_for(settled, f"{replicas} ready pods of {namespace}/{name}")
+    def _wait_for(self, objects: Sequence[Object], holds: Callable[[Object], bool]) -> None:
+        for obj in objects:
+            what = f"{obj['kind']} {obj.namespace}/{obj.name}"
+            try:
+                self.timeline.wait_for(lambda: holds(self.request("GET", path_of(obj))), what)  # noqa: B023
+            except TimeoutError as error:
+                pods = self._pods_of(obj.namespace, obj.name)
+                why = {pod.condition("PodScheduled").get("message", "") for pod in pods}
+                raise TimeoutError(" ".join([str(error), *sorted(why - {""})])) from None
 
     # Load balancers
 
     def add_load_balancer(self, name: str, namespace: str = "default") -> None:
         """Expose the pods labelled `app=name`, and return once the cloud's balancer exists."""
         self._ensure_namespace(namespace)
-        service = self._create(manifests.load_balancer(name, namespace))
-        self.timeline.wait_for(
-            lambda: dig(self.request("GET", path_of(service)), "status.loadBalancer.ingress"),
-            f"the load balancer {namespace}/{name}",
-        )
+        self.settle([self._create(manifests.load_balancer(name, namespace))])
 
     def load_balancers(self) -> set[str]:
         """Return the cloud's balancers, each as the `namespace/name` that it was made for."""
         with self.timeline.lock:
             return set(self._stand_ins.balancers.owners.values())
 
-    def _list(self, kind: str, namespace: str = "", **query: str) -> list[Object]:
+    def objects(self, kind: str, namespace: str = "", **query: str) -> list[Object]:
         listing = self.request("GET", f"{KINDS[kind].path(namespace)}?{urlencode(query)}")
-        return [{"kind": kind, **item} for item in listing["items"]]
+        return [Object(item, kind=kind) for item in listing["items"]]
 
     def _create(self, obj: Object) -> Object:
         return self.request("POST", collection_of(obj), obj)
@@ -300,22 +254,6 @@ class Backend(ABC):
     def _ensure_namespace(self, name: str) -> None:
         with unless(409):
             self._create(manifest("Namespace", name))
-
-
-def _status_shows(obj: Object, ready: int) -> bool:
-    """Tell whether an object's controller has noticed that so many pods are ready."""
-    counters = {
-        "Deployment": "readyReplicas",
-        "StatefulSet": "readyReplicas",
-        "DaemonSet": "numberReady",
-        "PodDisruptionBudget": "currentHealthy",
-    }
-    if obj["kind"] not in counters:
-        return True
-    if condition_of(obj, "DisruptionAllowed").get("reason") == "SyncFailed":
-        return True  # Its pods' owner has no scale, so this is all it will ever say.
-    current = dig(obj, "status.observedGeneration") == obj["metadata"]["generation"]
-    return bool(current and obj["status"].get(counters[obj["kind"]], 0) >= ready)
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from nodepools._errors import InvalidInputError, MissingExtraError, UnreachableError
+from nodepools._model.errors import InvalidInputError, MissingExtraError, UnreachableError
 from nodepools.testing._kubernetes.extras import testing_extra
 
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")
@@ -16,11 +16,6 @@ PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler
 _VARIABLE = "NODEPOOLS_CONTROL_PLANE"
 _VERSION = "1.34"
 _PACKAGES = (f"kubernetes-server={_VERSION}", f"kubernetes-client={_VERSION}", "etcd")
-
-
-def obtainable() -> bool:
-    """Tell whether this machine has the programs, or is one that they can be fetched for."""
-    return bool(os.environ.get(_VARIABLE)) or _can_fetch() or not _missing(None)
 
 
 def programs() -> dict[str, Path]:

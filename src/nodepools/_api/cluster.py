@@ -1,0 +1,295 @@
+"""The abstract cluster."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar, Literal, TypeAlias, Unpack, overload
+
+from nodepools._api import options as kw
+from nodepools._api.cloud_handle import CloudHandle
+from nodepools._api.pool import NodePool
+from nodepools._drain import DrainPolicy
+from nodepools._engine.call import (
+    CHANGE_TIMEOUT,
+    READ_TIMEOUT,
+    CallOptions,
+    Cancel,
+    Listener,
+    Timeout,
+)
+from nodepools._engine.cluster_scope import ClusterScope
+from nodepools._engine.operation import Allow, Operation
+from nodepools._engine.pool_set import ALL, Every, Pools
+from nodepools._engine.specs import checked_spec
+from nodepools._model.display import Listing
+from nodepools._model.errors import InvalidInputError
+from nodepools._model.info import ClusterInfo
+from nodepools._model.results import Plan, Result
+from nodepools._model.spec import PoolSpec
+from nodepools._verbs.delete import Delete
+from nodepools._verbs.delete_cluster import DeleteCluster
+from nodepools._verbs.delete_object import DeleteObject
+from nodepools._verbs.describe import describe_cluster
+from nodepools._verbs.ensure_pool import EnsurePool
+from nodepools._verbs.restore import Restore
+from nodepools._verbs.scale_to_zero import ScaleToZero
+from nodepools._verbs.wait_until_gone import WaitUntilClusterGone
+from nodepools.provider import ClusterDriver
+
+Names: TypeAlias = Iterable[str | NodePool] | Literal[Every.ALL]
+
+
+class Cluster(CloudHandle):
+    """A handle on a cluster, from `open_cluster` or a `NodePool`. Threads may share one.
+
+    It binds to the cluster that it first sees, and never acts on a later one of the same name.
+    """
+
+    driver: ClassVar[type[ClusterDriver[Any]]]
+    pool_class: ClassVar[type[NodePool]]
+    _operations: ClassVar = {
+        "delete_pools": Delete,
+        "scale_to_zero": ScaleToZero,
+        "restore": Restore,
+        "ensure_pool": EnsurePool,
+        "delete_object": DeleteObject,
+        "delete": DeleteCluster,
+        "wait_until_gone": WaitUntilClusterGone,
+    }
+
+    def describe(self, *, timeout: Timeout = READ_TIMEOUT, cancel: Cancel = None) -> ClusterInfo:
+        """Return the cluster as it is now, or raise `NotFoundError`."""
+        return self._read(timeout, cancel, describe_cluster)
+
+    def exists(self, *, timeout: Timeout = READ_TIMEOUT, cancel: Cancel = None) -> bool:
+        """Return False only if the cloud says that the cluster is gone."""
+        return self._read(timeout, cancel, ClusterScope.exists)
+
+    def pool(self, name: str) -> NodePool:
+        """Return a fresh handle on one of its pools, without any request."""
+        return self.pool_class(self._home.pool(name))
+
+    def pools(self, *, timeout: Timeout = READ_TIMEOUT, cancel: Cancel = None) -> list[NodePool]:
+        """Return a handle on each of its pools, in order of name."""
+        listing = self._read(timeout, cancel, lambda c: c.with_retry(c.list_pools))
+        pools = (self.pool_class(self._home.listed_pool(state)) for state in listing)
+        return Listing(sorted(pools, key=lambda pool: pool.name))
+
+    def delete_pools(
+        self,
+        names: Names,
+        *,
+        drain: bool = True,
+        record: bool = True,
+        missing_ok: bool = True,
+        allow: Allow = (),
+        policy: DrainPolicy | None = None,
+        timeout: Timeout = CHANGE_TIMEOUT,
+        cancel: Cancel = None,
+        wait: bool = True,
+        on_event: Listener | None = None,
+        progress: bool | None = None,
+    ) -> Result:
+        """Drain pools as one, so that no pod moves twice, and return once all are gone."""
+        operation = Delete(
+            self._named(names),
+            drain=drain,
+            record=record,
+            missing_ok=missing_ok,
+            allow=allow,
+            policy=policy,
+        )
+        return self._run(
+            "delete_pools", operation, CallOptions(timeout, cancel, wait, on_event, progress)
+        )
+
+    def scale_to_zero(
+        self,
+        names: Names,
+        *,
+        drain: bool = True,
+        record: bool = True,
+        allow: Allow = (),
+        policy: DrainPolicy | None = None,
+        timeout: Timeout = CHANGE_TIMEOUT,
+        cancel: Cancel = None,
+        wait: bool = True,
+        on_event: Listener | None = None,
+        progress: bool | None = None,
+    ) -> Result:
+        """Park pools as one, and return once none has a machine left."""
+        operation = ScaleToZero(
+            self._named(names), drain=drain, record=record, allow=allow, policy=policy
+        )
+        return self._run(
+            "scale_to_zero", operation, CallOptions(timeout, cancel, wait, on_event, progress)
+        )
+
+    def restore(
+        self,
+        names: Names,
+        *,
+        drain: bool = True,
+        allow: Allow = (),
+        timeout: Timeout = CHANGE_TIMEOUT,
+        cancel: Cancel = None,
+        wait: bool = True,
+        on_event: Listener | None = None,
+        progress: bool | None = None,
+    ) -> Result:
+        """Bring parked pools back, and return once their nodes, and what ran there, are Ready.
+
+        `ALL` leaves out the pools that `replace` has retired.
+        """
+        operation = Restore(self._named(names), drain=drain, allow=allow)
+        return self._run(
+            "restore", operation, CallOptions(timeout, cancel, wait, on_event, progress)
+        )
+
+    def ensure_pool(
+        self,
+        spec: PoolSpec,
+        *,
+        drain: bool = True,
+        allow: Allow = (),
+        policy: DrainPolicy | None = None,
+        timeout: Timeout = CHANGE_TIMEOUT,
+        cancel: Cancel = None,
+        wait: bool = True,
+        on_event: Listener | None = None,
+        progress: bool | None = None,
+    ) -> Result:
+        """Create the pool or update it in place, and return once its nodes are Ready.
+
+        A change that would recreate nodes is refused. Sizing is left alone while the pool has a
+        record, and a pool that must shrink is drained as by `scale`.
+        """
+        operation = EnsurePool(
+            checked_spec(self._home, spec), drain=drain, allow=allow, policy=policy
+        )
+        return self._run(
+            "ensure_pool", operation, CallOptions(timeout, cancel, wait, on_event, progress)
+        )
+
+    def delete_object(
+        self,
+        api_version: str,
+        kind: str,
+        name: str,
+        *,
+        namespace: str | None = None,
+        missing_ok: bool = True,
+        timeout: Timeout = CHANGE_TIMEOUT,
+        cancel: Cancel = None,
+        wait: bool = True,
+        on_event: Listener | None = None,
+        progress: bool | None = None,
+    ) -> Result:
+        """Delete a Kubernetes object, and return once it and its dependents are gone.
+
+        It never strips a finalizer. If one holds the object past the deadline, the error names it.
+        """
+        operation = DeleteObject(api_version, kind, name, namespace, missing_ok=missing_ok)
+        return self._run(
+            "delete_object", operation, CallOptions(timeout, cancel, wait, on_event, progress)
+        )
+
+    def delete(
+        self,
+        *,
+        delete_volumes: bool = False,
+        drain: bool = True,
+        missing_ok: bool = True,
+        allow: Allow = (),
+        timeout: Timeout = CHANGE_TIMEOUT,
+        cancel: Cancel = None,
+        wait: bool = True,
+        on_event: Listener | None = None,
+        progress: bool | None = None,
+        _confirmed: list[NodePool] | None = None,
+    ) -> Result:
+        """Remove the load balancers, the pools and the cluster, and return once it is gone.
+
+        Data that would go with it takes consent. Other volumes outlive it and are reported, unless
+        `delete_volumes` has their claims, and what runs on them, deleted first. If the cloud
+        refuses, the load balancers are put back. With `drain=False` Kubernetes is not touched.
+        """
+        operation = DeleteCluster(
+            delete_volumes=delete_volumes,
+            drain=drain,
+            missing_ok=missing_ok,
+            allow=allow,
+            confirmed=None if _confirmed is None else [pool._ref for pool in _confirmed],
+        )
+        return self._run(
+            "delete", operation, CallOptions(timeout, cancel, wait, on_event, progress)
+        )
+
+    def wait_until_gone(
+        self,
+        *,
+        timeout: Timeout = CHANGE_TIMEOUT,
+        cancel: Cancel = None,
+        wait: bool = True,
+        on_event: Listener | None = None,
+        progress: bool | None = None,
+    ) -> Result:
+        """Return once the cloud says that the cluster does not exist."""
+        operation = WaitUntilClusterGone()
+        return self._run(
+            "wait_until_gone", operation, CallOptions(timeout, cancel, wait, on_event, progress)
+        )
+
+    @overload
+    def plan(
+        self, verb: Literal["delete_pools"], /, names: Names, **options: Unpack[kw.Deleting]
+    ) -> Plan: ...
+    @overload
+    def plan(
+        self, verb: Literal["scale_to_zero"], /, names: Names, **options: Unpack[kw.Scaling]
+    ) -> Plan: ...
+    @overload
+    def plan(
+        self, verb: Literal["restore"], /, names: Names, **options: Unpack[kw.Restoring]
+    ) -> Plan: ...
+    @overload
+    def plan(
+        self, verb: Literal["ensure_pool"], /, spec: PoolSpec, **options: Unpack[kw.Ensuring]
+    ) -> Plan: ...
+    @overload
+    def plan(
+        self,
+        verb: Literal["delete_object"],
+        /,
+        api_version: str,
+        kind: str,
+        name: str,
+        **options: Unpack[kw.DeletingObject],
+    ) -> Plan: ...
+    @overload
+    def plan(self, verb: Literal["delete"], /, **options: Unpack[kw.DeletingCluster]) -> Plan: ...
+    @overload
+    def plan(self, verb: Literal["wait_until_gone"], /, **options: Unpack[kw.Waiting]) -> Plan: ...
+    def plan(self, verb: str, /, *args: Any, **options: Any) -> Plan:
+        """Say what a verb would do with these arguments, and change nothing.
+
+        Blockers are returned among the findings, not raised.
+        """
+        return self._plan(verb, args, options)
+
+    def _operation(self, verb: str, arguments: dict[str, Any]) -> Operation[ClusterScope]:
+        if "names" in arguments:
+            arguments["pools"] = self._named(arguments.pop("names"))
+        if "spec" in arguments:
+            arguments["spec"] = checked_spec(self._home, arguments["spec"])
+        return super()._operation(verb, arguments)
+
+    def _named(self, names: Names) -> Pools:
+        if names is ALL:
+            return ALL
+        if isinstance(names, str | bytes) or not isinstance(names, Iterable):
+            raise InvalidInputError(
+                f'names takes a list such as ["blue"], or nodepools.ALL, not {names!r}.'
+            )
+        pools = [each if isinstance(each, NodePool) else self.pool(each) for each in names]
+        if strangers := [pool.id for pool in pools if pool.cluster != self]:
+            raise InvalidInputError(f"{strangers[0]} is not a pool of {self.id}.")
+        return {pool.name: pool._ref for pool in pools}
