@@ -87,6 +87,7 @@ def pool_state(client: AckClient, cluster: str, pool: Json) -> PoolState:
         spec=spec_of(pool),
         marks=our_marks(writable_tags(pool)),
         identity_labels=dict.fromkeys(_POOL_LABELS, info["nodepool_id"]),
+        tags=writable_tags(pool),
         template=_template(pool),
         problems=problems,
         secrets=tuple(secrets_in(pool)),

@@ -87,6 +87,7 @@ def _pool_state(pool: Json, groups: frozenset[str]) -> PoolState:
         spec=specs.read(name, properties),
         marks=our_marks({key.lower(): value for key, value in specs.tags(properties).items()}),
         identity_labels={"kubernetes.azure.com/agentpool": name, "agentpool": name},
+        tags=specs.others_tags(properties),
         template=specs.read_template(properties),
         groups=groups,
         problems=_problems(properties),

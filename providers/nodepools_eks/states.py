@@ -77,6 +77,7 @@ def pool_state(nodegroup: Json, group: Json, read_at: float = -math.inf) -> Node
             spec=read_spec(nodegroup),
             marks=our_marks(without(nodegroup.get("tags", {}), max_unavailable.TAG)),
             identity_labels={"eks.amazonaws.com/nodegroup": nodegroup["nodegroupName"]},
+            tags=nodegroup.get("tags", {}),
             template=_template(nodegroup, group),
             uid=nodegroup["nodegroupArn"].rpartition("/")[2],
             held=hold.tag_on(group) is not None,

@@ -31,6 +31,7 @@ def pool_state(pool: Json, managers: list[Json], read_at: float) -> PoolState:
             spec=read_spec(pool),
             marks=our_marks(labels_of(pool)),
             identity_labels={"cloud.google.com/gke-nodepool": pool["name"]},
+            tags=pool.get("config", {}).get("resourceLabels", {}),
             template=read_template(pool),
             groups=frozenset(group.key for group in groups),
             problems=_problems(pool),

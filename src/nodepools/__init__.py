@@ -30,6 +30,7 @@ from nodepools._model.info import (
 from nodepools._model.lazy import lazy_exports
 from nodepools._model.results import Hold, Plan, PodMove, Result
 from nodepools._model.spec import Difference, PoolSpec
+from nodepools._model.usage import Usage
 
 if typing.TYPE_CHECKING:
     from nodepools._api import (
@@ -80,6 +81,7 @@ __all__ = [
     "State",
     "Taint",
     "UnreachableError",
+    "Usage",
     "clusters",
     "events",
     "open_cluster",

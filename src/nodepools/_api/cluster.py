@@ -21,13 +21,13 @@ from nodepools._engine.pool_set import ALL, Every, Pools
 from nodepools._engine.specs import checked_spec
 from nodepools._model.display import Listing
 from nodepools._model.errors import InvalidInputError
-from nodepools._model.info import ClusterInfo
+from nodepools._model.info import ClusterInfo, PoolInfo
 from nodepools._model.results import Plan, Result
 from nodepools._model.spec import PoolSpec
 from nodepools._verbs.delete import Delete
 from nodepools._verbs.delete_cluster import DeleteCluster
 from nodepools._verbs.delete_object import DeleteObject
-from nodepools._verbs.describe import describe_cluster
+from nodepools._verbs.describe import describe_cluster, describe_pools
 from nodepools._verbs.ensure_pool import EnsurePool
 from nodepools._verbs.restore import Restore
 from nodepools._verbs.scale_to_zero import ScaleToZero
@@ -72,6 +72,12 @@ class Cluster(CloudHandle):
         listing = self._read(timeout, cancel, lambda c: c.with_retry(c.list_pools))
         pools = (self.pool_class(self._home.listed_pool(state)) for state in listing)
         return Listing(sorted(pools, key=lambda pool: pool.name))
+
+    def describe_pools(
+        self, *, timeout: Timeout = READ_TIMEOUT, cancel: Cancel = None
+    ) -> Listing[PoolInfo]:
+        """Return each of its pools as it is now, in order of name."""
+        return Listing(self._read(timeout, cancel, describe_pools))
 
     def delete_pools(
         self,

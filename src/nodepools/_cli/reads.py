@@ -9,7 +9,7 @@ import nodepools
 from nodepools._cli import options, output
 from nodepools._cli.targets import is_scope, open_either
 from nodepools._cli.wording import for_shell
-from nodepools._display import views
+from nodepools._display import inventory
 
 
 @click.command("list")
@@ -28,7 +28,7 @@ def list_(id: str, timeout: float, as_json: bool, endpoint: str | None) -> None:
     else:
         handles = nodepools.open_cluster(id, endpoint=endpoint).pools(timeout=timeout)
     infos = []
-    for _, found in views.describe_each(handles, timeout - (time.monotonic() - started)):
+    for _, found in inventory.describe_each(handles, timeout - (time.monotonic() - started)):
         if not isinstance(found, nodepools.NodePoolError):
             infos.append(for_shell(found))
         elif not isinstance(found, nodepools.NotFoundError):  # Or it has gone since the listing.
@@ -36,7 +36,7 @@ def list_(id: str, timeout: float, as_json: bool, endpoint: str | None) -> None:
     if as_json:
         output.show_json(infos)
     else:
-        output.show(views.inventory(infos))
+        output.show(inventory.inventory(infos))
 
 
 @click.command()

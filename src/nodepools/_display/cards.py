@@ -29,7 +29,20 @@ class Faint(str):
     """Text that stays in the background."""
 
 
-Cell: TypeAlias = str | Status | tuple["Cell", ...]
+@dataclass(frozen=True)
+class Bar:
+    """A share from 0 to 1, drawn as a meter."""
+
+    share: float
+    before: float | None = None
+    """What it was, if the bar shows a change."""
+
+    @property
+    def tone(self) -> Tone:
+        return Tone.BAD if self.share > 0.95 else Tone.BUSY if self.share > 0.8 else Tone.GOOD
+
+
+Cell: TypeAlias = str | Status | Bar | tuple["Cell", ...]
 """The parts of a tuple stand side by side."""
 
 
@@ -53,3 +66,8 @@ class Card:
     @property
     def heading(self) -> list[Cell]:
         return [each for each in (Strong(self.title), self.status, Faint(self.subject)) if each]
+
+
+def labelled(label: str, values: Sequence[str]) -> list[tuple[str, str]]:
+    """Return a row for each value, the first with the label."""
+    return [(Faint("" if index else label), value) for index, value in enumerate(values)]

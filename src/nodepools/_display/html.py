@@ -7,7 +7,7 @@ colour, and every other colour reads on both light and dark.
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element, tostring
 
-from nodepools._display.cards import Block, Card, Cell, Faint, Status, Strong, Table, Tone
+from nodepools._display.cards import Bar, Block, Card, Cell, Faint, Status, Strong, Table, Tone
 from nodepools._display.text import duration
 from nodepools._display.timeline import Timeline, longest_wait
 from nodepools._model.results import PodMove
@@ -19,6 +19,7 @@ _TINTS = {
     Tone.BAD: "rgba(240,60,50,0.34)",
     Tone.QUIET: "rgba(128,128,128,0.24)",
 }
+_FILLS = {Tone.GOOD: "#3b8fd9", Tone.BUSY: "#e69f00", Tone.BAD: "#e5533d"}
 _COLOURS = ("#3b8fd9", "#e69f00", "#cc79a7", "#1fa583", "#d55e00", "#8c8c8c", "#8f6ee0", "#a3b018")
 _CELL = "text-align:left;vertical-align:top;padding:3px 18px 3px 0;border:0;max-width:none"
 _RULE = "border-bottom:1px solid rgba(128,128,128,0.4)"
@@ -58,11 +59,24 @@ def _cell(cell: Cell | Element) -> Element:
         case Status(text, tone):
             shape = f"padding:1px 8px;border-radius:9px;{_UNBROKEN}"
             return _tag("span", text, f"background-color:{_TINTS[tone]};{shape}")
+        case Bar():
+            return _meter(cell)
         case tuple():
             return _tag("span", [_cell(each) for part in cell for each in (part, " ")])
         case str():
             return _tag("span", cell, _EMPHASES.get(type(cell), ""))
     return cell
+
+
+def _meter(bar: Bar) -> Element:
+    def fill(share: float, opacity: float) -> Element:
+        place = f"position:absolute;left:0;top:0;height:10px;width:{min(share, 1):.1%}"
+        return _tag("span", "", f"{place};background-color:{_FILLS[bar.tone]};opacity:{opacity}")
+
+    before = bar.share if bar.before is None else min(bar.before, bar.share)
+    track = "display:inline-block;position:relative;width:72px;height:10px"
+    fills = [fill(bar.share, 0.45), fill(before, 1)]
+    return _tag("span", fills, f"{track};background-color:{_TINTS[Tone.QUIET]}")
 
 
 def _block(block: Block) -> Element:

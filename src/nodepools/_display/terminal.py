@@ -10,7 +10,7 @@ from rich.padding import Padding
 from rich.table import Table as Grid
 from rich.text import Text
 
-from nodepools._display.cards import Block, Card, Cell, Faint, Status, Strong, Table, Tone
+from nodepools._display.cards import Bar, Block, Card, Cell, Faint, Status, Strong, Table, Tone
 from nodepools._display.timeline import Timeline, longest_wait
 from nodepools._model.results import PodMove
 from nodepools._model.values import printable
@@ -19,6 +19,7 @@ _STYLES = {Tone.GOOD: "green", Tone.BUSY: "yellow", Tone.BAD: "bold red", Tone.Q
 # The shapes differ too, for logs and for those who cannot tell the colours apart.
 _STROKES = tuple(zip("█░▒▓=+#~", cycle(["blue", "yellow", "magenta", "cyan", "red"])))
 _BAR = 28
+_METER = 8
 _EMPHASES: dict[type, str] = {Strong: "bold", Faint: "dim"}
 _UNWRAPPED = 100_000
 
@@ -27,9 +28,18 @@ def text(cell: Cell, style: str = "") -> Text:
     """The one way for a string onto the screen: rich would read a bare one as markup."""
     if isinstance(cell, Status):
         return text(cell.text, _STYLES[cell.tone])
+    if isinstance(cell, Bar):
+        return _meter(cell)
     if isinstance(cell, tuple):
         return Text(" ", overflow="fold").join(map(text, cell))
     return Text.assemble((printable(cell), _EMPHASES.get(type(cell), style)), overflow="fold")
+
+
+def _meter(bar: Bar) -> Text:
+    after = math.ceil(min(bar.share, 1) * _METER)
+    before = after if bar.before is None else min(math.ceil(bar.before * _METER), after)
+    filled = "█" * before + "▒" * (after - before)
+    return Text.assemble((filled, _STYLES[bar.tone]), ("·" * (_METER - after), "dim"))
 
 
 def draw(card: Card) -> RenderableType:

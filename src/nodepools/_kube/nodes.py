@@ -136,6 +136,8 @@ class Node(NamedTuple):
     cordon: Cordon | None
     unreadable: bool
     """Whether it bears our annotation in a form that we cannot read."""
+    created_at: float = 0
+    kubelet_version: str = ""
 
     @classmethod
     def parse(cls, raw: Object) -> Self:
@@ -167,6 +169,8 @@ class Node(NamedTuple):
             ),
             cordon=cordon,
             unreadable=record is not None and cordon is None,
+            created_at=moment(meta.get("creationTimestamp")) or 0,
+            kubelet_version=(status.get("nodeInfo") or {}).get("kubeletVersion", ""),
         )
 
     @property

@@ -158,6 +158,14 @@ class PoolInfo(Value, Printed):
     """The cloud's own description."""
     detail: str = field(default="", repr=False)
     """What `restore(to=...)` needs besides size and autoscaling, as in `ParkedRecord`."""
+    kind: str = "managed"
+    tags: Mapping[str, str] = field(default_factory=dict)
+    """The cloud's tags on it, without our marks. On GKE, its resource labels."""
+    version: str | None = None
+    """The Kubernetes version of its next node, where the cloud tells."""
+    image: str | None = None
+    zones: tuple[str, ...] = ()
+    spot: bool | None = None
 
 
 @dataclass(frozen=True)

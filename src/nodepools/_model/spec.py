@@ -28,6 +28,10 @@ class PoolSpec(Value):
     disk_gb: int | None = None
     zones: Sequence[str] | None = None
     subnets: Sequence[str] | None = None
+    version: str | None = None
+    """The nodes' Kubernetes version, such as `1.34`."""
+    image: str | None = None
+    """The nodes' image, as the cloud names it."""
     native: Mapping[str, Any] = field(default_factory=dict)
     """The cloud's own fields, shaped as in its REST API. Only those given are compared."""
 
@@ -46,6 +50,8 @@ class PoolSpec(Value):
             disk_gb: int | None = None,
             zones: Sequence[str] | None = None,
             subnets: Sequence[str] | None = None,
+            version: str | None = None,
+            image: str | None = None,
             native: Mapping[str, Any] = ...,
         ) -> None: ...
 

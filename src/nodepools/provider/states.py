@@ -71,6 +71,8 @@ class PoolState:
     marks: Mapping[str, str]
     identity_labels: Mapping[str, str]
     """The labels by which pods can select this pool."""
+    tags: Mapping[str, str] = field(default_factory=dict)
+    """The cloud's tags on the pool itself. Our marks may be among them."""
     template: NodeTemplate = NodeTemplate()
     uid: str | None = None
     """Differs between two pools of one name, for certain. None if the cloud has no such thing."""

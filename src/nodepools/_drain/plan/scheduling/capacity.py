@@ -227,7 +227,8 @@ class Packing:
         self._first = first
         self._feasibility = Feasibility(filters, growth)
         self._wanted: set[str] = set()
-        self._placed: dict[Ref, set[str]] = defaultdict(set)
+        self.placed: dict[Ref, Counter[str]] = defaultdict(Counter)
+        """For each workload, how many pods the packing put on each node. It is one way of many."""
         self.shortfalls: dict[Ref, Shortfall] = {}
         """The workloads that were not placed whole."""
         self.unchecked: set[Ref] = set()
@@ -241,7 +242,7 @@ class Packing:
     @cached_property
     def contested(self) -> set[Ref]:
         """The workloads that were placed on nodes where others found too little room."""
-        return {owner for owner, names in self._placed.items() if names & self._wanted}
+        return {owner for owner, names in self.placed.items() if names.keys() & self._wanted}
 
     def has_a_place_beside(self, shape: Shape, pod: Pod) -> bool:
         """Whether its rules about other pods might let a twin run while it does."""
@@ -301,7 +302,7 @@ class Packing:
         for name, count in taken.items():
             self._room[name].subtract({key: count * each for key, each in shape.at_most})
         topology.place(pods[0]._replace(needs=shape.needs), taken)
-        self._placed[shape.owner].update(taken)
+        self.placed[shape.owner].update(taken)
         if left := len(pods) - taken.total():
             self._wanted.update(names)
             shortfall = self._feasibility.judge(shape, left)
