@@ -47,6 +47,7 @@ class EksClusterDriver(ClusterDriver[EksClient]):
         requests_per_listed_pool=1,
         autoscaler_switch=False,
         resizes_while_autoscaling=True,
+        rebalances_zones=True,
         pools_before_cluster=True,
         has_side_effects=True,
         in_place=frozenset(

@@ -44,6 +44,7 @@ class GkeClusterDriver(ClusterDriver[GkeClient]):
         request_quota=(150, 5.0),
         requests_per_listed_pool=1,  # If its groups may not be listed.
         resizes_while_autoscaling=True,
+        chooses_zone=True,
         in_place=frozenset({"labels", "taints", *(f"native.{key}" for key in specs.CHANGEABLE)}),
         secrets=frozenset({"config.metadata", "config.containerdConfig.registryHosts"}),
     )

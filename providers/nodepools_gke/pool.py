@@ -126,6 +126,9 @@ class GkePoolDriver(PoolDriver[GkeClient]):
         refuse_later_version(goal.detail)
         return Resizer(self.client, self.resource_id, state).towards(goal)
 
+    def add_machines(self, state: PoolState, zones: Sequence[str]) -> Change | None:
+        return Resizer(self.client, self.resource_id, state).add_in(zones)
+
     def remove_machines(self, state: PoolState, machines: Sequence[Machine]) -> Change:
         active = [each for each in machines if each.state is not MachineState.LEAVING]
         for group in groups_of(state):

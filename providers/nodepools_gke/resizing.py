@@ -1,7 +1,7 @@
 """Setting a pool's size. GKE gives every zone the same. Any other shape takes Compute Engine."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -28,6 +28,12 @@ class Resizer:
         if goal.size == 0:
             return self._empty()
         return self._grow(goal) if goal.size > size else self._call_off(size - goal.size)
+
+    def add_in(self, zones: Sequence[str]) -> Change:
+        sizes = zone_sizes(groups_of(self.state))
+        if flex_start.is_queued(self.state.raw) or sizes.keys().isdisjoint(zones):
+            return self._grow(Sizing(self.state.sizing.size + len(zones)))
+        return self._grow_zone(sizes, {zone: n + zones.count(zone) for zone, n in sizes.items()})
 
     def _empty(self) -> Change:
         change = self._set_size(0, 0)

@@ -38,6 +38,10 @@ class Replacing(Draining, total=False):
     old: Fate
 
 
+class RemovingNodes(Draining, total=False):
+    missing_ok: bool
+
+
 class Restoring(Skipping, Allowing): ...
 
 

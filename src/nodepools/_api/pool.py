@@ -1,7 +1,7 @@
 """The abstract node pool."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Unpack, overload
 
 from nodepools._api import options as kw
@@ -28,7 +28,9 @@ from nodepools._verbs.describe import describe_pool
 from nodepools._verbs.diff import diff_pool
 from nodepools._verbs.drain import Drain
 from nodepools._verbs.exists import pool_exists
+from nodepools._verbs.remove_nodes import RemoveNodes
 from nodepools._verbs.replace import Fate, Replace
+from nodepools._verbs.replace_nodes import ReplaceNodes
 from nodepools._verbs.restore import Restore
 from nodepools._verbs.scale import scale_to
 from nodepools._verbs.scale_to_zero import ScaleToZero
@@ -60,6 +62,8 @@ class NodePool(CloudHandle):
         "restore": Restore,
         "delete": Delete,
         "replace": Replace,
+        "replace_nodes": ReplaceNodes,
+        "remove_nodes": RemoveNodes,
         "wait_until_gone": WaitUntilGone,
         "wait_until_ready": WaitUntilReady,
     }
@@ -247,6 +251,54 @@ class NodePool(CloudHandle):
             "replace", operation, CallOptions(timeout, cancel, wait, on_event, progress)
         )
 
+    def replace_nodes(
+        self,
+        nodes: Iterable[str],
+        *,
+        missing_ok: bool = False,
+        allow: Allow = (),
+        policy: DrainPolicy | None = None,
+        timeout: Timeout = CHANGE_TIMEOUT,
+        cancel: Cancel = None,
+        wait: bool = True,
+        on_event: Listener | None = None,
+        progress: bool | None = None,
+    ) -> Result:
+        """Add a machine for each of these nodes, drain them, and remove exactly their machines.
+
+        They go one at a time, or `policy.max_nodes` at a time. The pool ends with its size and its
+        autoscaling. Give node names or instance ids. A repeat changes nothing, and a name that the
+        pool has never had raises `NotFoundError`, unless `missing_ok`.
+        """
+        operation = ReplaceNodes(
+            self._ref, nodes, missing_ok=missing_ok, allow=allow, policy=policy
+        )
+        return self._run(
+            "replace_nodes", operation, CallOptions(timeout, cancel, wait, on_event, progress)
+        )
+
+    def remove_nodes(
+        self,
+        nodes: Iterable[str],
+        *,
+        missing_ok: bool = False,
+        allow: Allow = (),
+        policy: DrainPolicy | None = None,
+        timeout: Timeout = CHANGE_TIMEOUT,
+        cancel: Cancel = None,
+        wait: bool = True,
+        on_event: Listener | None = None,
+        progress: bool | None = None,
+    ) -> Result:
+        """Drain these nodes as one, remove exactly their machines, and lower the size by as many.
+
+        Nodes are named as for `replace_nodes`.
+        """
+        operation = RemoveNodes(self._ref, nodes, missing_ok=missing_ok, allow=allow, policy=policy)
+        return self._run(
+            "remove_nodes", operation, CallOptions(timeout, cancel, wait, on_event, progress)
+        )
+
     def wait_until_gone(
         self,
         *,
@@ -298,6 +350,14 @@ class NodePool(CloudHandle):
     @overload
     def plan(
         self, verb: Literal["replace"], /, spec: PoolSpec, **options: Unpack[kw.Replacing]
+    ) -> Plan: ...
+    @overload
+    def plan(
+        self,
+        verb: Literal["replace_nodes", "remove_nodes"],
+        /,
+        nodes: Iterable[str],
+        **options: Unpack[kw.RemovingNodes],
     ) -> Plan: ...
     @overload
     def plan(

@@ -53,6 +53,26 @@ def scale(id: str, size: int, **given: Any) -> Exit:
 
 
 @plan.command()
+@options.nodes_of_pool
+def replace_nodes(id: str, nodes: list[str], **given: Any) -> Exit:
+    """Add a machine for each NODE, drain it, and remove exactly that one.
+
+    NODE is a node's name or an instance id. They go one at a time, or --max-nodes at a time.
+    """
+    return carry_out(nodepools.open_pool(id, **take_access(given)), "replace_nodes", nodes, **given)
+
+
+@plan.command()
+@options.nodes_of_pool
+def remove_nodes(id: str, nodes: list[str], **given: Any) -> Exit:
+    """Drain each NODE and remove exactly those machines, with no successor.
+
+    NODE is a node's name or an instance id.
+    """
+    return carry_out(nodepools.open_pool(id, **take_access(given)), "remove_nodes", nodes, **given)
+
+
+@plan.command()
 @options.pools
 @options.shrinking
 def scale_to_zero(id: str, names: list[str], every: bool, **given: Any) -> Exit:

@@ -142,3 +142,12 @@ shrinking = together(
     eviction,
     running,
 )
+nodes_of_pool = together(
+    pool,
+    click.argument("nodes", metavar="NODE...", nargs=-1, required=True, callback=split_commas),
+    click.option(
+        "--missing-ok", is_flag=True, help="Pass over a name that the pool has never had."
+    ),
+    eviction,
+    running,
+)

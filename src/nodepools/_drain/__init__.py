@@ -6,6 +6,7 @@ from nodepools._drain.plan import annotations, data
 from nodepools._drain.plan.load import Right
 from nodepools._drain.plan.queries import (
     caller_inside,
+    nodes_tied_to_zone,
     nodes_to_spare,
     volumes_lost_with,
     webhooks_in_the_way,
@@ -30,6 +31,7 @@ __all__ = [
     "data",
     "is_custom_daemon",
     "key_of",
+    "nodes_tied_to_zone",
     "nodes_to_spare",
     "take_back_surges",
     "uncordon",

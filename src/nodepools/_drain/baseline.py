@@ -25,6 +25,8 @@ class Baseline:
         """Those on which this call's plan has had its say."""
         self.since = math.inf
         """When the first node was cordoned."""
+        self.patient_until = -math.inf
+        """Until when a pod may be Pending because of a Node that is going, or has just gone."""
 
     def add(
         self, ready: Mapping[str, int], api_versions: Mapping[str, str], node: str = ""

@@ -31,6 +31,7 @@ CODES = (
     FindingCode.NOT_RECREATED,
     FindingCode.OPERATION_FAILED,
     FindingCode.ORPHANED_LOAD_BALANCERS,
+    FindingCode.UNEVEN_ZONES,
     FindingCode.WORKLOAD_DEGRADED,
     FindingCode.WORKLOAD_UNHEALTHY,
 )

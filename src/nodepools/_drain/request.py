@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from nodepools._drain.consent import Consent
 from nodepools._drain.policy import DrainPolicy
@@ -47,11 +47,23 @@ class DrainRequest:
     """Whether a cloud has told us what can grow. If not, the cluster is searched for signs."""
     dead_ends: Sequence[Selector] = ()
     """A new node that matched one of these would depart too."""
+    may_remove: bool = False
+    """Whether the caller takes empty machines away early, if they are what a pod waits for."""
+    is_going: Callable[[Node], bool] = lambda node: False
+    """Whether the cloud is already removing a node's machine."""
+    has_successors: bool = False
+    """Whether new machines of the same pool take the place of those that depart."""
+    cloned: Mapping[str, str] = field(default_factory=dict)
+    """For a plan: the nodes whose successors are yet to come, each with its successor's zone."""
 
     @property
     def precedes_removal(self) -> bool:
         """A drain that stops growth is what an infrastructure tool calls before it deletes."""
         return self.purpose is not Purpose.DRAIN or self.stops_growth
+
+    @property
+    def moves_to_clones(self) -> bool:
+        return self.has_successors or self.purpose is Purpose.REPLACE
 
     @property
     def is_last_drain(self) -> bool:

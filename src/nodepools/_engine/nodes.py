@@ -23,6 +23,11 @@ def nodes_of(machines: Iterable[Machine], nodes: Iterable[Node]) -> list[Node]:
     return [node for node in nodes if machine_key(node) in keys]
 
 
+def zone_of(machine: Machine, node: Node | None) -> str:
+    """Some clouds leave it to the Node to tell."""
+    return machine.zone or (node.zone if node else "")
+
+
 async def checked_nodes(cluster: ClusterScope, pools: Iterable[PoolScope]) -> list[Node]:
     """Return the cluster's nodes, having refused a kubeconfig that leads to another cluster."""
     nodes = await list_nodes(cluster.ctx, cluster.kube)

@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TypeVar
 from nodepools._engine.cluster_scope import ClusterScope, recreated
 from nodepools._engine.identity import Match
 from nodepools._engine.reconcile import NextChange, Reconciler
-from nodepools._engine.record import can_grow, is_retired, standing_record
+from nodepools._engine.record import can_grow, cap_detail, is_retired, standing_record
 from nodepools._engine.refs import PoolRef
 from nodepools._model.errors import (
     AccessDeniedError,
@@ -29,7 +29,7 @@ from nodepools.provider.marks import EMPTY, RETIRED, read_record, refuse_later_f
 
 T = TypeVar("T")
 
-_REMOVING = (Phase.PARKING, Phase.PARKED, Phase.SHRINKING)
+_REMOVING = (Phase.PARKING, Phase.PARKED, Phase.SHRINKING, Phase.REMOVING)
 _SECOND_READS = 2
 _JUST_NOW = 0.5
 _FRESH_SECONDS = 3.0
@@ -282,6 +282,22 @@ class PoolScope:
     async def resize(self, goal: Sizing) -> Change | None:
         change = await self.call(lambda driver: driver.resize(self.state, goal))
         return change and replace(change, starts_machines=goal.size > len(self.active))
+
+    async def add_machines(self, zones: Sequence[str]) -> Change | None:
+        change = await self.call(lambda driver: driver.add_machines(self.state, zones))
+        return change and replace(change, starts_machines=True)
+
+    async def remove_machines(self, machines: Sequence[Machine]) -> Change | None:
+        sizing = self.state.sizing
+        if sizing.size > len(self.machines):  # Or the cloud would replace what goes.
+            return await self.resize(Sizing(len(self.machines)))
+        record = read_record(self.state.marks) if self.owned_phases else None
+        cap = sizing.autoscaling.max if sizing.autoscaling else sizing.size
+        if record and cap != record.size and not self.capabilities.autoscaler_switch:
+            marks = with_record(self.state.marks, replace(record, detail=cap_detail(cap)))
+            if noting := await self._set_marks(marks, f"record a maximum of {cap} as ours"):
+                return noting
+        return await self.call(lambda driver: driver.remove_machines(self.state, machines))
 
     async def set_record(self, record: ParkedRecord | None) -> Change | None:
         marks, sizing = with_record(self.state.marks, record), self.state.sizing

@@ -87,6 +87,20 @@ class PoolOperation(Operation[ClusterScope]):
         """Whether there is simply nothing to do for a pool that turns out not to exist."""
         return False
 
+    def drain_request(self) -> DrainRequest:
+        """Return the terms of the drain. `SharedDrain` adds the nodes and the pools."""
+        return DrainRequest(
+            self.purpose,
+            lambda node: False,
+            self.consent,
+            self.policy or DrainPolicy(),
+            stops_growth=self.stop_growth,
+            may_remove=self.purpose in (Purpose.SCALE, Purpose.PARK, Purpose.DELETE),
+        )
+
+    async def before_early_removal(self, pool: PoolScope) -> None:
+        """Make sure that the call can be undone, if machines go before the drain is over."""
+
     def departing(self, drain: PoolDrain, nodes: Collection[Node]) -> Sequence[Machine]:
         """Return the machines that are to be emptied."""
         return () if self.uncordons or drain.pool.deleting else drain.pool.active
@@ -207,14 +221,7 @@ class PoolSet:
 
     async def _plan(self) -> Plan:
         cluster, operation = self._cluster, self._operation
-        request = DrainRequest(
-            operation.purpose,
-            lambda node: False,
-            operation.consent,
-            operation.policy or DrainPolicy(),
-            stops_growth=operation.stop_growth,
-        )
-        self._drain = SharedDrain(cluster, request, enabled=operation.drain)
+        self._drain = SharedDrain(cluster, operation.drain_request(), enabled=operation.drain)
         self._members.clear()
         if not operation.pools:
             return Plan()
@@ -222,9 +229,8 @@ class PoolSet:
         staying = {state.key: state for state in listing or ()}
         for name, ref in self._named(listing or ()).items():
             pool = PoolScope(cluster, ref)
-            self._members.append(
-                Member(name, pool, PoolDrain(self._drain, pool, operation.departing))
-            )
+            part = PoolDrain(self._drain, pool, operation.departing, operation.before_early_removal)
+            self._members.append(Member(name, pool, part))
         reads = await cluster.ctx.settle(
             each.pool.refresh(listed=staying.get(each.pool.ref.key)) for each in self._members
         )

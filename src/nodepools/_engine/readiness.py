@@ -37,7 +37,7 @@ async def until_ready(
             # While an operation runs, a machine that looks fine may be about to go.
             if on_nodes and size and not pool.busy:
                 await on_nodes(nodes)
-        _raise_if_hopeless(pool)
+        raise_if_hopeless(pool)
         if len(ready) >= size and not pool.busy:
             return
         findings = [*await _webhooks(pool, nodes), *_unready(pool, ready)]
@@ -78,7 +78,7 @@ async def _webhooks(pool: PoolScope, nodes: Sequence[Node]) -> list[Finding]:
     return [replace(each, blocking=False) for each in findings]
 
 
-def _raise_if_hopeless(pool: PoolScope) -> None:
+def raise_if_hopeless(pool: PoolScope) -> None:
     if pool.state.state is State.STOPPED:  # Its size may read 0, which it would meet.
         findings = [*pool.problems(), *why_stopped(pool)]
         raise OperationFailedError(f"{pool.id} is stopped.", findings=findings)

@@ -58,9 +58,16 @@ def _is_our_doing(live: Sizing, record: ParkedRecord, capabilities: Capabilities
         return True
     if capabilities.autoscaler_switch:
         return False
+    if record.detail == cap_detail(bounds.max):
+        return True
     if record.phase is Phase.PARKING:  # A shrink by 0.1.0 had this phase, and lowered the minimum.
         return bounds == _NARROWEST_BOUNDS or bounds.max == record.size
     return bounds.max <= max(record.size, live.size, 1)
+
+
+def cap_detail(maximum: int) -> str:
+    """Where there is no switch, a removal leaves the maximum behind, and the record must own it."""
+    return f"v1.cap{maximum}"
 
 
 def has_loose_cap(pool: PoolState, capabilities: Capabilities) -> bool:
@@ -84,6 +91,7 @@ def record_to_keep(pool: PoolState, capabilities: Capabilities) -> ParkedRecord:
     """Return the standing record, since the first one is the true one, or else a new one."""
     live = pool.sizing
     record = standing_record(pool, capabilities)
-    if record and record.phase not in (Phase.PARKED, Phase.RESTORING) and live.size > record.size:
+    has_its_size = (Phase.PARKED, Phase.RESTORING, Phase.REMOVING)
+    if record and record.phase not in has_its_size and live.size > record.size:
         return replace(record, size=live.size)  # That run was abandoned, and the pool has grown.
     return record or ParkedRecord(live.size, live.autoscaling, live.detail)

@@ -49,9 +49,12 @@ async def lift_cordons(drain: PoolDrain, *, restoring: bool) -> None:
 
 
 async def release_record(drain: PoolDrain, goal: Callable[[], Sizing]) -> None:
-    """Put the autoscaling back, and then remove the record."""
-    pool = drain.pool
     await drain.take_back_surges()
+    await release_pool(drain.pool, goal)
+
+
+async def release_pool(pool: PoolScope, goal: Callable[[], Sizing]) -> None:
+    """Put the autoscaling back, and then remove the record."""
     if holds_record := bool(pool.owned_phases):
         pool.owned_phases = (*pool.owned_phases, None)
 

@@ -5,12 +5,14 @@ import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from nodepools._drain import Drainer, DrainRequest, nodes_to_spare
+from nodepools._drain import Baseline, Drainer, DrainRequest, nodes_to_spare
 from nodepools._engine import parked_workloads
 from nodepools._engine.cluster_scope import ClusterScope
+from nodepools._engine.early_removal import OwedWorkloads, must_keep_a_machine, remove_obstacles
 from nodepools._engine.node_groups import as_group, growing_groups, headroom
 from nodepools._engine.nodes import checked_nodes, machine_key, missing_nodes, nodes_of
 from nodepools._engine.pool_scope import PoolScope
+from nodepools._engine.preflight import preflight
 from nodepools._engine.stopped import (
     end_surges,
     has_stopped_machines,
@@ -21,11 +23,12 @@ from nodepools._kube import Node, Purpose
 from nodepools._kube.nodes import unreadable_record
 from nodepools._kube.selectors import equal_to
 from nodepools._model.errors import NodePoolError, refuse_blockers
+from nodepools._model.findings import FindingCode
 from nodepools._model.info import State
 from nodepools._model.results import Plan
 from nodepools._model.values import counted
-from nodepools._runtime import Lock, Polling, Wait
-from nodepools.provider import Machine, PoolState
+from nodepools._runtime import Lock, Polling, Task, Wait
+from nodepools.provider import Intent, Machine, MachineState, PoolState
 
 # A machine that joined just as it was removed would take pods with it. But some never join.
 _TIME_TO_JOIN = 180.0
@@ -41,6 +44,7 @@ class PoolDrain:
     pool: PoolScope
     choose: Callable[["PoolDrain", Collection[Node]], Sequence[Machine]]
     """Picks the departing machines from `pool.active`, given the cluster's nodes."""
+    before_early_removal: Callable[[PoolScope], Task[None]]
     machines: Sequence[Machine] = ()
     node_names: frozenset[str] = frozenset()
     """Every node that has been part of it."""
@@ -86,7 +90,8 @@ class PoolDrain:
             shared.assign(self, shared.drainer.nodes() if shared.drainer else ())
             # Machines that vanished by themselves leave their workloads to be seen through.
             was_emptied = self.emptied_at is not None
-            if not self.machines and (was_emptied or not (shared.drainer and self.node_names)):
+            has_workloads = shared.drainer and (self.node_names or shared.owed.exist)
+            if not self.machines and (was_emptied or not has_workloads):
                 if not (was_emptied or pool.active):
                     await self.take_back_surges()
                 return
@@ -95,7 +100,7 @@ class PoolDrain:
             if shared.drainer is None:
                 shared.is_needed = True
                 await polling.wait("the drain to start", until=shared.has_begun)
-            elif wait := await self._obstacle(shared.drainer, polling):
+            elif wait := await self._what_to_wait_for(shared.drainer, polling):
                 await wait
             else:
                 break
@@ -131,7 +136,33 @@ class PoolDrain:
     def _names(self, drainer: Drainer) -> list[str]:
         return [node.name for node in nodes_of(self.machines, drainer.nodes())]
 
-    async def _obstacle(self, drainer: Drainer, polling: Polling) -> Wait | None:
+    def _in_the_way(self, drainer: Drainer) -> set[str]:
+        """Return the empty nodes that cannot wait for the rest."""
+        names = self._names(drainer)
+        return set() if drainer.is_empty(names) else drainer.obstacles().intersection(names)
+
+    async def _remove_early(self, drainer: Drainer) -> bool:
+        """Return False if a fresh look shows no need to."""
+        pool, shared = self.pool, self.shared
+        if not (names := await drainer.confirm_obstacles(self._names(drainer))):
+            return False
+        await shared.owed.remember(pool, drainer.what_ran())
+        await self._remember_if_parking(drainer)
+        if len(names) >= len(pool.active) and await must_keep_a_machine(pool):
+            drainer.go_with_pool |= names
+        else:
+            await self.before_early_removal(pool)
+            await remove_obstacles(pool, drainer, self.machines)
+        return True
+
+    async def _remember_if_parking(self, drainer: Drainer) -> None:
+        if self.shared.request.purpose is Purpose.PARK:
+            left_behind = drainer.left_behind(self.node_names)
+            await parked_workloads.remember(self.pool.cluster, self.pool.state, left_behind)
+
+    async def _what_to_wait_for(self, drainer: Drainer, polling: Polling) -> Wait | None:
+        if self._in_the_way(drainer) and await self._remove_early(drainer):
+            return Wait(0, until=lambda: True)
         pool, shared, names = self.pool, self.shared, self._names(drainer)
         self._arrivals = drainer.arrivals
         whose = f" ({pool.state.spec.name})" if len(shared.members) > 1 else ""
@@ -140,17 +171,16 @@ class PoolDrain:
             return shared.failure is not None or drainer.arrivals != self._arrivals
 
         if not drainer.is_empty(names):
+            known = drainer.obstacles()
             return polling.wait(
                 drainer.waiting_for(names) + whose,
-                until=lambda: has_news() or drainer.is_empty(names),
+                until=lambda: has_news() or drainer.is_empty(names) or drainer.obstacles() != known,
                 explain=lambda: drainer.explain(names),
             )
         if (unjoined := len(self.machines) - len(names)) > 0 and self._may_join(polling):
             reason = f"{counted(unjoined, 'machine')} of {pool.id} to join and be cordoned"
             return polling.wait(reason, until=has_news)
-        if shared.request.purpose is Purpose.PARK:
-            left_behind = drainer.left_behind(self.node_names)
-            await parked_workloads.remember(pool.cluster, pool.state, left_behind)
+        await self._remember_if_parking(drainer)
         if not await drainer.confirm_empty(names) or has_news():
             reason = drainer.waiting_for(names) + whose
             return polling.wait(reason, explain=lambda: drainer.explain(names))
@@ -166,7 +196,12 @@ class SharedDrain:
     """Kubernetes is not needed until some pool has a machine to give up."""
 
     def __init__(self, cluster: ClusterScope, request: DrainRequest, *, enabled: bool) -> None:
-        self.request = replace(request, selects=lambda node: machine_key(node) in self._keys)
+        self.request = replace(
+            request,
+            selects=lambda node: machine_key(node) in self._keys,
+            is_going=lambda node: machine_key(node) in self._going,
+        )
+        self.owed = OwedWorkloads(cluster)
         self.enabled = enabled
         self.members: list[PoolDrain] = []
         self.unready: set[PoolDrain] = set()
@@ -181,6 +216,7 @@ class SharedDrain:
         """Those with a protected pod or a local volume, if there is a choice of nodes."""
         self._cluster = cluster
         self._keys: set[str] = set()
+        self._going: set[str] = set()
         self._began = 0.0
         self._probe = Lock()
         self._probed: list[list[Node] | None] = []
@@ -194,10 +230,15 @@ class SharedDrain:
         self.unready.discard(member)
         if member in self.members:
             self.members.remove(member)
+            if member.pool.id in self._cluster.ctx.irreversible:
+                self._going.update(map(machine_key, member.pool.machines))
             self._reselect()
 
     def assign(self, member: PoolDrain, nodes: Collection[Node]) -> None:
+        pool = member.pool
         member.machines = member.choose(member, nodes)
+        going = (m for m in pool.machines if pool.deleting or m.state is MachineState.LEAVING)
+        self._going.update(map(machine_key, going))
         member.node_names |= {node.name for node in nodes_of(member.machines, nodes)}
         self._reselect()
 
@@ -213,6 +254,7 @@ class SharedDrain:
 
     def _reselect(self) -> None:
         keys = {machine_key(each) for member in self.members for each in member.machines} - {""}
+        self._going -= {*keys, ""}  # A name can come back.
         if keys != self._keys:
             self._keys = keys
             if self.drainer:
@@ -231,21 +273,30 @@ class SharedDrain:
         doomed = [] if keeps else [pool for pool in pools if not pool.deleting]
         drains = any(member.choose(member, ()) for member in self.members)
         uncordons &= any(pool.active for pool in pools)
+        may_owe = request.may_remove and not drains
         if drains or uncordons or any(map(has_stopped_machines, doomed)):
             nodes: list[Node] | None = await checked_nodes(cluster, pools)
         else:
-            nodes = await self.nodes_if_reachable() if doomed else None
+            nodes = await self.nodes_if_reachable() if doomed or may_owe else None
         if nodes is None:
             return Plan()
         findings = await stopped_data(cluster, doomed, nodes, request.consent)
-        if not drains:
+        is_resumed = any(n.cordon for pool in pools for n in nodes_of(pool.active, nodes))
+        owed = None
+        if request.may_remove and (is_resumed or not drains):
+            owed = await self.owed.load(pools, nodes)
+        if not (drains or owed):
             ours = (node for pool in pools for node in nodes_of(pool.active, nodes))
             return Plan(findings=(*findings, *(unreadable_record(n) for n in ours if n.unreadable)))
         await self._choose_machines(nodes)
         findings += (each for pool in pools for each in missing_nodes(pool, nodes))
-        if not any(member.node_names for member in self.members):
+        if not (owed or any(member.node_names for member in self.members)):
             return Plan(findings=tuple(findings))
-        plan = await self._plan_drainer()
+        plan = await self._plan_drainer(owed)
+        if any(each.code == FindingCode.GOES_EARLY for each in plan.findings):
+            for pool in pools:
+                found = await preflight(pool, Intent.SHRINK, ())
+                findings += request.consent.applied(each for each in found if each.blocking)
         return replace(plan, findings=tuple(dict.fromkeys((*findings, *plan.findings))))
 
     async def _choose_machines(self, nodes: Collection[Node]) -> None:
@@ -257,8 +308,9 @@ class SharedDrain:
             member.was_in_service = not all(node.unschedulable for node in own)
             member.was_uncordoned = bool(own) and not any(node.cordoned_for for node in own)
 
-    async def _plan_drainer(self, *, refusing: bool = False) -> Plan:
-        drainer, keys = Drainer(self._cluster.ctx, self._cluster.kube, self.request), self._keys
+    async def _plan_drainer(self, owed: Baseline | None = None, *, refusing: bool = False) -> Plan:
+        cluster, keys = self._cluster, self._keys
+        drainer = Drainer(cluster.ctx, cluster.kube, self.request, owed)
         plan = await drainer.plan()
         refuse_blockers("drain", plan.findings if refusing else ())
         self.drainer = drainer
@@ -322,10 +374,14 @@ class SharedDrain:
             self.failure = error
 
     async def until_recovered(self) -> None:
-        """See through the workloads whose pods came back to the nodes, and went with them."""
-        if not (drainer := self.drainer) or not drainer.takes_pods_along:
+        """See through the workloads that could not be whole until the machines had gone."""
+        if not self.request.is_last_drain:
             return
+        if self.drainer and (self.drainer.takes_pods_along or self.owed.exist):
+            await self._until_whole(self.drainer)
+        await self.owed.forget()
 
+    async def _until_whole(self, drainer: Drainer) -> None:
         async def wait() -> None:
             polling = Polling(self._cluster.ctx.clock)
             while not await drainer.confirm_empty([]):

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
-from nodepools._engine.nodes import machine_key
+from nodepools._engine.nodes import machine_key, zone_of
 from nodepools._kube import Node, Purpose
 from nodepools.provider import Machine
 
@@ -18,8 +18,8 @@ def choose_surplus(
     """
     node_of = {machine_key(node): node for node in nodes}
     staying = list(machines)
-    zone_of = {machine: _zone(machine, node_of.get(machine_key(machine))) for machine in machines}
-    per_zone = Counter(zone_of.values())
+    zones = {machine: zone_of(machine, node_of.get(machine_key(machine))) for machine in machines}
+    per_zone = Counter(zones.values())
 
     def urgency(machine: Machine) -> tuple[object, ...]:
         node = node_of.get(machine_key(machine))
@@ -29,7 +29,7 @@ def choose_surplus(
             node is None or not node.ready,
             node is None or node.name not in protected,
             node is not None and node.unschedulable,
-            per_zone[zone_of[machine]],
+            per_zone[zones[machine]],
             machine_key(machine),
         )
 
@@ -37,9 +37,5 @@ def choose_surplus(
     while len(staying) > keep:
         chosen.append(machine := max(staying, key=urgency))
         staying.remove(machine)
-        per_zone[zone_of[machine]] -= 1
+        per_zone[zones[machine]] -= 1
     return chosen
-
-
-def _zone(machine: Machine, node: Node | None) -> str:
-    return machine.zone or (node.labels.get("topology.kubernetes.io/zone", "") if node else "")

@@ -97,6 +97,8 @@ class Phase(StrEnum):
     """`ensure_pool` is resizing it."""
     SHRINKING = "shrinking"
     """`scale` is removing some of its machines."""
+    REMOVING = "removing"
+    """`remove_nodes` or `replace_nodes` is at work on it."""
 
 
 @dataclass(frozen=True)

@@ -74,6 +74,11 @@ class Delete(PoolOperation):
             found += await side_effects(pool, others, kubernetes=self.drain)
         return PoolPlan(Intent.DELETE, before, after, self.consent.applied(found), others)
 
+    async def before_early_removal(self, pool: PoolScope) -> None:
+        is_whole = pool.state.state is not State.FAILED and is_legible(pool.state.marks)
+        if is_whole and not pool.record:
+            await pause_autoscaling(pool, store=self.record)
+
     def _changes_sizing(self, pool: PoolScope) -> bool:
         """Whether sizing changes before the delete, so that `restore` may have to undo it."""
         sizing = pool.state.sizing

@@ -1,8 +1,9 @@
 """`drain`: the pods move, and the machines stay."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from nodepools._drain import DrainRequest
 from nodepools._engine.operation import RESTORE
 from nodepools._engine.pause import pause_autoscaling, pause_steps
 from nodepools._engine.pool_report import PoolPlan
@@ -18,6 +19,9 @@ from nodepools.provider import Intent, PoolState
 
 @dataclass(frozen=True, kw_only=True)
 class Drain(PoolOperation):
+    may_remove: bool = False
+    """For `replace`, if the machines are to go afterwards."""
+
     @property
     def undo(self) -> str:
         return RESTORE if self.stop_growth else Advice(Verb("uncordon"))
@@ -27,6 +31,13 @@ class Drain(PoolOperation):
             await pause_autoscaling(pool, store=True)
         await drain.start()
         await drain.until_empty()
+
+    def drain_request(self) -> DrainRequest:
+        return replace(super().drain_request(), may_remove=self.may_remove)
+
+    async def before_early_removal(self, pool: PoolScope) -> None:
+        if not pool.record:
+            await pause_autoscaling(pool, store=True)
 
     async def plan_pool(self, pool: PoolScope, others: Sequence[PoolState]) -> PoolPlan:
         if not self.stop_growth:

@@ -178,6 +178,7 @@ class Replace(Operation[ClusterScope]):
             old.ref,
             purpose=Purpose.REPLACE,
             stop_growth=True,
+            may_remove=self.old != "keep",
             expected=expected,
             allow=self.consent,
             policy=self.policy,

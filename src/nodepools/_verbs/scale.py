@@ -175,11 +175,7 @@ class Scale(PoolOperation):
 
     async def _remove_surplus(self, drain: PoolDrain) -> Change | None:
         pool = drain.pool
-        if not self._surplus(pool):
-            return None
-        if pool.state.sizing.size > len(pool.machines):  # Or the cloud would replace what goes.
-            return await pool.resize(Sizing(len(pool.machines)))
-        return await pool.call(lambda driver: driver.remove_machines(pool.state, drain.machines))
+        return await pool.remove_machines(drain.machines) if self._surplus(pool) else None
 
     async def _set_size(self, pool: PoolScope, goal: Sizing, before: int) -> Change | None:
         await pool.list_machines()

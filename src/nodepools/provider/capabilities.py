@@ -19,6 +19,10 @@ class Capabilities:
     """Whether autoscaling can be turned off. If not, "off" means bounds pinned to the size."""
     resizes_while_autoscaling: bool = False
     """Whether a pool can be grown without turning its autoscaling off first."""
+    chooses_zone: bool = False
+    """Whether we can say in which zone a machine is added. If not, the emptiest gets it."""
+    rebalances_zones: bool = False
+    """Whether the cloud replaces machines of its own choice once zones differ by more than one."""
     empty_before_delete: bool = False
     """Whether a pool must have no machines when it is deleted."""
     pools_before_cluster: bool = False

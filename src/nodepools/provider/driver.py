@@ -100,6 +100,10 @@ class PoolDriver(Driver[ClientT]):
     def resize(self, state: PoolState, goal: Sizing) -> Change | None:
         """Make the size `goal.size`: higher, zero, or lower but not below the machines it has."""
 
+    def add_machines(self, state: PoolState, zones: Sequence[str]) -> Change | None:
+        """Take a step towards one more machine for each of `zones`: there, if it `chooses_zone`."""
+        return self.resize(state, Sizing(state.sizing.size + len(zones)))
+
     @abstractmethod
     def remove_machines(self, state: PoolState, machines: Sequence[Machine]) -> Change:
         """Take a step towards removing exactly these drained machines, and lowering the size."""

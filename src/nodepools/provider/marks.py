@@ -4,7 +4,7 @@ Version 1 is one mark, such as `nodepools-record=v1.parked.size3.min1.max5.8c1d0
 `nodepools-detail`, if the cloud needs one. The last part is a checksum over both, so that a value
 which another tool has cut or edited is never taken for a size.
 
-Version 2 adds the phase `shrinking`, and is written for that phase alone.
+Version 2 adds the phases `shrinking` and `removing`, and is written for those alone.
 """
 
 import re
@@ -25,7 +25,8 @@ REPLACES = MARK_PREFIX + "replaces"
 EMPTY = MARK_PREFIX + "empty"
 """On a pool that is meant to be empty, so that its lack of a record is no loss."""
 
-_PREFIXES = {phase: f"v{2 if phase is Phase.SHRINKING else 1}.{phase}" for phase in Phase}
+_SINCE_V2 = (Phase.SHRINKING, Phase.REMOVING)
+_PREFIXES = {phase: f"v{2 if phase in _SINCE_V2 else 1}.{phase}" for phase in Phase}
 _FORMAT = re.compile(
     rf"(?P<body>(?P<prefix>{'|'.join(map(re.escape, _PREFIXES.values()))})\.size(?P<size>[0-9]+)"
     r"(?:\.min(?P<min>[0-9]+)\.max(?P<max>[0-9]+))?)\.(?P<checksum>[0-9a-f]{6})"
@@ -87,7 +88,7 @@ def refuse_later_formats(marks: Mapping[str, str]) -> None:
         for key, text in marks.items()
         if (version := re.match(r"v([0-9]{1,6})(\.|$)", text))
         and (key not in _OUR_MARKS or int(version[1]) > 1)
-        and not (key == RECORD and text.startswith(f"{_PREFIXES[Phase.SHRINKING]}."))
+        and not (key == RECORD and text.startswith(tuple(f"v2.{each}." for each in _SINCE_V2)))
     ]
     if findings:
         raise BlockedError("The pool's marks cannot be read.", findings=findings)

@@ -11,7 +11,6 @@ from nodepools._drain.plan.budgets import Verdict, verdict_on, waits_for_operato
 from nodepools._drain.plan.caller import Caller, caller_on
 from nodepools._drain.plan.scheduling.capacity import Fit
 from nodepools._drain.plan.shortage import (
-    allowance,
     broken_pods,
     never_admitted,
     refusal_of,
@@ -24,10 +23,11 @@ from nodepools._kube.nodes import unreadable_record
 from nodepools._kube.workloads import unreadable_surge
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.values import counted, listed
-from nodepools._model.wording import Advice
+from nodepools._model.wording import Advice, Verb
 
 BUDGET_CODES = (FindingCode.BUDGET_NEVER, FindingCode.BUDGET_OVERLAP, FindingCode.BUDGET_STARVED)
 
+_DELETE = Verb("delete", on="pool")
 _UNDO_OTHER = "Put that call's nodes back in service"
 
 
@@ -144,7 +144,7 @@ def to_removing(sim: Simulation) -> Iterator[Finding]:
         # The cloud's own agents tolerate everything, and it removes their nodes all the time.
         needed = int(len(live) > 1 and pod.namespace != "kube-system")
         if needed and pod.has_identity:  # They may be a quorum.
-            needed = max(len(live) - allowance(sim, owner), 1)
+            needed = max(len(live) - sim.allowance(owner), 1)
         if budgets:
             needed = max(budget.needed - _elsewhere(budget, live) for budget in budgets)
         if safe < needed:
@@ -215,6 +215,8 @@ def _from_room(sim: Simulation, owner: Ref) -> Iterator[Finding]:
         message, fix = message + remark, f"{_UNDO_OTHER}, add nodes that can take it"
     if shortfall.fit is Fit.OBSTRUCTED:
         fix = "Give the constraint nodeTaintsPolicy: Honor, add nodes"
+        if owner in sim.need_removal and sim.request.knows_pools:
+            fix = Advice("Call ", _DELETE, ", which removes the empty machines as it goes")
     # A park may leave pods Pending. It may not harm others, or pods that do have room.
     if sim.may_strand(owner) and shortfall.fit >= Fit.UNSCHEDULABLE:
         sim.waives(FindingCode.NO_CAPACITY, owner)  # If there is a waiver, it has matched.
@@ -248,7 +250,7 @@ def _first_member_down(sim: Simulation, owner: Ref) -> Pod | None:
 
 def _from_degradation(sim: Simulation, owner: Ref) -> Iterator[Finding]:
     sentences = degradation(sim, owner)
-    if not sentences or len(sentences) < allowance(sim, owner):
+    if not sentences or len(sentences) < sim.allowance(owner):
         return
     excuses = (FindingCode.NOT_RECREATED, FindingCode.WORKLOAD_UNHEALTHY)
     if not any(sim.waives(code, owner) for code in excuses):
@@ -260,7 +262,12 @@ def _from_degradation(sim: Simulation, owner: Ref) -> Iterator[Finding]:
 
 def _way_to_mend(sim: Simulation, pod: Pod) -> str:
     if health.is_on_dead_node(sim.snapshot, pod):
-        return f"Remove the machine of {pod.node} first"
+        if not sim.request.knows_pools:
+            return f"Remove the machine of {pod.node} first"
+        first = Advice(f"Remove {pod.node} first with ", Verb("remove_nodes", on="pool"))
+        if pod.node not in sim.departing or sim.request.may_remove:
+            return first
+        return Advice(first, ", call ", _DELETE, ", which removes that machine early")
     return f"Get {pod.title} Ready"
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from nodepools._drain.consent import waiver_for
-from nodepools._drain.plan import annotations, backends, blockers, daemons, surge
+from nodepools._drain.plan import annotations, backends, blockers, daemons, obstacles, surge
 from nodepools._drain.plan.blockers import BUDGET_CODES
 from nodepools._drain.plan.budgets import verdict_on, waits_for_operator
 from nodepools._drain.plan.caller import Caller
@@ -76,6 +76,7 @@ def _warnings(sim: Simulation, now: float) -> Iterator[Finding]:
         yield from _about_gap(sim, healthiest)
         yield from _about_waiting(sim, healthiest, now)
     yield from _about_room(sim)
+    yield from obstacles.foreseen(sim)
     yield from _about_services(sim)
     yield from _about_single_pods(sim, now)
     yield from daemons.waits(sim, now).values()

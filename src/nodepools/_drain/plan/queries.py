@@ -7,6 +7,7 @@ from nodepools._drain.plan import annotations, daemons, data
 from nodepools._drain.plan.backends import dead_webhooks
 from nodepools._drain.plan.caller import Caller, caller_on
 from nodepools._drain.plan.load import SnapshotLoader
+from nodepools._drain.plan.successors import tied_to_their_zone
 from nodepools._kube import API_SERVER, KubeClient, Pod, list_nodes
 from nodepools._kube.listing import PODS, read_pages
 from nodepools._model.findings import Finding
@@ -44,6 +45,14 @@ async def nodes_to_spare(ctx: Context, client: KubeClient) -> set[str]:
         if pod.live and protection(pod):
             spared.add(pod.node)
     return spared
+
+
+async def nodes_tied_to_zone(ctx: Context, client: KubeClient, names: Collection[str]) -> set[str]:
+    """A drain's plan names a missing right."""
+    loader = SnapshotLoader(ctx, client)
+    snapshot = loader.snapshot
+    await ctx.together([loader.fill(snapshot.volumes), loader.fill(snapshot.pods)])
+    return tied_to_their_zone(snapshot, names)
 
 
 async def webhooks_in_the_way(ctx: Context, client: KubeClient) -> list[Finding]:

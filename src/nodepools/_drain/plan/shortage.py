@@ -12,7 +12,7 @@ from nodepools._drain.plan import health
 from nodepools._drain.plan.scheduling.capacity import Fit
 from nodepools._drain.plan.simulation import Simulation
 from nodepools._kube import Pod, Ref
-from nodepools._kube.quantities import moment, share_of
+from nodepools._kube.quantities import moment
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.values import counted
 from nodepools._model.wording import Advice, Verb
@@ -89,13 +89,6 @@ def not_recovered(sim: Simulation, shortage: Shortage, *, blocking: bool = False
     return unhealthy(sim, shortage, way_back if is_there else "", blocking=blocking)
 
 
-def allowance(sim: Simulation, owner: Ref) -> int:
-    """Return how many of a workload's pods may be down at once, were there no budget."""
-    workload = sim.snapshot.workload(owner)
-    limit = sim.policy.max_unavailable or (workload.max_unavailable if workload else 1)
-    return max(share_of(limit, sim.replicas(owner), round_up=False), 1)
-
-
 def spare_pods(sim: Simulation, pod: Pod, now: float) -> float:
     """Return how many more pods of this one's workload may be down, were there no budget."""
     owner, snapshot = pod.owner, sim.snapshot
@@ -115,7 +108,7 @@ def spare_pods(sim: Simulation, pod: Pod, now: float) -> float:
         lost = _never_ready(sim, owner, now)
         if lost and any(sim.waives(code, owner, budgets) for code in codes):
             without += lost
-    return allowance(sim, owner) - max(wanted - without - serving, 0)
+    return sim.allowance(owner) - max(wanted - without - serving, 0)
 
 
 def ailments(sim: Simulation, owner: Ref) -> str:
@@ -144,7 +137,10 @@ def lacks_only_time(sim: Simulation, owner: Ref, now: float) -> bool:
 
     def is_on_its_way(pod: Pod) -> bool:
         if pod.unschedulable_since is not None:
-            return bool(room_comes) and not sim.is_stranded(pod, now)
+            is_due = bool(room_comes) or sim.awaits_removal(pod, now)
+            return is_due and not sim.is_stranded(pod, now)
+        if sim.goes_with_dead_node(pod):
+            return True
         if health.is_on_dead_node(sim.snapshot, pod) or pod.crashing or pod.restarts:
             return False
         return health.is_starting(pod, now)
@@ -221,7 +217,7 @@ def stuck_pods(sim: Simulation, owner: Ref, now: float) -> list[Pod]:
 
     def is_stuck(pod: Pod) -> bool:
         if health.is_on_dead_node(snapshot, pod) or sim.is_abandoned(pod, now):
-            return pod.has_identity
+            return pod.has_identity and not sim.goes_with_dead_node(pod)
         if pod.ready or not pod.live:
             return False
         if sim.must_leave(pod, now):  # A move may cure a sick pod, but not a standby.
@@ -276,7 +272,7 @@ def standbys(sim: Simulation, owner: Ref, now: float) -> list[Pod]:
 
 
 def _of_pod(sim: Simulation, pod: Pod, now: float) -> Condition:
-    if sim.must_leave(pod, now):
+    if sim.must_leave(pod, now) or sim.awaits_removal(pod, now):
         return Condition.RECOVERING
     if sim.is_stranded(pod, now) or health.is_crash_looping(pod, now):
         return Condition.FAILED

@@ -7,7 +7,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from enum import IntEnum
-from functools import cached_property, wraps
+from functools import cached_property, partial, wraps
 from typing import Any, TypeVar
 
 from nodepools._drain.baseline import owner_in
@@ -18,11 +18,12 @@ from nodepools._drain.plan.scheduling.filters import Filters
 from nodepools._drain.plan.scheduling.growth import Growth, Startup, autoscaler_in
 from nodepools._drain.plan.scheduling.hosts import Hosts
 from nodepools._drain.plan.scheduling.shapes import Shape, selects_os, shape_of
+from nodepools._drain.plan.scheduling.spread import Move, Rehearsal
 from nodepools._drain.plan.snapshot import Snapshot
 from nodepools._drain.request import DrainRequest
 from nodepools._kube import Budget, Node, Pod, Purpose, Ref
 from nodepools._kube.nodes import CORDON_TAINT
-from nodepools._kube.quantities import moment
+from nodepools._kube.quantities import moment, share_of
 from nodepools._kube.selectors import NODE_NAME
 from nodepools._model.findings import FindingCode
 from nodepools._model.values import listed
@@ -64,6 +65,7 @@ class Simulation:
         nodes = snapshot.nodes.items.values()
         self.departing = {node.name for node in nodes if request.selects(node)}
         self.staying = [node for node in nodes if node.name not in self.departing]
+        self.going = {node.name for node in self.staying if request.is_going(node)}
         self._systems = {node.os for node in self.departing_nodes()}
         for node in self.departing_nodes():
             self.read_cordon(node)
@@ -82,10 +84,12 @@ class Simulation:
         """The moving workloads that run DNS, an autoscaler or a webhook that fails closed."""
         self._startup = startup = Startup(snapshot, request, now)
         self.growth = Growth(snapshot, request, startup)
-        self._hosts = Hosts(snapshot, self.staying, startup)
-        leaving = [*self.leaving, *self.others.leaving]
-        filters = Filters(snapshot, self._hosts, self._movers(), leaving, paced=self.paces)
-        self.packing = Packing(filters, self.growth, first=self.vital)
+        self.hosts = Hosts(snapshot, self.staying, startup)
+        self.obstructed: set[Ref] = set()
+        """The workloads that will be whole, but only once empty Nodes have gone."""
+        self.need_removal: set[Ref] = set()
+        """Those that would be, if this drain were one that removes machines."""
+        self.packing = self._pack()
         self._foresee_unplaced()
 
     def departing_nodes(self) -> list[Node]:
@@ -221,6 +225,17 @@ class Simulation:
         terms = tuple(tuple(r for r in term if r.key != NODE_NAME) for term in shape.needs.terms)
         return shape._replace(needs=shape.needs._replace(terms=terms))
 
+    def awaits_removal(self, pod: Pod, now: float) -> bool:
+        """Whether it may be Pending only until an empty Node has gone."""
+        is_due = pod.owner in self.obstructed or now < self.baseline.patient_until
+        return is_due and pod.unschedulable_since is not None and bool(pod.needs.spreads)
+
+    def goes_with_dead_node(self, pod: Pod) -> bool:
+        """Whether its name will be free for a successor once this call has removed its machine."""
+        node = self.snapshot.nodes.items.get(pod.node)
+        goes = pod.node in self.going or (self.request.may_remove and pod.node in self.departing)
+        return goes and pod.has_identity and not (node is None or node.ready or pod.finished)
+
     def is_stranded(self, pod: Pod, now: float, *, if_foreseen: bool = False) -> bool:
         """Whether the scheduler has no node for this pod, and none is to be expected.
 
@@ -228,7 +243,7 @@ class Simulation:
         """
         if self._is_misplaced(pod):
             return self.unschedulable(pod.owner) > 0
-        if pod.unschedulable_since is None or not pod.live:
+        if pod.unschedulable_since is None or not pod.live or self.awaits_removal(pod, now):
             return False
         shortfall, shape = self.packing.shortfalls.get(pod.owner), self.shape(pod)
         fit = shortfall and shortfall.fit
@@ -241,7 +256,7 @@ class Simulation:
             return True
         patience = _PATIENCE_FOR_ROOM_TO_COME if may_grow or shortfall else _PATIENCE_WITH_ROOM
         nodes = self.snapshot.nodes.items
-        joined = (nodes[n].joined_at for n in self._hosts.candidates(shape).possible if n in nodes)
+        joined = (nodes[n].joined_at for n in self.hosts.candidates(shape).possible if n in nodes)
         since = max((moment(pod.unschedulable_since) or now, *joined))
         return now - since >= (_PATIENCE_WITHOUT_ROOM if is_certain else patience)
 
@@ -302,6 +317,53 @@ class Simulation:
         was_deleted = owner.kind in self.snapshot.workloads and not live
         return 0 if was_deleted else max(self.baseline.ready[owner], live)
 
+    def allowance(self, owner: Ref) -> int:
+        """Return how many of its pods may be down at once, were there no budget."""
+        workload = self.snapshot.workload(owner)
+        limit = self.policy.max_unavailable or (workload.max_unavailable if workload else 1)
+        return max(share_of(limit, self.replicas(owner), round_up=False), 1)
+
+    def has_landed(self, pod: Pod) -> bool:
+        """Whether it is a replacement, on a node that stays."""
+        is_placed = bool(pod.node) and pod.node not in self.departing
+        return is_placed and pod.live and self.baseline.is_older_than(pod)
+
+    # Where they will go
+
+    def _pack(self) -> Packing:
+        movers, leaving = self._movers(), [*self.leaving, *self.others.leaving]
+        filters = partial(
+            Filters, self.snapshot, self.hosts, movers, leaving, paced=self.paces, going=self.going
+        )
+        packing = Packing(filters(), self.growth, first=self.vital)
+        owners = {
+            owner
+            for owner, shortfall in packing.shortfalls.items()
+            if shortfall.fit is Fit.OBSTRUCTED
+            and not self.would_waive(FindingCode.NO_CAPACITY, owner)
+        }
+        if not owners:
+            return packing
+
+        def finishers(*, removes_midway: bool) -> set[Ref]:
+            moves = [self._move(s, pods) for s, pods in movers.items() if s.owner in owners]
+            return Rehearsal(filters(), moves, self.going).finishers(removes_midway=removes_midway)
+
+        self.obstructed = finishers(removes_midway=self.request.may_remove)
+        if not self.request.may_remove:
+            self.need_removal = finishers(removes_midway=True) - self.obstructed
+        if self.obstructed:
+            self.baseline.patient_until = self.now + _PATIENCE_WITH_ROOM
+        return Packing(filters(unobstructed=self.obstructed), self.growth, first=self.vital)
+
+    def _move(self, shape: Shape, pods: Sequence[Pod]) -> Move:
+        limits = [max(each.expected - each.needed, 1) for each in self.snapshot.budgets_of(pods[0])]
+        if self.policy.max_unavailable or not limits:
+            limits.append(self.allowance(shape.owner))
+        homes = [pod.node for pod in sorted(pods, key=eviction_order) if pod.node in self.departing]
+        has_landed = any(map(self.has_landed, self.snapshot.pods_of(shape.owner)))
+        return Move(shape, min(limits), homes, len(pods) - len(homes), has_landed)
+
     def _movers(self) -> dict[Shape, list[Pod]]:
         """Return a pod for each that will be looking for a node, or already is.
 
@@ -319,7 +381,8 @@ class Simulation:
                 continue
             live = [pod for pod in self.snapshot.pods_of(owner) if pod.live]
             waiting = [pod for pod in live if not pod.node or self._is_misplaced(pod)]
-            movers = [*pods, *waiting]
+            lingering = (pod for pod in self.snapshot.pods_of(owner) if not pod.live)
+            movers = [*pods, *waiting, *filter(self.goes_with_dead_node, lingering)]
             if workload := self.snapshot.workload(owner):
                 settled = sum(pod.node not in emptied for pod in live) - len(waiting)
                 del movers[max(workload.own_replicas - settled, 0) :]
@@ -351,6 +414,11 @@ def per_simulation(function: F) -> F:
         return sim.memo[key]
 
     return remembering  # type: ignore[return-value]
+
+
+def eviction_order(pod: Pod) -> tuple[object, ...]:
+    """Unready pods first, then a StatefulSet from its last member, the rest node by node."""
+    return pod.ready, -pod.ordinal, pod.node, pod.name
 
 
 def is_put_there(pod: Pod) -> bool:

@@ -6,13 +6,14 @@ from functools import partial
 from typing import Any
 
 from nodepools._drain.baseline import Baseline, key_of
-from nodepools._drain.plan import blockers, daemons, shortage
+from nodepools._drain.plan import blockers, daemons, obstacles, shortage
 from nodepools._drain.plan.caller import Caller
 from nodepools._drain.plan.load import Right, SnapshotLoader
 from nodepools._drain.plan.planner import make_plan
 from nodepools._drain.plan.scheduling.capacity import Fit
 from nodepools._drain.plan.shortage import not_recovered
 from nodepools._drain.plan.simulation import Simulation
+from nodepools._drain.plan.successors import add_successors
 from nodepools._drain.request import DrainRequest
 from nodepools._drain.run import cordon, explain, pacing, patches
 from nodepools._drain.run.actuator import Actuator
@@ -44,13 +45,17 @@ class Drainer:
     after it, and nothing counts as done until it is.
     """
 
-    def __init__(self, ctx: Context, client: KubeClient, request: DrainRequest) -> None:
+    def __init__(
+        self, ctx: Context, client: KubeClient, request: DrainRequest, owed: Baseline | None = None
+    ) -> None:
+        """`owed` is what ran on the machines that an earlier call has removed early."""
         self._ctx = ctx
         self._client = client
         self._request = request
         self._caller = Caller.identify()
         self._loader = SnapshotLoader(ctx, client)
         self._snapshot = self._loader.snapshot
+        self._snapshot.baseline = owed or self._snapshot.baseline
         self._informer = Informer(ctx, client)
         self._queue = EvictionQueue(ctx, client)
         self._owners = OwnerLookup(ctx, client)
@@ -73,11 +78,14 @@ class Drainer:
         """Whether it has lifted every cordon again, with no pod evicted."""
         self.takes_pods_along = False
         """Whether pods that have come back to the nodes are to go with them."""
+        self.go_with_pool: set[str] = set()
+        """Obstacles that only the deletion of their pool can remove. They then count as empty."""
 
     async def plan(self) -> Plan:
         """Read the cluster, and change nothing."""
         ctx, loader = self._ctx, self._loader
         await loader.read(self._request)
+        add_successors(self._snapshot, self._request.cloned)
         self._informer.heard_at = ctx.clock.monotonic()
         self._state = DrainState(ctx, self._snapshot, self._request, self._queue)
         self._actuator = Actuator(ctx, self._client, self._state)
@@ -127,6 +135,31 @@ class Drainer:
 
     async def confirm_empty(self, names: Collection[str]) -> bool:
         """Whether they can go, by reads that begin after this call and all that is heard since."""
+        await self._read_afresh(names)
+        if not (self.is_empty(names) and self._may_remove(names, at_once=False)):
+            return False
+        if not self._request.may_remove:
+            left = self._state.recovery.awaited(self._sim, names)
+            self._ctx.notice(*(obstacles.left_pending(each.owner) for each in left))
+        return True
+
+    def obstacles(self) -> set[str]:
+        """Return the empty nodes whose machines must go now, for the drain to get on."""
+        return set() if self._may_back_out else self._state.obstacles() - self.go_with_pool
+
+    async def confirm_obstacles(self, names: Collection[str]) -> set[str]:
+        """Return those of these nodes that are obstacles, by fresh reads."""
+        await self._read_afresh(names)
+        found = self.obstacles().intersection(names)
+        return found if found and self._may_remove(found, at_once=True) else set()
+
+    def what_ran(self) -> Baseline:
+        """Return how Ready the workloads were, so that the counts can outlive the nodes."""
+        found, baseline = Baseline(), self._snapshot.baseline
+        found.add({key_of(o): count for o, count in baseline.ready.items()}, baseline.api_versions)
+        return found
+
+    async def _read_afresh(self, names: Collection[str]) -> None:
         ctx, snapshot, informer = self._ctx, self._snapshot, self._informer
         if informer.watching:
             await informer.refresh([snapshot.nodes])
@@ -135,14 +168,15 @@ class Drainer:
             await informer.refresh([snapshot.nodes, snapshot.pods])
         self._state.touch_all()
         await self._update_and_vet()
-        if not self.is_empty(names):
-            return False
-        sim, now = self._sim, ctx.clock.time()
+
+    def _may_remove(self, names: Collection[str], *, at_once: bool) -> bool:
+        """Judge the pods that no drain moves."""
+        ctx, sim, now = self._ctx, self._sim, self._ctx.clock.time()
         refuse_blockers("remove the drained nodes", blockers.to_losing_daemons(sim, now))
         self._for_daemons = daemons.waits(sim, now)
         if self._for_daemons:
             return False
-        if self._request.is_last_drain:
+        if at_once or self._request.is_last_drain:
             findings = list(blockers.to_removing(sim))
             refuse_blockers("remove the drained nodes", findings)
             ctx.notice(*findings)
@@ -192,7 +226,13 @@ class Drainer:
         return self._state.sim
 
     def _awaited(self, names: Collection[str]) -> list[shortage.Shortage]:
-        return self._state.recovery.awaited(self._sim, names)
+        state = self._state
+        awaited = state.recovery.awaited(self._sim, names)
+        if self._request.may_remove:
+            is_beyond_us = bool(names) and self.go_with_pool.issuperset(names)
+        else:
+            is_beyond_us = not self._queue.evictions
+        return [e for e in awaited if not (is_beyond_us and state.is_only_obstructed(e.owner))]
 
     def _evictions(self, names: Collection[str]) -> list[PodEviction]:
         return [each for name in sorted(names) for each in self._queue.on_node[name].values()]

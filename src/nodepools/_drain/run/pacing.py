@@ -10,7 +10,7 @@ from nodepools._drain.plan import blockers, health, surge
 from nodepools._drain.plan.budgets import waits_for_operator
 from nodepools._drain.plan.scheduling.capacity import Fit
 from nodepools._drain.plan.shortage import Condition, excused, live_pods, spare_pods
-from nodepools._drain.plan.simulation import Tier
+from nodepools._drain.plan.simulation import Tier, eviction_order
 from nodepools._drain.run import cordon
 from nodepools._drain.run.queue import NODE_TURN, SHUTDOWN, Action, PodEviction, Stage, WaitReason
 from nodepools._drain.run.state import DrainState
@@ -67,7 +67,7 @@ class _Pacer:
     def decide(self) -> Iterator[tuple[PodEviction, Verdict]]:
         asked = (each.pod for each in self._evictions if each.stage is not Stage.WAITING)
         self._going = {pod.uid for pod in asked} & self._available
-        for eviction in sorted(self._evictions, key=_order):
+        for eviction in sorted(self._evictions, key=lambda each: eviction_order(each.pod)):
             if eviction.stage is Stage.ASKED:
                 continue
             yield eviction, self._verdict(eviction)
@@ -301,9 +301,3 @@ class _Pacer:
             return HALTED
         down = (recovery.down | self._queue.going_down()) - {owner}
         return CANARY if len(down) > recovery.precedents(sim, pod) else None
-
-
-def _order(eviction: PodEviction) -> tuple[object, ...]:
-    """Unready pods first, then a StatefulSet from its last member, the rest node by node."""
-    pod = eviction.pod
-    return pod.ready, -pod.ordinal, pod.node, pod.name

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from nodepools._drain.baseline import owner_in
+from nodepools._drain.plan import obstacles
 from nodepools._drain.plan.planner import ignores_cordon, not_stopping
 from nodepools._drain.plan.simulation import Simulation
 from nodepools._drain.plan.snapshot import Snapshot
@@ -118,6 +119,38 @@ class DrainState:
         if self.recovery.update(self.sim, owners, self._ctx.clock.time()) or anyway:
             self.undecided |= self.waiting_on_others
             self.waiting_on_others = {}
+
+    def obstacles(self) -> set[str]:
+        """Return the empty nodes that must go before the drain can get on."""
+        sim, now, empty = self.sim, self._ctx.clock.time(), self._empty()
+        if not (empty and self._request.may_remove):
+            return set()
+        pending = {pod.owner for pod in self.snapshot.pods_on("") if pod.needs.spreads}
+        if not pending and all(self.snapshot.nodes.items[name].ready for name in empty):
+            return set()
+        awaited = {*self.recovery.shortages, *(e.pod.owner for e in self.queue.evictions.values())}
+        nodes = {o: obstacles.obstruction(sim, o, empty, now).nodes for o in pending & awaited}
+        spread = set[str]().union(*nodes.values())
+
+        def can_do_without(owner: Ref) -> bool:
+            is_next = owner in sim.obstructed and obstacles.pending_for_spread(sim, owner, now)
+            return bool(nodes.get(owner) or is_next)
+
+        # They are still the way back for any other workload that has left them.
+        others = (o for o in self.recovery.shortages if not can_do_without(o))
+        if any(not sim.baseline.homes[owner].isdisjoint(spread) for owner in others):
+            spread = {name for name in spread if not self.snapshot.nodes.items[name].ready}
+        return spread | obstacles.dead_nodes(sim, empty, awaited)
+
+    def is_only_obstructed(self, owner: Ref) -> bool:
+        """Whether the removal of the empty nodes is all that it lacks."""
+        found = obstacles.obstruction(self.sim, owner, self._empty(), self._ctx.clock.time())
+        return found.is_all
+
+    def _empty(self) -> frozenset[str]:
+        if self.stale:
+            return frozenset()
+        return frozenset(name for name, wait in self.emptied.items() if wait is None)
 
     def _follow(self, pod: Pod | None, eviction: PodEviction | None, now: float) -> None:
         queue, sim = self.queue, self.sim

@@ -104,7 +104,8 @@ class Feasibility:
         for index, skew in enumerate(self._filters.skews(shape, for_certain=True)):
             if self._is_its_own(shape, skew) and (left := left_over(skew)):
                 why = f"its topology spread by {skew.spread.topology_key}"
-                if left_over(self._filters.skews(shape, for_certain=True, gone=True)[index]):
+                gone = self._filters.vanishing
+                if left_over(self._filters.skews(shape, for_certain=True, gone=gone)[index]):
                     return Shortfall(Fit.UNSCHEDULABLE, left, f"{why} leaves too few other nodes")
                 return Shortfall(Fit.OBSTRUCTED, left, f"{why} counts the emptied nodes")
         return None

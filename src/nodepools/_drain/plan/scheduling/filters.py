@@ -1,14 +1,14 @@
 """The scheduler's filters, applied to the pods that move."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import chain
 
 from nodepools._drain.plan.scheduling.hosts import Hosts, Room, how_many
 from nodepools._drain.plan.scheduling.shapes import Shape
 from nodepools._drain.plan.scheduling.topology import Skew, Topology
 from nodepools._drain.plan.snapshot import Snapshot
-from nodepools._kube import Pod
+from nodepools._kube import Pod, Ref
 from nodepools._kube.needs import Needs, Requests
 from nodepools._kube.selectors import NODE_NAME, Selector
 
@@ -28,6 +28,8 @@ class Filters:
         leaving: Iterable[Pod],
         *,
         paced: bool,
+        going: Collection[str] = (),
+        unobstructed: Collection[Ref] = (),
     ) -> None:
         self.snapshot = snapshot
         self.hosts = hosts
@@ -39,6 +41,9 @@ class Filters:
         """The pods that will be on no node that stays, so that nothing can be beside them."""
         self._paced = paced
         self._emptied = snapshot.nodes.items.keys() - hosts.labels.keys()
+        self.vanishing = self._emptied.union(going)
+        """The emptied nodes, and those that are `going`. The `unobstructed` count none of them."""
+        self._unobstructed = unobstructed
 
     def targets(self, shape: Shape) -> set[Shape]:
         """Return the other workloads' pods that move, and that satisfy its affinity."""
@@ -71,10 +76,11 @@ class Filters:
                 return barred
         return barred + topology.beside(needs, nodes)
 
-    def skews(self, shape: Shape, *, for_certain: bool, gone: bool = False) -> list[Skew]:
+    def skews(self, shape: Shape, *, for_certain: bool, gone: Collection[str] = ()) -> list[Skew]:
         if not shape.needs.spreads:
             return []
         pod = self.shapes[shape][0]
+        gone = self.vanishing if shape.owner in self._unobstructed else gone
         return self.topology.skews(
             shape.needs, pod, emptied=self._emptied, gone=gone, for_certain=for_certain
         )

@@ -67,7 +67,7 @@ class Startup:
         for node in nodes:
             if (group := self.group_of(node)) and node.ready:
                 self._lifted |= {t.key for t in group.taints} - {t.key for t in node.taints}
-                if request.purpose is Purpose.REPLACE and request.selects(node):
+                if request.moves_to_clones and request.selects(node):
                     added = node.labels.keys() - group.labels.keys()
                     self._gained.update(key for key in added if not CLOUD_LABEL.search(key))
 
@@ -87,7 +87,7 @@ class Startup:
         if node.allocatable.get(device) or not self.is_new(node):
             return False
         accelerated = group.accelerated if (group := self.group_of(node)) else None
-        is_clone = self._request.purpose is Purpose.REPLACE
+        is_clone = self._request.moves_to_clones
         if ACCELERATOR.search(device) and accelerated is not None and (accelerated or not is_clone):
             return accelerated
         kind = node.labels.get(INSTANCE_TYPE)

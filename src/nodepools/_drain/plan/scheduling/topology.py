@@ -33,6 +33,10 @@ class Skew:
             return False
         return self.counts[domain] + self.counts_itself - self.floor <= self.spread.max_skew
 
+    def admitted(self) -> set[str]:
+        most = self.floor + self.spread.max_skew - self.counts_itself
+        return {domain for domain, count in self.counts.items() if count <= most}
+
     @property
     def floor(self) -> int:
         return min(self.counts.values()) if len(self.counts) >= self.spread.min_domains else 0
@@ -96,10 +100,16 @@ class Topology:
         return tuple(Requirement(key, "In", frozenset(self.domains(key, nodes))) for key in keys)
 
     def skews(
-        self, needs: Needs, pod: Pod, *, emptied: Collection[str], gone: bool, for_certain: bool
+        self,
+        needs: Needs,
+        pod: Pod,
+        *,
+        emptied: Collection[str],
+        gone: Collection[str],
+        for_certain: bool,
     ) -> list[Skew]:
-        """Count as the scheduler will. The `emptied` nodes are cordoned, or else `gone`."""
-        nodes = [n for n in self._snapshot.nodes.items.values() if not (gone and n.name in emptied)]
+        """Count as the scheduler will. The `emptied` nodes are cordoned, if not `gone`."""
+        nodes = [n for n in self._snapshot.nodes.items.values() if n.name not in gone]
         nodes = [n for n in nodes if all(each.topology_key in n.labels for each in needs.spreads)]
         skews = []
         for spread in needs.spreads:

@@ -1,0 +1,59 @@
+"""How Ready some workloads were, as a ConfigMap keeps it for a pool whose nodes are gone."""
+
+import json
+from collections.abc import Mapping
+from typing import NamedTuple, Self
+
+from nodepools._drain import Baseline, key_of
+from nodepools._engine.config_map import ConfigMap
+from nodepools._kube.nodes import maps_to
+from nodepools.provider import PoolState
+
+_FORMAT = 1
+
+
+class ReadyCounts(NamedTuple):
+    at: float
+    incarnation: str | None
+    ready_before: Mapping[str, int]
+    api_versions: Mapping[str, str]
+
+    def encode(self) -> str:
+        return json.dumps({"v": _FORMAT, **self._asdict()}, separators=(",", ":"))
+
+    @classmethod
+    def decode(cls, text: str) -> Self | None:
+        """Return None for an entry that is damaged, or in a format that is new to us."""
+        try:
+            match json.loads(text):
+                case {
+                    "v": 1,
+                    "at": int() | float() as at,
+                    "incarnation": str() | None as incarnation,
+                    "ready_before": ready,
+                    "api_versions": apis,
+                } if maps_to(int, ready) and maps_to(str, apis):
+                    return cls(at, incarnation, ready, apis)
+        except ValueError:
+            pass
+        return None
+
+    def plus(self, more: Baseline) -> Self:
+        counts = {key_of(owner): count for owner, count in more.ready.items()}
+        return self._replace(
+            ready_before={**counts, **self.ready_before},
+            api_versions={**more.api_versions, **self.api_versions},
+        )
+
+    def add_to(self, baseline: Baseline) -> None:
+        baseline.add(self.ready_before, self.api_versions)
+        baseline.since = min(baseline.since, self.at)
+
+
+def counts_in(stored: ConfigMap, key: str, pool: PoolState) -> ReadyCounts | None:
+    """Return what is stored under `key`, unless that is about an earlier pool of the same name."""
+    if key not in stored.data:
+        return None
+    if not (counts := ReadyCounts.decode(stored.data[key])):
+        raise stored.unreadable(key)
+    return counts if counts.incarnation == pool.uid else None
