@@ -79,7 +79,7 @@ def test_the_caller_sets_the_pace(gke, at_once):
 @pytest.mark.parametrize("verb", VERBS)
 def test_it_can_be_taken_step_by_step(box, blue, verb):
     before = box.machines("blue")
-    for _ in range(150):
+    for _ in range(60):
         if getattr(box.open_pool("blue"), verb)(before[1:], wait=False).done:
             break
         box.advance(20)

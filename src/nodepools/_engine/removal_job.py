@@ -75,8 +75,11 @@ class RemovalJob:
         pool = self.pool
         machine = machine_named(name, pool.machines, self.nodes)
         earlier = next((m for m in (log.job.machines if log.job else ()) if name in m.names), None)
-        if self._was_just_removed(name, log) or (earlier and not self._exists(earlier)):
-            return [_reused(pool, name, machine, self.nodes) if machine else _removed(pool, name)]
+        was_removed = self._was_just_removed(name, log) or (earlier and not self._exists(earlier))
+        if was_removed and machine:
+            return [_reused(pool, name, machine, self.nodes)]
+        if was_removed:
+            return [] if log.job else [_removed(pool, name)]
         if machine:
             return []
         await self._refuse_stranger(name)
@@ -164,9 +167,10 @@ class RemovalJob:
         if self.job is None:
             return
         try:
-            await acquire_record(pool, (Phase.REMOVING,), store=True)
-            await pool.reconcile(pool.stop_growth)
-            await remove_batches()
+            await acquire_record(pool, (Phase.REMOVING,), store=bool(self.job.machines))
+            if self.job.machines:  # Else an earlier call may have put the bounds back.
+                await pool.reconcile(pool.stop_growth)
+                await remove_batches()
             await self._release()
         except BlockedError:
             if not await self._twin_has_finished():
@@ -217,7 +221,8 @@ class RemovalJob:
             return Sizing(pool.state.sizing.size, record.autoscaling, record.detail)
 
         record = pool.record or record_to_keep(pool.state, pool.capabilities)
-        await pool.reconcile(set_size)
+        if not (record.autoscaling and record.autoscaling == pool.state.sizing.autoscaling):
+            await pool.reconcile(set_size)
         await release_pool(pool, goal)
 
     async def _twin_has_finished(self) -> bool:

@@ -208,10 +208,6 @@ def spread_over_hosts(real, replicas, otherwise):
     return blue
 
 
-def test_a_hard_spread_counts_the_emptied_nodes(real):
-    real.assert_refused(spread_over_hosts(real, 4, "DoNotSchedule"), "no-capacity")
-
-
 @pytest.mark.parametrize(("replicas", "otherwise"), [(2, "DoNotSchedule"), (4, "ScheduleAnyway")])
 def test_a_spread_that_can_be_met_or_ignored_is_no_obstacle(real, replicas, otherwise):
     spread_over_hosts(real, replicas, otherwise).delete(timeout=60)

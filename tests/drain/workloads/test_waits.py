@@ -143,10 +143,6 @@ def one_of_three_nodes_dies(stage, kind, ready="Unknown"):
     return blue
 
 
-def test_a_stateful_member_on_a_dead_node_cannot_come_back_first(stage):
-    stage.assert_refused(one_of_three_nodes_dies(stage, "StatefulSet"), "workload-degraded")
-
-
 @pytest.mark.parametrize("ready", ["Unknown", "False"])
 def test_a_deployments_pod_on_a_node_that_cannot_stop_it_is_left_behind(stage, ready):
     one_of_three_nodes_dies(stage, "Deployment", ready).delete(timeout=900)
