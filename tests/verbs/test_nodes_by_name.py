@@ -246,11 +246,11 @@ def test_an_unfinished_call_can_be_taken_up_with_more_nodes(box, blue, interrupt
     assert_gone(box, before, before[:2], 1)
 
 
-def test_a_park_beside_it_records_the_size_without_the_successor(box, blue, interrupt):
+def test_a_park_takes_it_over_with_the_recorded_bounds(box, blue, interrupt):
     with pytest.raises(KeyboardInterrupt):
         blue.replace_nodes(box.machines("blue")[:1], on_event=interrupt)
     record = blue.scale_to_zero().record
-    assert (record.size, record.autoscaling) == (3, Autoscaling(1, 5))
+    assert (box.machines("blue"), record.autoscaling) == ([], Autoscaling(1, 5))
 
 
 def test_the_autoscalers_minimum_is_kept(box, codes):

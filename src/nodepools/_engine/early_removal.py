@@ -36,6 +36,9 @@ async def remove_obstacles(pool: PoolScope, drainer: Drainer, among: Sequence[Ma
         await pool.refresh()
         ours = nodes_of([each for each in pool.active if each.id in ids], drainer.nodes())
         confirmed = await drainer.confirm_obstacles([node.name for node in ours])
+        if confirmed and len(confirmed) >= len(pool.active) and await _must_keep_a_machine(pool):
+            drainer.go_with_pool |= confirmed
+            confirmed = set()
 
     async def next_change() -> Change | Wait | None:
         if not (machines := machines_of(confirmed)):
@@ -47,7 +50,7 @@ async def remove_obstacles(pool: PoolScope, drainer: Drainer, among: Sequence[Ma
     await pool.reconcile(next_change, precondition=confirm)
 
 
-async def must_keep_a_machine(pool: PoolScope) -> bool:
+async def _must_keep_a_machine(pool: PoolScope) -> bool:
     findings = await preflight(pool, Intent.SCALE_TO_ZERO, ())
     return any(isinstance(each, Impossible) for each in findings)
 
@@ -84,9 +87,12 @@ class OwedWorkloads:
         await self._stored.write({_key(pool): counts.encode()})
         self._stored.report_refusal()
 
-    async def forget(self) -> None:
-        if self._keys and await self._stored.read():
-            await self._stored.write(dict.fromkeys(self._keys))
+    async def forget(self, pool: PoolScope | None = None) -> None:
+        """Drop one pool's counts, or all."""
+        keys = self._keys & {_key(pool)} if pool else set(self._keys)
+        if keys and await self._stored.read():
+            await self._stored.write(dict.fromkeys(keys))
+        self._keys -= keys
 
 
 def _key(pool: PoolScope) -> str:

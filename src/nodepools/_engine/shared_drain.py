@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from nodepools._drain import Baseline, Drainer, DrainRequest, nodes_to_spare
 from nodepools._engine import parked_workloads
 from nodepools._engine.cluster_scope import ClusterScope
-from nodepools._engine.early_removal import OwedWorkloads, must_keep_a_machine, remove_obstacles
+from nodepools._engine.early_removal import OwedWorkloads, remove_obstacles
 from nodepools._engine.node_groups import as_group, growing_groups, headroom
 from nodepools._engine.nodes import checked_nodes, machine_key, missing_nodes, nodes_of
 from nodepools._engine.pool_scope import PoolScope
@@ -144,15 +144,12 @@ class PoolDrain:
     async def _remove_early(self, drainer: Drainer) -> bool:
         """Return False if a fresh look shows no need to."""
         pool, shared = self.pool, self.shared
-        if not (names := await drainer.confirm_obstacles(self._names(drainer))):
+        if not await drainer.confirm_obstacles(self._names(drainer)):
             return False
         await shared.owed.remember(pool, drainer.what_ran())
         await self._remember_if_parking(drainer)
-        if len(names) >= len(pool.active) and await must_keep_a_machine(pool):
-            drainer.go_with_pool |= names
-        else:
-            await self.before_early_removal(pool)
-            await remove_obstacles(pool, drainer, self.machines)
+        await self.before_early_removal(pool)
+        await remove_obstacles(pool, drainer, self.machines)
         return True
 
     async def _remember_if_parking(self, drainer: Drainer) -> None:
@@ -184,6 +181,8 @@ class PoolDrain:
         if not await drainer.confirm_empty(names) or has_news():
             reason = drainer.waiting_for(names) + whose
             return polling.wait(reason, explain=lambda: drainer.explain(names))
+        if not drainer.go_with_pool:
+            await shared.owed.forget(pool)
         return None
 
     def _may_join(self, polling: Polling) -> bool:
