@@ -23,10 +23,10 @@ class Caller:
         self.template = world.emulator.POOL_TEMPLATE
         self.lifespan = lifespan
         self.before_request = before_request
-        self._world = world
+        self.world = world
 
     def start(self, job):
-        world = self._world
+        world = self.world
         gateway = inside(world.box).gateway
         if self.requests >= self.lifespan:
             raise Killed

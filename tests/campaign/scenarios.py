@@ -102,6 +102,15 @@ def has_size(size):
     return holds
 
 
+def has_lost_the_named(change):
+    def holds(world, pool):
+        (named, *others), now = world.first_nodes, {machine.node for machine in machines(pool)}
+        is_sized = any(has_size(n + change)(world, pool) for n in world.sizes_seen[pool.name])
+        return named not in now and now.issuperset(others) and is_sized
+
+    return holds
+
+
 def is_unmarked(pool):
     return "nodepools-record" not in pool.tags
 
@@ -143,6 +152,18 @@ def app_is_gone(world):
 
 def on_blue(verb, *args, **fixed):
     return lambda caller, **options: getattr(caller.pools["blue"], verb)(*args, **fixed, **options)
+
+
+def on_a_node(verb):
+    def call(caller, **options):
+        return getattr(caller.pools["blue"], verb)(caller.world.first_nodes[:1], **options)
+
+    return call
+
+
+def name_a_node(world):
+    nodes = world.box.machines("blue")
+    world.first_nodes = world.dice.sample(nodes, len(nodes))
 
 
 def on_cluster(verb, *args, **fixed):
@@ -192,6 +213,12 @@ SCENARIOS = {
     ),
     "scale-down": Scenario(on_blue("scale", 1), each_pool(has_size(1))),
     "scale-up": Scenario(on_blue("scale", 4), each_pool(has_size(4))),
+    "replace_nodes": Scenario(
+        on_a_node("replace_nodes"), each_pool(has_lost_the_named(0)), prepare=name_a_node
+    ),
+    "remove_nodes": Scenario(
+        on_a_node("remove_nodes"), each_pool(has_lost_the_named(-1)), prepare=name_a_node
+    ),
     "scale_to_zero": Scenario(on_blue("scale_to_zero"), each_pool(is_parked), **_PARKS),
     "restore": Scenario(on_blue("restore"), each_pool(is_restored), starts_parked=True),
     "delete": Scenario(on_blue("delete"), each_pool(is_gone), accepts_absence=True),

@@ -37,6 +37,8 @@ class World:
         """For each named pool, the sizes that it has had through no doing of ours."""
         self.autoscaled = {}
         """When an autoscaler added each of its machines."""
+        self.first_nodes = []
+        """For a call on a node: that node, and then the rest of its pool."""
         self.bystanders = {}
         self._cordoned_by_others = set()
         self.outside_casualties = set()

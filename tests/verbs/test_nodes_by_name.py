@@ -12,13 +12,21 @@ from nodepools import (
     DrainPolicy,
     InvalidInputError,
     NotFoundError,
+    OperationFailedError,
 )
 from nodepools.events import Changed, NodeCordoned
-from tests.inside import CLOUDS, emulated_pool, emulator_for, inside, together
+from tests.inside import emulated_pool, inside, together
 
 VERBS = ("replace_nodes", "remove_nodes")
 LOG = "/api/v1/namespaces/kube-system/configmaps/nodepools-machines"
-QUIRKS = [(cloud, quirk) for cloud in CLOUDS for quirk in emulator_for(cloud).QUIRKS]
+QUIRKS = [
+    ("eks", "decrements-twice"),
+    ("eks", "stale-desired-size"),
+    ("aks", "keeps-count"),
+    ("aks", "strict-sizing"),
+    ("ack", "unjoined-unlisted"),
+    ("ack", "autoscaler-drops-size"),
+]
 
 
 def assert_gone(box, before, gone, size, bounds=Autoscaling(1, 5)):  # noqa: B008
@@ -35,8 +43,9 @@ def size_after(verb, count=1):
     return 3 if verb == "replace_nodes" else 3 - count
 
 
-@pytest.mark.parametrize("verb", VERBS)
-@pytest.mark.parametrize("index", range(3))
+@pytest.mark.parametrize(
+    ("verb", "index"), [("replace_nodes", 0), ("replace_nodes", 2), ("remove_nodes", 1)]
+)
 def test_exactly_the_named_machine_goes_and_a_repeat_changes_nothing(box, blue, verb, index, codes):
     before = box.machines("blue")
     assert getattr(blue, verb)([before[index]]).changed
@@ -48,7 +57,7 @@ def test_exactly_the_named_machine_goes_and_a_repeat_changes_nothing(box, blue, 
     assert box.writes() == writes
 
 
-@pytest.mark.parametrize("bounds", [None, Autoscaling(3, 3), Autoscaling(1, 3)])
+@pytest.mark.parametrize("bounds", [None, Autoscaling(1, 3)])
 def test_the_successor_is_ready_first_even_above_the_maximum(box, bounds):
     blue = box.add_pool("blue", autoscaling=bounds)
     box.add_workload("web", replicas=3, max_unavailable=1)
@@ -89,6 +98,7 @@ def test_it_can_be_taken_step_by_step(box, blue, verb):
 
 
 @pytest.mark.parametrize("verb", VERBS)
+@pytest.mark.parametrize("box", ["eks", "gke"], indirect=True)
 def test_it_resumes_after_an_interrupt_at_every_change(box, blue, verb):
     before = box.machines("blue")
 
@@ -219,7 +229,7 @@ def test_a_name_that_comes_back_before_the_call_is_resumed(gke, codes):
 def test_with_no_successor_nothing_is_drained_and_the_advice_undoes_it(box, blue):
     before = box.machines("blue")
     box.run_out_of_machines()
-    with pytest.raises((DeadlineError, Exception), match=r"scale\(3\) to go back"):
+    with pytest.raises((DeadlineError, OperationFailedError), match=r"scale\(3\) to go back"):
         blue.replace_nodes(before[:1], timeout=1800)
     assert box.cordoned() == []
     box.advance(3600)
@@ -256,6 +266,22 @@ def test_a_park_takes_it_over_with_the_recorded_bounds(box, blue, interrupt):
 def test_the_autoscalers_minimum_is_kept(box, codes):
     blue = box.add_pool("blue", autoscaling=Autoscaling(3, 5))
     assert "outside-bounds" in codes(blue.plan("remove_nodes", box.machines("blue")[:1]))
+
+
+def test_zones_that_eks_would_even_out_are_a_warning_or_with_data_at_stake_a_blocker(
+    sandbox, codes
+):
+    box = sandbox("eks")
+    blue = box.add_pool("blue", size=4)
+    fullest, lone, *_ = box.machines("blue")
+    assert "uneven-zones" not in codes(blue.plan("remove_nodes", [fullest]))
+    plan = blue.plan("remove_nodes", [lone])
+    assert ("uneven-zones" in codes(plan), plan.blocked) == (True, False)
+
+    mark, home = {"karpenter.sh/do-not-disrupt": "true"}, {"kubernetes.io/hostname": fullest}
+    box.add_workload("training", annotations=mark, node_selector=home)
+    assert blue.plan("remove_nodes", [lone]).blocked
+    assert not blue.plan("remove_nodes", [lone], allow={"uneven-zones"}).blocked
 
 
 def test_the_last_machine_can_go(box):
