@@ -268,7 +268,7 @@ def test_the_autoscalers_minimum_is_kept(box, codes):
     assert "outside-bounds" in codes(blue.plan("remove_nodes", box.machines("blue")[:1]))
 
 
-def test_zones_that_eks_would_even_out_are_a_warning_or_with_data_at_stake_a_blocker(
+def test_zones_that_eks_would_even_out_block_only_with_something_at_stake(
     sandbox, codes
 ):
     box = sandbox("eks")
