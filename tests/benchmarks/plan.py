@@ -1,10 +1,12 @@
 """Plan a drain of a large cluster, measuring the whole process.
 
 `real` fills a real control plane. `helm` has more pods than one can hold on a small machine, so a
-server that only answers lists stands in for it.
+server that only answers lists stands in for it. `workloads` has that server stand behind a
+sandbox's pools, and compares `list_workloads()` with the plan.
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
@@ -14,11 +16,12 @@ from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 
+from nodepools.testing import Sandbox
 from nodepools.testing._http import Response, Server
 from nodepools.testing._kubernetes.credentials import write_kubeconfig
 from nodepools.testing._kubernetes.manifests import NodeSpec
 from nodepools.testing._timeline import RealTimeline
-from tests.inside import kubernetes_alone
+from tests.inside import emulated_pool, kubernetes_alone
 from tests.support.real import SharedControlPlane
 
 REPLICAS = 25
@@ -33,6 +36,23 @@ peak = re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]
 if plan.blocked or not plan.moves:
     sys.exit(f"The plan is blocked or empty: {[str(each) for each in plan.findings[:3]]}")
 print(len(plan.moves), peak, time.process_time())
+"""
+
+# Drawing is a part of either. Importing the SDK is not.
+LOOK = """
+import re, sys, time, nodepools
+pool = nodepools.open_pool(sys.argv[1], kubeconfig=sys.argv[2])
+pool.exists()
+began = time.process_time()
+if sys.argv[3] == "plan":
+    found = pool.plan("delete", timeout=600)
+    pods = len(found.moves)
+else:
+    found = pool.list_workloads(timeout=600)
+    pods = sum(row.replicas_here for row in found)
+lines = len(str(found).splitlines())
+peak = re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]
+print(pods, time.process_time() - began, int(peak) * 1024 / 1e6, lines)
 """
 
 # The CPU time of one thread between two of its looks at the deadline. The threads share a lock,
@@ -124,7 +144,7 @@ def on_a_real_control_plane(options):
     }
 
 
-def helm_releases(one_chart):
+def helm_releases(one_chart, releases=HELM_RELEASES, replicas=HELM_REPLICAS, hosts=HELM_NODES):
     """Return, by plural, the objects of a namespace in which each release has a budget."""
     objects = defaultdict(list)
 
@@ -138,14 +158,14 @@ def helm_releases(one_chart):
     for index in range(HELM_NODES):
         pool = "green" if index % 10 else "blue"
         add("nodes", f"node{index}", {}, ready | room, labels={"pool": pool})
-    for index in range(HELM_RELEASES):
+    for index in range(releases):
         name = f"app{index}"
         labels = {
             "app.kubernetes.io/instance": name,
             "app.kubernetes.io/managed-by": "Helm",
             "app.kubernetes.io/name": "web" if one_chart else name,
         }
-        add("deployments", name, {"replicas": HELM_REPLICAS}, {}, namespace="apps")
+        add("deployments", name, {"replicas": replicas}, {}, namespace="apps")
         rule = {"maxUnavailable": 1, "selector": {"matchLabels": labels}}
         add("poddisruptionbudgets", name, rule, {"disruptionsAllowed": 1}, namespace="apps")
         owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": f"{name}-h", "uid": name}
@@ -154,8 +174,8 @@ def helm_releases(one_chart):
             "labels": labels | {"pod-template-hash": "h"},
             "ownerReferences": [owner | {"controller": True}],
         }
-        for replica in range(HELM_REPLICAS):
-            node = f"node{(index + replica * 67) % HELM_NODES}"
+        for replica in range(replicas):
+            node = f"node{(index + replica * 67) % hosts}"
             spec = {"nodeName": node, "containers": [container(index)]}
             add("pods", f"{name}-h-{replica}", spec, ready | {"phase": "Running"}, **metadata)
     return objects
@@ -199,8 +219,40 @@ def with_helm_releases(options):
     }
 
 
+def listing_workloads(options):
+    """All 10,000 pods are on the pool, and another pool of its size stands empty."""
+    half = HELM_NODES // 2
+    objects, runs = helm_releases(True, releases=1000, replicas=10, hosts=half), defaultdict(list)
+    with Sandbox("eks") as box, serving(objects) as server, tempfile.TemporaryDirectory() as folder:
+        blue, _ = (box.add_pool(name, size=half) for name in ("blue", "green"))
+        machines = emulated_pool(box, "blue").machines + emulated_pool(box, "green").machines
+        for node, machine in zip(objects["nodes"], machines, strict=True):
+            node["spec"]["providerID"] = machine.provider_id
+        kubeconfig = write_kubeconfig(Path(folder, "config"), server.url, "")
+        for call in ("plan", "list_workloads") * options.runs:
+            command = [sys.executable, "-c", LOOK, blue.id, kubeconfig, call]
+            printed = subprocess.check_output(command, env=os.environ | box.env)
+            runs[call].append([float(each) for each in printed.split()])
+    medians = {
+        call: [*map(statistics.median, zip(*its, strict=True))] for call, its in runs.items()
+    }
+    print("call              pods  CPU seconds  peak MB  lines")
+    for call, (pods, cpu, peak, lines) in medians.items():
+        print(f"{call:15}{pods:7.0f}{cpu:13.2f}{peak:9.0f}{lines:7.0f}", flush=True)
+    (planned, plan, _, _), (pods, cpu, _, lines) = medians.values()
+    return {
+        "both see all 10,000 pods": pods == planned == 10_000,
+        f"list_workloads() costs no more than the plan ({cpu / plan:.2f})": cpu <= plan,
+        "its table has at most 50 lines": lines <= 50,
+    }
+
+
 def main():
-    cases = {"real": on_a_real_control_plane, "helm": with_helm_releases}
+    cases = {
+        "real": on_a_real_control_plane,
+        "helm": with_helm_releases,
+        "workloads": listing_workloads,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=cases, default=list(cases))
     parser.add_argument("--nodes", type=int, default=500)

@@ -109,6 +109,14 @@ def with_markup_everywhere():
         failed,
         PoolInfo(text, text, State.READY, 1, 1, None, text, labels, taints, None, (text,), {}),
         nodepools.ClusterInfo(text, text, State.READY, text, {}),
+        nodepools.NodeInfo(name=text, id="i", pool=text, state="ready", zone=text, version=text),
+        nodepools.WorkloadInfo(
+            **dict.fromkeys(("id", "kind", "namespace", "name", "budget"), text),
+            **dict.fromkeys(("replicas_here", "replicas", "ready"), 1),
+            pools=(text,),
+            outlook="blocked",
+            blockers=findings,
+        ),
     ]
 
 

@@ -19,6 +19,7 @@ from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.operation import Allow, Operation
 from nodepools._engine.pool_set import ALL, Every, Pools
 from nodepools._engine.specs import checked_spec
+from nodepools._model.contents import NodeInfo, WorkloadInfo
 from nodepools._model.display import Listing
 from nodepools._model.errors import InvalidInputError
 from nodepools._model.info import ClusterInfo, PoolInfo
@@ -29,6 +30,9 @@ from nodepools._verbs.delete_cluster import DeleteCluster
 from nodepools._verbs.delete_object import DeleteObject
 from nodepools._verbs.describe import describe_cluster, describe_pools
 from nodepools._verbs.ensure_pool import EnsurePool
+from nodepools._verbs.list_nodes import list_nodes
+from nodepools._verbs.list_workloads import list_workloads
+from nodepools._verbs.pool_of import pool_of
 from nodepools._verbs.restore import Restore
 from nodepools._verbs.scale_to_zero import ScaleToZero
 from nodepools._verbs.wait_until_gone import WaitUntilClusterGone
@@ -45,6 +49,7 @@ class Cluster(CloudHandle):
 
     driver: ClassVar[type[ClusterDriver[Any]]]
     pool_class: ClassVar[type[NodePool]]
+    _info_class: ClassVar = ClusterInfo
     _operations: ClassVar = {
         "delete_pools": Delete,
         "scale_to_zero": ScaleToZero,
@@ -67,7 +72,7 @@ class Cluster(CloudHandle):
         """Return a fresh handle on one of its pools, without any request."""
         return self.pool_class(self._home.pool(name))
 
-    def pools(self, *, timeout: Timeout = READ_TIMEOUT, cancel: Cancel = None) -> list[NodePool]:
+    def pools(self, *, timeout: Timeout = READ_TIMEOUT, cancel: Cancel = None) -> Listing[NodePool]:
         """Return a handle on each of its pools, in order of name."""
         listing = self._read(timeout, cancel, lambda c: c.with_retry(c.list_pools))
         pools = (self.pool_class(self._home.listed_pool(state)) for state in listing)
@@ -77,7 +82,29 @@ class Cluster(CloudHandle):
         self, *, timeout: Timeout = READ_TIMEOUT, cancel: Cancel = None
     ) -> Listing[PoolInfo]:
         """Return each of its pools as it is now, in order of name."""
-        return Listing(self._read(timeout, cancel, describe_pools))
+        return Listing(self._read(timeout, cancel, describe_pools), PoolInfo)
+
+    def pool_of(
+        self, node: str, *, timeout: Timeout = READ_TIMEOUT, cancel: Cancel = None
+    ) -> NodePool:
+        """Return a handle on the pool of a node, given its name, instance id or provider id.
+
+        It raises `NotFoundError` if there is no such node, and `InvalidInputError` if the node is
+        of no pool that the cloud manages.
+        """
+        return self.pool_class(self._read(timeout, cancel, lambda c: pool_of(c, node)))
+
+    def list_nodes(
+        self, *, timeout: Timeout = READ_TIMEOUT, cancel: Cancel = None
+    ) -> Listing[NodeInfo]:
+        """Return the machines of all its pools, and then the nodes that are of none."""
+        return self._read(timeout, cancel, list_nodes)
+
+    def list_workloads(
+        self, *, timeout: Timeout = READ_TIMEOUT, cancel: Cancel = None
+    ) -> Listing[WorkloadInfo]:
+        """Return what runs on its pools, and what would block its move from any one of them."""
+        return self._read(timeout, cancel, list_workloads)
 
     def delete_pools(
         self,

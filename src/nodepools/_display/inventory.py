@@ -1,21 +1,28 @@
 """What is shown of pools and clusters."""
 
-import time
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
-from nodepools._display.cards import Block, Card, Cell, Status, Table, Tone, labelled
+from nodepools._display import contents
+from nodepools._display.cards import Block, Card, Cell, Faint, Status, Table, Tone, labelled
+from nodepools._display.handles import describe_each as describe_each
+from nodepools._display.handles import info_class
 from nodepools._display.text import short_name, sizing
-from nodepools._model.errors import DeadlineError, NodePoolError
+from nodepools._model.contents import NodeInfo, WorkloadInfo
+from nodepools._model.display import Listing
+from nodepools._model.errors import NodePoolError
 from nodepools._model.info import ClusterInfo, Phase, PoolInfo, State
-from nodepools._model.values import counted
+from nodepools._model.values import counted, listed
 
 _PATIENCE = 30.0
-_TONES = {
+_TONES: dict[str, Tone] = {
     State.READY: Tone.GOOD,
     State.DEGRADED: Tone.BAD,
     State.FAILED: Tone.BAD,
     State.STOPPED: Tone.QUIET,
+    Phase.PARKED: Tone.QUIET,
+    "retired": Tone.QUIET,
 }
 
 
@@ -26,7 +33,11 @@ def card(shown: Any) -> Card:
         case ClusterInfo():
             version = Table(labelled("Kubernetes", [shown.version or "unknown"]))
             return Card(shown.name, _status(shown), shown.id, [version])
-        case list() if all(isinstance(each, PoolInfo) for each in shown):
+        case NodeInfo() | WorkloadInfo():
+            return contents.card(Listing([shown]), None)
+        case Listing() if info_class(shown) in (NodeInfo, WorkloadInfo):
+            return contents.card(shown)
+        case list() if all(isinstance(each, PoolInfo | ClusterInfo) for each in shown):
             return inventory(shown)
         case list():
             return _handles(shown)
@@ -37,17 +48,22 @@ def card(shown: Any) -> Card:
 def inventory(infos: Sequence[PoolInfo | ClusterInfo]) -> Card:
     pools = [info for info in infos if isinstance(info, PoolInfo)]
     clusters = [info for info in infos if isinstance(info, ClusterInfo)]
+    homes = {pool.cluster_id for pool in pools}
     blocks: list[Block] = []
     if clusters:
         rows = [(each.name, _status(each), each.version or "", each.id) for each in clusters]
         blocks.append(Table(rows, ("Cluster", "State", "Version", "Id")))
     if pools:
-        columns = ("Pool", "State", "Size", "Machines", "Autoscaling", "Machine type")
-        blocks.append(Table([_pool_row(pool) for pool in pools], columns))
-        blocks += [f"{pool.name}: {each}" for pool in pools for each in pool.problems]
+        blocks += contents.table([_pool_row(pool, with_cluster=len(homes) > 1) for pool in pools])
+        for pool in pools:
+            blocks += [f"{pool.id if len(homes) > 1 else pool.name}: {p}" for p in pool.problems]
+    if unknown := sorted({pool.cluster_id for pool in pools if pool.cordoned is None}):
+        blocks.append(
+            Faint(f"Kubernetes did not tell which nodes of {listed(unknown)} are cordoned.")
+        )
     counts = [counted(len(them), n) for them, n in ((clusters, "cluster"), (pools, "pool")) if them]
-    homes = {pool.id.rpartition("/")[0] for pool in pools}
-    return Card(", ".join(counts) or "Nothing here", None, ", ".join(sorted(homes)), blocks)
+    subject = f"in {counted(len(homes), 'cluster')}" if len(homes) > 1 else "".join(homes)
+    return Card(", ".join(counts) or "Nothing here", None, subject, blocks)
 
 
 def _handle(handle: Any) -> Card:
@@ -58,54 +74,62 @@ def _handle(handle: Any) -> Card:
         return Card(short_name(handle.id), status, handle.id, [error.message])
 
 
-def describe_each(handles: Sequence[Any], timeout: float) -> Iterator[tuple[str, Any]]:
-    """Yield each handle's id, and its info or its error. Running out of time ends the list."""
-    give_up = time.monotonic() + timeout
-    for index, handle in enumerate(handles):
-        if (remaining := give_up - time.monotonic()) <= 0:
-            yield handle.id, DeadlineError(f"Timed out, with {len(handles) - index} to describe.")
-            return
-        try:
-            yield handle.id, handle.describe(timeout=remaining)
-        except NodePoolError as error:
-            yield handle.id, error
-
-
 def _handles(handles: Sequence[Any]) -> Card:
-    infos, trouble = [], []
+    infos, failed = [], defaultdict(list)
     for id, found in describe_each(handles, _PATIENCE):
         if isinstance(found, NodePoolError):
-            trouble.append(f"{short_name(id)}: {found.message}")
+            failed[id.rpartition("/")[0], found.message].append(short_name(id))
         else:
             infos.append(found)
+    trouble = [f"{listed(names)} of {home}: {why}" for (home, why), names in failed.items()]
     table = inventory(infos)
     title = table.title if infos or not trouble else "Could not describe them"
     return Card(title, None, table.subject, [*table.blocks, *trouble])
 
 
 def _status(info: PoolInfo | ClusterInfo) -> Status:
-    if isinstance(info, PoolInfo) and info.parked and info.state is State.READY:
-        phase = info.parked.phase
-        return Status(phase, Tone.QUIET if phase is Phase.PARKED else Tone.BUSY)
-    return Status(info.state, _TONES.get(info.state, Tone.BUSY))
+    word = info.status if isinstance(info, PoolInfo) else info.state
+    return Status(word, _TONES.get(word, Tone.BUSY))
 
 
-def _pool_row(pool: PoolInfo) -> Sequence[Cell]:
-    size = f"{pool.size} (was {pool.parked.size})" if pool.parked else str(pool.size)
-    bounds = str(pool.autoscaling or "off")
-    return pool.name, _status(pool), size, str(pool.machines), bounds, pool.machine_type or ""
+def _pool_row(pool: PoolInfo, *, with_cluster: bool) -> dict[str, Cell]:
+    return {
+        "Pool": pool.name,
+        "Status": _status(pool),
+        "Size": f"{pool.size} (was {pool.parked.size})" if pool.parked else str(pool.size),
+        "Machines": _machines(pool),
+        "Autoscaling": str(pool.autoscaling or "off"),
+        "Machine type": _machine_type(pool),
+        "Version": pool.version or "",
+        "Cluster": pool.cluster_id if with_cluster else "",
+    }
+
+
+def _machines(pool: PoolInfo) -> str:
+    return f"{pool.machines} ({pool.cordoned} cordoned)" if pool.cordoned else str(pool.machines)
+
+
+def _machine_type(pool: PoolInfo) -> str:
+    return " ".join(filter(None, (pool.machine_type, "(spot)" if pool.spot else "")))
 
 
 def _pool(pool: PoolInfo) -> Card:
     facts = {
         "Size": [str(pool.size)],
-        "Machines": [str(pool.machines)],
+        "Machines": [_machines(pool)],
+        "Cordoned": ["unknown: Kubernetes did not tell" if pool.cordoned is None else ""],
         "Autoscaling": [str(pool.autoscaling or "off")],
-        "Machine type": [pool.machine_type] if pool.machine_type else [],
+        "Machine type": [_machine_type(pool)],
+        "Version": [pool.version or ""],
+        "Image": [pool.image or ""],
+        "Zones": [", ".join(pool.zones)],
         "Restores to": [sizing(pool.parked)] if pool.parked else [],
         "Labels": [f"{key}={value}" for key, value in sorted(pool.labels.items())],
         "Taints": [str(taint) for taint in pool.taints],
+        "Tags": [f"{key}={value}" for key, value in sorted(pool.tags.items())],
         "Problems": list(pool.problems),
     }
-    rows = [row for label, values in facts.items() for row in labelled(label, values)]
+    rows = [
+        row for label, values in facts.items() if any(values) for row in labelled(label, values)
+    ]
     return Card(pool.name, _status(pool), pool.id, [Table(rows)])

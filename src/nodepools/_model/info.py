@@ -166,6 +166,35 @@ class PoolInfo(Value, Printed):
     image: str | None = None
     zones: tuple[str, ...] = ()
     spot: bool | None = None
+    retired: bool = False
+    """Whether `replace` has taken it out of service."""
+    cordoned: int | None = None
+    """How many of its nodes are cordoned, by anyone. None if Kubernetes did not tell."""
+
+    @property
+    def cluster_id(self) -> str:
+        """The id of its cluster."""
+        return self.id.rpartition("/")[0]
+
+    @property
+    def status(self) -> str:
+        """What tables say of it: its `state`, unless that is `ready` and it is out of service.
+
+        Then it is `retired`, its record's phase such as `parked`, `cordoned` or `partly-cordoned`.
+        """
+        if self.state is not State.READY:
+            return str(self.state)
+        if self.retired:
+            return "retired"
+        if self.parked:
+            return str(self.parked.phase)
+        if self.cordoned:
+            return "cordoned" if self.cordoned >= self.machines else "partly-cordoned"
+        return str(self.state)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the fields, `status` and `cluster_id` as plain data, ready for `json.dumps`."""
+        return super().to_dict() | {"status": self.status, "cluster_id": self.cluster_id}
 
 
 @dataclass(frozen=True)

@@ -1,34 +1,77 @@
-"""`describe`."""
+"""`describe`, for one pool or cluster or for many."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TypeAlias
 
 from nodepools._engine.cluster_scope import ClusterScope
-from nodepools._engine.lookalikes import confirmed_absence
+from nodepools._engine.cordons import count_cordoned
 from nodepools._engine.pool_scope import PoolScope
-from nodepools._model.errors import BlockedError, NotFoundError
+from nodepools._engine.reading import read_pool, read_pools
+from nodepools._engine.record import is_retired
+from nodepools._engine.refs import ClusterRef, PoolRef
+from nodepools._model.errors import BlockedError, NodePoolError
 from nodepools._model.info import ClusterInfo, PoolInfo
+from nodepools._runtime import Context
 from nodepools.provider import with_marks
+
+Descriptions: TypeAlias = dict[PoolRef | ClusterRef, PoolInfo | ClusterInfo | NodePoolError]
 
 
 async def describe_pool(pool: PoolScope) -> PoolInfo:
-    try:
-        await pool.refresh()
-    except NotFoundError:
-        raise NotFoundError((await confirmed_absence(pool)).message) from None
-    return pool_info(pool)
+    await read_pool(pool)
+    (info,) = await _infos(pool.cluster, [pool])
+    return info
 
 
 async def describe_pools(cluster: ClusterScope) -> list[PoolInfo]:
-    """A pool that goes between the listing and the read of its machines is left out."""
-    listing = await cluster.with_retry(cluster.list_pools)
-    pools = [PoolScope(cluster, cluster.ref.listed_pool(state)) for state in listing]
-    reads = (pool.refresh(listed=state) for pool, state in zip(pools, listing, strict=True))
-    for pool, error in zip(pools, await cluster.ctx.settle(reads), strict=True):
-        if error and (cluster.absence or not pool.absence):
-            raise error
-    infos = (pool_info(pool) for pool in pools if not pool.absence)
-    return sorted(infos, key=lambda info: info.name)
+    return await _infos(cluster, await read_pools(cluster))
 
 
-def pool_info(pool: PoolScope) -> PoolInfo:
+async def describe_cluster(cluster: ClusterScope) -> ClusterInfo:
+    state = await cluster.with_retry(cluster.get)
+    return ClusterInfo(cluster.id, state.name, state.state, state.version, state.raw)
+
+
+async def describe_many(
+    ctx: Context, refs: Sequence[PoolRef | ClusterRef], found: Descriptions
+) -> None:
+    """Fill `found` as the answers come, with one listing for a cluster and all side by side."""
+
+    async def describe(home: ClusterRef, wanted: Sequence[PoolRef | ClusterRef]) -> None:
+        cluster = ClusterScope(ctx, home)
+        try:
+            if pools := [PoolScope(cluster, ref) for ref in wanted if isinstance(ref, PoolRef)]:
+                await _describe_some(cluster, pools, found)
+            if home in wanted:
+                found[home] = await describe_cluster(cluster)
+        except NodePoolError as error:
+            found.update({ref: error for ref in wanted if ref not in found})
+
+    homes: dict[ClusterRef, list[PoolRef | ClusterRef]] = defaultdict(list)
+    for ref in refs:
+        homes[ref.cluster if isinstance(ref, PoolRef) else ref].append(ref)
+    await ctx.together(describe(*each) for each in homes.items())
+
+
+async def _describe_some(
+    cluster: ClusterScope, pools: Sequence[PoolScope], found: Descriptions
+) -> None:
+    listing = await cluster.pools_if_allowed() if len(pools) > 1 else None
+    listed = {state.key: state for state in listing or ()}
+    errors = await cluster.ctx.settle(
+        each.refresh(listed=listed.get(each.ref.key)) for each in pools
+    )
+    found.update({pool.ref: error for pool, error in zip(pools, errors, strict=True) if error})
+    read = [pool for pool, error in zip(pools, errors, strict=True) if not error]
+    found.update(zip((pool.ref for pool in read), await _infos(cluster, read), strict=True))
+
+
+async def _infos(cluster: ClusterScope, pools: Sequence[PoolScope]) -> list[PoolInfo]:
+    return list(map(pool_info, pools, await count_cordoned(cluster, pools)))
+
+
+def pool_info(pool: PoolScope, cordoned: int | None = None) -> PoolInfo:
     state, secrets = pool.state, pool.cluster.secrets
     record, problems = None, state.problems
     try:
@@ -54,9 +97,6 @@ def pool_info(pool: PoolScope) -> PoolInfo:
         image=state.spec.image,
         zones=tuple(state.template.zones),
         spot=state.spec.spot,
+        retired=is_retired(state, pool.capabilities),
+        cordoned=cordoned,
     )
-
-
-async def describe_cluster(cluster: ClusterScope) -> ClusterInfo:
-    state = await cluster.with_retry(cluster.get)
-    return ClusterInfo(cluster.id, state.name, state.state, state.version, state.raw)

@@ -26,6 +26,7 @@ from nodepools.testing._http import Server
 from nodepools.testing._kubernetes.apply import apply
 from nodepools.testing._kubernetes.backend import Backend
 from nodepools.testing._kubernetes.embedded.backend import EmbeddedBackend
+from nodepools.testing._kubernetes.manifests import quantity
 from nodepools.testing._kubernetes.real.backend import RealBackend
 from nodepools.testing._kubernetes.real.control_plane import ControlPlane
 from nodepools.testing._timeline import RealTimeline, Timeline, VirtualTimeline
@@ -153,6 +154,18 @@ class Sandbox:
 
     # Setting the scene
 
+    def add_machine_type(
+        self, name: str, *, cpu: str | float = 4, memory: str = "16Gi", gpus: int = 0
+    ) -> None:
+        """Say what is allocatable on the nodes of a machine type, before a pool has any."""
+        if not (isinstance(name, str) and name.strip()):
+            raise InvalidInputError(f"A machine type has a name, not {name!r}.")
+        self._kubernetes.hardware[name.strip()] = {
+            "cpu": quantity("cpu", cpu),
+            "memory": quantity("memory", memory),
+            "gpus": checked_count("gpus", gpus),
+        }
+
     def add_pool(
         self,
         name: str,
@@ -191,8 +204,8 @@ class Sandbox:
     ) -> None:
         """Add a workload, with a budget if a bound is given, and return once it is ready.
 
-        `options` are `kind`, `cpu`, `node_selector`, `labels`, `annotations`, `pod_spec`, `spec`
-        and `wait`.
+        `options` are `kind`, `cpu`, `memory`, `gpus`, `node_selector`, `labels`, `annotations`,
+        `pod_spec`, `spec` and `wait`.
         """
         self._kubernetes.add_workload(
             name,

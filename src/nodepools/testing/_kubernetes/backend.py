@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from base64 import b64encode
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 from urllib.parse import urlencode
@@ -35,6 +36,8 @@ class Backend(Delays, ABC):
         self.ca_pem = authority().pem
         if isinstance(timeline, VirtualTimeline):
             self.pod_start_seconds, self.pod_stop_seconds, self.cloud_seconds = 2, 1, 2
+        self.hardware: dict[str, Json] = {}
+        """By machine type, the `cpu`, `memory` and `gpus` of the nodes that join from now on."""
         self._registered: dict[str, NodeSpec] = {}
         self._folder = tempfile.TemporaryDirectory(prefix="nodepools-")
         self.kubeconfig = Path(self._folder.name, "kubeconfig")
@@ -90,6 +93,8 @@ class Backend(Delays, ABC):
 
     def put_node(self, node: NodeSpec) -> None:
         """Register a Ready node, or update the labels and taints that an earlier call gave it."""
+        machine_type = node.labels.get("node.kubernetes.io/instance-type", "")
+        node = replace(node, **self.hardware.get(machine_type, {}))
         before = self._registered.get(node.name, node)
         self._registered[node.name] = node
 
@@ -160,6 +165,8 @@ class Backend(Delays, ABC):
         max_unavailable: int | str | None = None,
         min_available: int | str | None = None,
         cpu: str = "100m",
+        memory: str | None = None,
+        gpus: int = 0,
         node_selector: Mapping[str, str] | None = None,
         labels: Mapping[str, str] | None = None,
         annotations: Mapping[str, str] | None = None,
@@ -176,7 +183,8 @@ class Backend(Delays, ABC):
         check_pace(annotations or {})
         metadata = {"labels": dict(labels or {}), "annotations": dict(annotations or {}) or None}
         pod_spec = {"nodeSelector": dict(node_selector or {}) or None, **(pod_spec or {})}
-        template = manifests.pod_template(name, cpu, metadata, pod_spec)
+        resources = manifests.resources(cpu, memory, gpus)
+        template = manifests.pod_template(name, resources, metadata, pod_spec)
         objects = manifests.workload(kind, name, namespace, replicas, template, spec or {})
         budget = manifests.budget(name, namespace, max_unavailable, min_available)
         self._ensure_namespace(namespace)

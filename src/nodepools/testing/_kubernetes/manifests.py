@@ -4,13 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from nodepools._kube.quantities import thousandths
 from nodepools._model.errors import InvalidInputError
-from nodepools._model.info import Taint
+from nodepools._model.info import Taint, checked_count
 from nodepools.testing._kubernetes.kinds import manifest
 from nodepools.testing._kubernetes.objects import Json, Object, dig, merged
 
 WorkloadKind: TypeAlias = Literal["Deployment", "StatefulSet", "DaemonSet", "Job", "Pod"]
 
+GPU = "nvidia.com/gpu"
 UNREACHABLE = Taint("node.kubernetes.io/unreachable")
 
 
@@ -22,14 +24,19 @@ class NodeSpec:
     taints: tuple[Taint, ...] = ()
     cpu: str = "4"
     memory: str = "16Gi"
+    gpus: int = 0
+    version: str = "v1.34.0"
+    """Its kubelet's."""
 
 
 def node(spec: NodeSpec, now: float) -> Object:
     room = {"cpu": spec.cpu, "memory": spec.memory, "pods": "110"}
+    room |= {GPU: str(spec.gpus)} if spec.gpus else {}
     labels = {"kubernetes.io/hostname": spec.name, "kubernetes.io/os": "linux", **spec.labels}
     new = merged(manifest("Node", spec.name), {"metadata": {"labels": labels}})
     details = {"providerID": spec.provider_id or None, "taints": taints(new, (), spec.taints)}
     status = {"capacity": room, "allocatable": room, **heartbeat(new, now, ready=True)}
+    status["nodeInfo"] = {"kubeletVersion": spec.version}
     return merged(new, {"spec": details, "status": status})
 
 
@@ -46,8 +53,25 @@ def taints(node: Object, remove: tuple[Taint, ...], add: tuple[Taint, ...]) -> l
     return kept + added or None
 
 
-def pod_template(name: str, cpu: str, metadata: Json, spec: Json) -> Json:
-    container = {"name": "app", "image": "app", "resources": {"requests": {"cpu": cpu}}}
+def quantity(what: str, given: object) -> str:
+    try:
+        if thousandths(text := str(given).strip()) >= 0:
+            return text
+    except ValueError:
+        pass
+    raise InvalidInputError(f'{what} is a quantity such as "500m" or "2Gi", not {given!r}.')
+
+
+def resources(cpu: object, memory: object, gpus: int) -> Json:
+    requests = {"cpu": quantity("cpu", cpu)}
+    if memory is not None:
+        requests["memory"] = quantity("memory", memory)
+    devices = {GPU: str(gpus)} if checked_count("gpus", gpus) else {}
+    return {"requests": requests | devices} | ({"limits": devices} if devices else {})
+
+
+def pod_template(name: str, resources: Json, metadata: Json, spec: Json) -> Json:
+    container = {"name": "app", "image": "app", "resources": resources}
     given = merged(Json(), {"metadata": metadata, "spec": {"containers": [container], **spec}})
     return merged(given, {"metadata": {"labels": {"app": name}}})
 
