@@ -47,6 +47,8 @@ async def _nodes(cluster: ClusterScope) -> list[Node] | None:
             nodes = listing.items
         is_silent = False
 
+    if cluster.access.kubeconfig is None:  # The cloud is asked for the way there.
+        cluster.ref.connector.limiter.charge()
     patience = min(_PATIENCE, ctx.deadline.remaining / 2)
     await ctx.within(patience, ask())
     if is_silent and patience == _PATIENCE:
