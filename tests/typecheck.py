@@ -28,6 +28,9 @@ pool.plan("scale")  # type: ignore[call-overload]
 cluster.plan("delete_pools", ["blue"], wait="no")  # type: ignore[call-overload]
 nodepools.open_nodes("a=b").plan("delete")  # type: ignore[call-overload]
 pool.delete(timout=600)  # type: ignore[call-arg]
+pool.list_nodes()["a"].cpus  # type: ignore[attr-defined]
+pool.list_workloads()[:2][0].pod  # type: ignore[attr-defined]
+still_a_list: list[nodepools.NodePool] = cluster.pools()[1:]
 
 async def main() -> nodepools.Result:
     await nodepools.run_async(pool.delete, timout=600)  # type: ignore[call-arg]

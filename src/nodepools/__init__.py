@@ -3,6 +3,8 @@
 import typing
 
 from nodepools import events
+from nodepools._model.contents import NodeInfo, NodeState, Outlook, WorkloadInfo
+from nodepools._model.display import Listing
 from nodepools._model.errors import (
     AccessDeniedError,
     BlockedError,
@@ -63,12 +65,16 @@ __all__ = [
     "FindingCode",
     "Hold",
     "InvalidInputError",
+    "Listing",
     "MissingExtraError",
+    "NodeInfo",
     "NodePool",
     "NodePoolError",
+    "NodeState",
     "Nodes",
     "NotFoundError",
     "OperationFailedError",
+    "Outlook",
     "ParkedRecord",
     "PartialFailureError",
     "Phase",
@@ -82,6 +88,7 @@ __all__ = [
     "Taint",
     "UnreachableError",
     "Usage",
+    "WorkloadInfo",
     "clusters",
     "events",
     "open_cluster",

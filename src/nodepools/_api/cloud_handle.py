@@ -1,9 +1,12 @@
 """What handles on pools and on clusters have in common: an id, and an identity that pickles."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
+from nodepools._api.describing import describe_all
 from nodepools._api.handle import Handle
+from nodepools._engine.call import Timeout
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.connector import SANDBOX_RUNTIMES, Access, Connector
 from nodepools._engine.identity import Identity
@@ -15,6 +18,7 @@ from nodepools.provider.registry import resolve
 
 class CloudHandle(Handle[ClusterScope], Shown):
     def __init__(self, ref: PoolRef | ClusterRef) -> None:
+        self._target = ref
         self._id = ref.id
         self._identity = ref.identity
         self._home = ref.cluster if isinstance(ref, PoolRef) else ref
@@ -33,6 +37,12 @@ class CloudHandle(Handle[ClusterScope], Shown):
 
     def _scope(self, ctx: Context) -> ClusterScope:
         return ClusterScope(ctx, self._home)
+
+    @staticmethod
+    def _describe_all(handles: Sequence["CloudHandle"], timeout: Timeout) -> list[object]:
+        """A table calls this, for the info or the error of each of its handles."""
+        found = describe_all([each._target for each in handles], timeout)
+        return [found[each._target] for each in handles]
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain data, with no credentials: whoever unpickles it brings their own."""

@@ -53,7 +53,7 @@ def clusters(
     endpoint: str | None = None,
     timeout: Timeout = READ_TIMEOUT,
     cancel: Cancel = None,
-) -> list[Cluster]:
+) -> Listing[Cluster]:
     """Return a handle on each cluster whose id begins with `scope`.
 
     That is `eks://ACCOUNT/REGION`, `gke://PROJECT[/LOCATION]`, `aks://SUBSCRIPTION[/GROUP]` or
@@ -69,7 +69,7 @@ def clusters(
     region = ClusterScope(ctx, ClusterRef(resource, connector))
     found = read(ctx, region.ask(lambda driver: driver.list_clusters(driver.client, resource)))
     refs = (ClusterRef(ids.cluster_address(parts), connector) for parts in sorted(found))
-    return Listing(map(connector.cluster_class, refs))
+    return Listing(map(connector.cluster_class, refs), Cluster)
 
 
 def pool_at(id: str, access: Access) -> NodePool:

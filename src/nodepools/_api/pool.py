@@ -20,6 +20,8 @@ from nodepools._engine.operation import Allow, Operation
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.refs import PoolRef
 from nodepools._engine.specs import checked_spec
+from nodepools._model.contents import NodeInfo, WorkloadInfo
+from nodepools._model.display import Listing
 from nodepools._model.info import ParkedRecord, PoolInfo
 from nodepools._model.results import Plan, Result
 from nodepools._model.spec import Difference, PoolSpec
@@ -28,6 +30,8 @@ from nodepools._verbs.describe import describe_pool
 from nodepools._verbs.diff import diff_pool
 from nodepools._verbs.drain import Drain
 from nodepools._verbs.exists import pool_exists
+from nodepools._verbs.list_nodes import list_nodes
+from nodepools._verbs.list_workloads import list_workloads
 from nodepools._verbs.replace import Fate, Replace
 from nodepools._verbs.restore import Restore
 from nodepools._verbs.scale import scale_to
@@ -86,6 +90,18 @@ class NodePool(CloudHandle):
     def exists(self, *, timeout: Timeout = READ_TIMEOUT, cancel: Cancel = None) -> bool:
         """Return False only if the cloud says that the pool or its cluster is gone."""
         return self._read(timeout, cancel, lambda c: pool_exists(PoolScope(c, self._ref)))
+
+    def list_nodes(
+        self, *, timeout: Timeout = READ_TIMEOUT, cancel: Cancel = None
+    ) -> Listing[NodeInfo]:
+        """Return each of its machines, joined or not, and how full its node is."""
+        return self._read(timeout, cancel, lambda c: list_nodes(c, self._ref))
+
+    def list_workloads(
+        self, *, timeout: Timeout = READ_TIMEOUT, cancel: Cancel = None
+    ) -> Listing[WorkloadInfo]:
+        """Return what runs on it, and what would block the move of each. The blocked come first."""
+        return self._read(timeout, cancel, lambda c: list_workloads(c, self._ref))
 
     def drain(
         self,

@@ -57,7 +57,8 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, erro
 yes = click.option("--yes", "-y", is_flag=True, help="Do not ask. Required without a terminal.")
 endpoint = click.option("--endpoint", metavar="URL", help="Send the cloud's API calls here.")
 
-reading = together(_timeout("1m", default="1m"), as_json, endpoint)
+read_timeout = _timeout("1m", default="1m")
+reading = together(read_timeout, as_json, endpoint)
 
 access = together(
     click.option("--kubeconfig", metavar="FILE", help="Reach Kubernetes with this file."),

@@ -13,6 +13,7 @@ from nodepools import InvalidInputError, NodePoolError
 from nodepools._cli import output
 from nodepools._cli.changes import plan
 from nodepools._cli.conformance import conformance
+from nodepools._cli.contents import list_nodes, list_workloads
 from nodepools._cli.demo import demo
 from nodepools._cli.exits import Exit, Sigterm, UnexpectedError, exit_for, stopped_by
 from nodepools._cli.reads import describe, list_
@@ -38,7 +39,16 @@ class _Program(click.Group):
 @click.group(
     "nodepools",
     cls=_Program,
-    commands=[demo, list_, describe, plan, *plan.commands.values(), conformance],
+    commands=[
+        demo,
+        list_,
+        describe,
+        list_nodes,
+        list_workloads,
+        plan,
+        *plan.commands.values(),
+        conformance,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="nodepools")

@@ -116,7 +116,7 @@ def _ask_and_perform(request: Request) -> Result:
             shown = _pools_in(plan, request)
             request = replace(request, options=request.options | {"_confirmed": shown})
             for pool in shown:  # On AKS only its machines tell a pool from a successor.
-                pool.describe()
+                pool.exists()
     output.show_value(plan, err=True)
     confirm("Delete, as planned above? It cannot be undone.")
     return request.perform()

@@ -25,10 +25,13 @@ _CELL = "text-align:left;vertical-align:top;padding:3px 18px 3px 0;border:0;max-
 _RULE = "border-bottom:1px solid rgba(128,128,128,0.4)"
 _EMPHASES: dict[type, str] = {Strong: "font-weight:bold", Faint: "opacity:0.7"}
 _UNBROKEN = "white-space:nowrap"
+_LONGEST_UNBROKEN = 48
 
 
 def draw(card: Card) -> str:
-    return _frame(card, [_tag("div", [_block(b)], "margin-top:8px") for b in card.blocks])
+    return _frame(
+        card, [_tag("div", [_block(b)], "margin-top:8px;overflow-x:auto") for b in card.blocks]
+    )
 
 
 def draw_progress(title: str, elapsed: str, share: float | None, lines: Iterable[str]) -> str:
@@ -89,8 +92,13 @@ def _table(rows: Iterable[Iterable[Cell | Element]], columns: Iterable[str]) -> 
     def row(cells: list[Element]) -> Element:
         return _tag("tr", cells, "background:none;border:0")
 
+    def data(content: Element) -> Element:
+        """A browser would break a name or a zone at each hyphen."""
+        is_short = len("".join(content.itertext())) <= _LONGEST_UNBROKEN
+        return _tag("td", [content], f"{_CELL};{_UNBROKEN}" if is_short else _CELL)
+
     head = [_tag("th", column, f"{_CELL};{_RULE};{_UNBROKEN}") for column in columns]
-    body = [row([_tag("td", [_cell(cell)], _CELL) for cell in cells]) for cells in rows]
+    body = [row([data(_cell(cell)) for cell in cells]) for cells in rows]
     parts = [_tag("thead", [row(head)] if head else [], "border:0"), _tag("tbody", body)]
     style = "border-collapse:collapse;table-layout:auto;margin:0;font-size:13px;color:inherit"
     return _tag("table", parts, style)

@@ -56,6 +56,8 @@ class Connector:
         rate /= access.runtime.pace
         self.limiter = RateLimiter(access.runtime.clock, burst, rate)
         self.poll_limiter = RateLimiter(access.runtime.clock, burst, rate)
+        self.kubernetes_silent_until: dict[str, float] = {}
+        """By cluster id, until when `describe` does not ask an API server that gave no answer."""
         self._credentials = access.credentials
         if access.in_sandbox and self._credentials is None:  # It has been pickled.
             self._credentials = self.driver.dummy_credentials()

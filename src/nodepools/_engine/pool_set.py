@@ -325,11 +325,11 @@ class PoolSet:
                 listing, operation.expected, uncordons=operation.uncordons
             )
         except UnreachableError as error:
-            error.findings += (_no_kubernetes(self._cluster),)
+            error.findings += (no_kubernetes(self._cluster),)
             raise
 
 
-def _no_kubernetes(cluster: ClusterScope) -> Finding:
+def no_kubernetes(cluster: ClusterScope) -> Finding:
     fix = "Pass a kubeconfig that reaches it"
     if cluster.access.kubeconfig is not None:
         fix = "Check the kubeconfig's server, and the network between here and there"
