@@ -7,6 +7,7 @@ from dataclasses import fields
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from nodepools._display.progress import live_progress
+from nodepools._display.tracebacks import without_our_frames
 from nodepools._engine import call
 from nodepools._engine.call import CallOptions, Cancel, Timeout
 from nodepools._engine.operation import Operation, ScopeT
@@ -49,10 +50,12 @@ class Handle(ABC, Generic[ScopeT]):
     def _operation(self, verb: str, arguments: dict[str, Any]) -> Operation[ScopeT]:
         return self._operations[verb](**arguments)
 
+    @without_our_frames
     def _read(self, timeout: Timeout, cancel: Cancel, question: Callable[[ScopeT], Task[T]]) -> T:
         ctx = CallOptions(timeout, cancel).context(self._runtime, writes=False)
         return call.read(ctx, question(self._scope(ctx)))
 
+    @without_our_frames
     def _plan(self, verb: object, args: tuple[Any, ...], given: Mapping[str, Any]) -> Plan:
         name = str(verb).strip().lower().replace("-", "_")
         if name not in self._operations:
@@ -68,8 +71,9 @@ class Handle(ABC, Generic[ScopeT]):
         operation = self._operation(name, arguments)
         scope = self._scope(options.context(self._runtime, writes=False))
         scope.stepping = not options.wait
-        return call.plan(operation, scope)
+        return call.plan(operation, scope, name, self._subject)
 
+    @without_our_frames
     def _run(self, verb: str, operation: Operation[ScopeT], options: CallOptions) -> Result:
         with live_progress(verb, self._subject, options.progress) as display:
             listeners = [each for each in (display, options.on_event) if each is not None]

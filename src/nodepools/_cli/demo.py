@@ -1,7 +1,6 @@
 """`demo`: a pool's retirement from start to end, in a sandbox."""
 
 import os
-import time
 from importlib.metadata import entry_points
 from typing import TYPE_CHECKING
 
@@ -86,9 +85,7 @@ def tour(box: "Sandbox", console: Console) -> None:
     for verb, purpose in _STEPS:
         call = text(">>> ", "dim") + text(f"blue.{verb}()", "bold cyan")
         console.print(Text(), call + text(f"  # {purpose}", "dim"), sep="\n")
-        started = time.monotonic()
-        result = getattr(blue, verb)()
-        _report(result, time.monotonic() - started, console)
+        _report(getattr(blue, verb)(), console)
         console.print(indented(_state(box), 4))
 
     console.print(Text(), text("What the sandbox saw", "bold"), sep="\n")
@@ -99,9 +96,10 @@ def tour(box: "Sandbox", console: Console) -> None:
     console.print(text("    nodepools plan delete POOL_ID", "bold cyan"))
 
 
-def _report(result: Result, seconds: float, console: Console) -> None:
-    summary = ", ".join(views.by_subject(result.changes)[1]) or "nothing to change"
-    rows = [(text(f"✓ {duration(seconds)}", "green"), text(summary))]
+def _report(result: Result, console: Console) -> None:
+    _, changes = views.by_subject(views.recounted(result.changes, result.done))
+    summary = ", ".join(changes) or "nothing to change"
+    rows = [(text(f"✓ {duration(result.elapsed or 0)}", "green"), text(summary))]
     for finding in result.findings:
         note = finding.message.replace(result.subject, short_name(result.subject))
         rows.append((text("  note", "dim"), text(note, "dim")))

@@ -108,7 +108,7 @@ def _ask_and_perform(request: Request) -> Result:
     plan = request.plan()
     refuse_blockers("delete", plan.findings)
     if not plan.steps:  # Going on could only delete something that has appeared since.
-        return Result(changed=False, done=True, findings=plan.findings)
+        return Result(False, True, plan.findings, subject=plan.subject, verb=plan.verb)
     if request.arguments == (ALL,):  # A yes covers no pool that appears during the question.
         request = replace(request, arguments=(_pools_in(plan, request),))
     elif request.verb == "delete" and isinstance(request.handle, Cluster):

@@ -115,7 +115,7 @@ def _bar(timeline: Timeline, move: PodMove) -> Element:
         style = f"{place};height:12px;background-color:{_colour(timeline, hold.code)}"
         tooltip = f"{duration(hold.end - hold.start)} on {move.node}: {hold.reason}"
         stretches.append(_tag("div", "", style, title=printable(tooltip)))
-    return _tag("div", stretches, "position:relative;width:260px;height:12px;margin-top:4px")
+    return _tag("div", stretches, "position:relative;width:200px;height:12px;margin-top:4px")
 
 
 def _colour(timeline: Timeline, code: str) -> str:

@@ -2,6 +2,7 @@
 
 import io
 import math
+import sys
 from collections.abc import Iterable
 from itertools import cycle
 
@@ -18,6 +19,7 @@ from nodepools._model.values import printable
 _STYLES = {Tone.GOOD: "green", Tone.BUSY: "yellow", Tone.BAD: "bold red", Tone.QUIET: "dim"}
 # The shapes differ too, for logs and for those who cannot tell the colours apart.
 _STROKES = tuple(zip("█░▒▓=+#~", cycle(["blue", "yellow", "magenta", "cyan", "red"])))
+_IN_ASCII = str.maketrans("█░▒▓·→", "@-:%.>")
 _BAR = 28
 _METER = 8
 _EMPHASES: dict[type, str] = {Strong: "bold", Faint: "dim"}
@@ -51,11 +53,19 @@ def draw(card: Card) -> RenderableType:
     return Group(*parts)
 
 
-def as_text(card: Card) -> str:
-    """Return it with no colour and no wrapping, as logs and `grep` want it."""
+def as_text(card: Card, *, colour: bool = False) -> str:
+    """Return it with no wrapping, as logs, `grep` and copying want it."""
     page = io.StringIO()
-    Console(file=page, width=_UNWRAPPED, color_system=None, force_jupyter=False).print(draw(card))
-    return "\n".join(line.rstrip() for line in page.getvalue().splitlines())
+    Console(
+        file=page,
+        width=_UNWRAPPED,
+        color_system="standard" if colour else None,
+        force_jupyter=False,
+    ).print(draw(card))
+    drawn = "\n".join(line.rstrip() for line in page.getvalue().splitlines())
+    # Or `print` would fail where output is not Unicode, as in a pipe on Windows.
+    is_unicode = (getattr(sys.stdout, "encoding", None) or "utf").lower().startswith("utf")
+    return drawn if is_unicode else drawn.translate(_IN_ASCII)
 
 
 def indented(part: RenderableType, by: int = 2) -> RenderableType:

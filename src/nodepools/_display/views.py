@@ -1,16 +1,15 @@
 """What is shown of each value and handle."""
 
-import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from nodepools._display import inventory
-from nodepools._display.cards import Block, Card, Cell, Faint, Status, Strong, Table, Tone, labelled
-from nodepools._display.text import short_name, sizing
+from nodepools._display import findings, forecast, inventory
+from nodepools._display.cards import Block, Card, Cell, Faint, Status, Table, Tone, labelled
+from nodepools._display.text import duration, short_name, sizing
 from nodepools._display.timeline import Timeline
 from nodepools._model.errors import NodePoolError
-from nodepools._model.findings import Finding
+from nodepools._model.forecast import PoolForecast, WorkloadForecast
 from nodepools._model.info import Phase
 from nodepools._model.results import Plan, PodMove, Result
 from nodepools._model.values import counted, listed
@@ -28,6 +27,10 @@ def card(shown: Any) -> Card:
             return _result(shown)
         case NodePoolError():
             return _error(shown)
+        case [WorkloadForecast(), *_]:
+            return Card(counted(len(shown), "workload"), blocks=[forecast.by_workload(shown)])
+        case [PoolForecast(), *_]:
+            return Card(counted(len(shown), "pool"), blocks=[forecast.by_pool(shown)])
         case _:
             return inventory.card(shown)
 
@@ -38,14 +41,14 @@ def _plan(plan: Plan) -> Card:
         status = Status("blocked", Tone.BAD)
     elif not plan.steps:
         status = Status("nothing to do", Tone.QUIET)
-    subject, steps = by_subject(plan.steps)
+    subject, steps = by_subject(plan.steps, plan.subject)
     rows = [(Faint(f"{number}."), step) for number, step in enumerate(steps, 1)]
-    blocks = [*_table(rows), *_departures(plan.moves), *_findings(plan.findings)]
-    return Card("Plan", status, subject, blocks)
+    blocks = [*_table(rows), *forecast.blocks(plan), *_table(findings.rows(plan.findings))]
+    return _card("Plan", plan.verb, status, subject, blocks)
 
 
 def _result(result: Result) -> Card:
-    subject, changes = by_subject(result.changes)
+    subject, changes = by_subject(recounted(result.changes, result.done), result.subject)
     rows = labelled("Changes", changes)
     if result.record and result.record.phase is Phase.PARKED:
         rows += labelled("Restores to", [sizing(result.record)])
@@ -53,40 +56,72 @@ def _result(result: Result) -> Card:
         rows += labelled("Error", [result.error.message])
     blocks = [
         *_table(rows),
-        *_by_pool(result.results),
+        *_by_pool(result.results, timed=True),
         *timeline(result.moves),
-        *_findings(result.findings),
+        *_table(findings.rows(result.findings)),
     ]
-    return Card("Result", _outcome(result), subject, blocks)
+    return _card("Result", result.verb, _outcome(result, timed=True), subject, blocks)
+
+
+def _card(what: str, verb: str, status: Status | None, subject: str, blocks: list[Block]) -> Card:
+    if not verb:
+        return Card(what, status, subject, blocks)
+    name = short_name(subject)
+    title = f"{what} for {name}: {verb.replace('_', ' ')}"
+    return Card(title, status, "" if subject == name else subject, blocks)
 
 
 def _error(error: NodePoolError) -> Card:
-    changes = labelled("Changed so far", by_subject(error.changes)[1])
+    changes = labelled("Changed so far", by_subject(recounted(error.changes, done=False))[1])
     pools = _by_pool(error.results if len(error.results) > 1 else {})
-    blocks = [*_findings(error.findings), *_table(changes), *pools, error.advice]
+    blocks = [*_table(findings.in_full(error.findings)), *_table(changes), *pools, error.advice]
     return Card(f"Error: {error.message}", blocks=list(filter(None, blocks)))
 
 
-def _outcome(result: Result) -> Status:
+def _outcome(result: Result, *, timed: bool = False) -> Status:
     if result.error:
-        return Status("failed", Tone.BAD)
-    if not result.done:
-        return Status("not done yet", Tone.BUSY)
-    return Status("done", Tone.GOOD) if result.changed else Status("nothing changed", Tone.QUIET)
+        word, link, tone = "failed", "after", Tone.BAD
+    elif not result.done:
+        word, link, tone = "not done yet", "after", Tone.BUSY
+    elif result.changed:
+        word, link, tone = "done", "in", Tone.GOOD
+    else:
+        word, link, tone = "nothing changed", "in", Tone.QUIET
+    if timed and result.elapsed is not None:
+        word += f" {link} {duration(result.elapsed)}"
+    return Status(word, tone)
 
 
-def _by_pool(results: Mapping[str, Result]) -> Iterator[Block]:
-    rows = [(name, _outcome(result)) for name, result in results.items()]
+def _by_pool(results: Mapping[str, Result], *, timed: bool = False) -> Iterator[Block]:
+    rows = [(name, _outcome(each, timed=timed and each.changed)) for name, each in results.items()]
     return _table(rows, ("Pool", "Outcome"))
 
 
-def by_subject(texts: Sequence[str]) -> tuple[str, list[str]]:
-    """Return the id that steps are about, and their lines. Several ids leave their names there."""
+def recounted(changes: Sequence[str], done: bool) -> list[Step]:
+    """Return changes in the past tense, with the same change to several objects as one.
+
+    Until a call is done, the cloud may still be working on its last change to each pool.
+    """
+    steps = [Step.of(each) for each in changes]
+    last = {} if done else {step.subject: step for step in steps if "://" in step.subject}
+    alike: dict[object, list[Step]] = defaultdict(list)
+    for step in steps:
+        is_object = step.subject and "://" not in step.subject
+        past = step.in_the_past(finished=last.get(step.subject) is not step)
+        alike[(step.description,) if is_object else step].append(past)
+    return [
+        Step(same[0].description, listed((each.subject for each in same), most=3))
+        for same in alike.values()
+    ]
+
+
+def by_subject(texts: Sequence[str], subject: str = "") -> tuple[str, list[str]]:
+    """Return the id that steps are about, and their lines. Other ids leave their names there."""
     steps = [Step.of(text) for text in texts]
-    ids = {step.subject for step in steps if "://" in step.subject}
+    ids = {step.subject for step in steps if "://" in step.subject} | {subject} - {""}
     if len(ids) == 1:
         return min(ids), [step.description if step.subject in ids else step for step in steps]
-    home = max((id.rpartition("/")[0] for id in ids), key=len, default="")
+    home = subject or max((id.rpartition("/")[0] for id in ids), key=len, default="")
     return home, [Step(step.description, short_name(step.subject)) for step in steps]
 
 
@@ -95,33 +130,6 @@ def timeline(moves: Sequence[PodMove]) -> Iterator[Block]:
         yield Timeline.of(timed, _MOST_ROWS)
         if (hidden := len(timed) - _MOST_ROWS) > 0:
             yield f"{counted(hidden, 'more pod')} left before these. See moves."
-
-
-def _departures(moves: Sequence[PodMove]) -> Iterator[Block]:
-    if len(moves) <= _MOST_ROWS:
-        yield from _table([(move.pod, move.node) for move in moves], ("Pod", "Leaves node"))
-    else:
-        namespaces = Counter(move.pod.partition("/")[0] for move in moves).most_common()
-        rows = [(namespace, str(count)) for namespace, count in namespaces]
-        yield Table(rows, ("Namespace", "Pods that leave"))
-
-
-def _findings(findings: Sequence[Finding]) -> Iterator[Block]:
-    rows: list[tuple[Cell, Cell]] = []
-    for finding in sorted(findings, key=lambda finding: not finding.blocking):
-        weight = Status("blocks", Tone.BAD) if finding.blocking else Status("note", Tone.BUSY)
-        rows.append((weight, (Strong(f"[{finding.code}]"), finding.message)))
-        if objects := _unnamed_objects(finding):
-            rows.append(("", Faint(objects)))
-        if finding.fix:
-            rows.append(("", f"Fix: {finding.fix}"))
-    return _table(rows)
-
-
-def _unnamed_objects(finding: Finding) -> str:
-    """List what a finding concerns, less what its message has named already."""
-    words = set(re.findall(r"\w[\w./:-]*\w", finding.message))
-    return listed(each for each in finding.objects if not {each, each.partition("/")[2]} & words)
 
 
 def _table(rows: Sequence[Sequence[Cell]], columns: Sequence[str] = ()) -> Iterator[Block]:

@@ -109,10 +109,10 @@ def read(ctx: Context, question: Task[T]) -> T:
     return answers[0]
 
 
-def plan(operation: Operation[ScopeT], scope: ScopeT) -> Plan:
+def plan(operation: Operation[ScopeT], scope: ScopeT, verb: str, subject: str) -> Plan:
     scope.can_skip_kubernetes = operation.can_skip_kubernetes
     found = read(scope.ctx, operation.plan(scope))
-    return Plan(found.steps, (*found.findings, *operation.consent.unused()), found.moves)
+    return found + Plan(findings=tuple(operation.consent.unused()), verb=verb, subject=subject)
 
 
 def run(operation: Operation[ScopeT], scope: ScopeT, verb: str, subject: str) -> Result:
@@ -122,7 +122,7 @@ def run(operation: Operation[ScopeT], scope: ScopeT, verb: str, subject: str) ->
     scope.can_skip_kubernetes = operation.can_skip_kubernetes
     scope.resends_failed = operation.consent.waives(FindingCode.OPERATION_FAILED)
     try:
-        return _result(operation, scope, subject, done=ctx.run(operation.run(scope)))
+        return _result(operation, scope, verb, subject, done=ctx.run(operation.run(scope)))
     except NodePoolError as error:
         _explain(error, operation, scope, verb)
         raise
@@ -136,14 +136,17 @@ def run(operation: Operation[ScopeT], scope: ScopeT, verb: str, subject: str) ->
     raise stop
 
 
-def _result(operation: Operation[ScopeT], scope: Scope, subject: str, *, done: bool) -> Result:
+def _result(
+    operation: Operation[ScopeT], scope: Scope, verb: str, subject: str, *, done: bool
+) -> Result:
     ctx = scope.ctx
     if not done:
         waiting = Finding(FindingCode.IN_PROGRESS, f"Waiting for {ctx.last_wait.reason}.")
         ctx.notice(waiting, *ctx.last_wait.explain())
     if ctx.waits:  # A single step meets only a part of what the whole call needs.
         ctx.notice(*operation.consent.unused())
-    result = replace(summarise(ctx.events, done=done), subject=subject)
+    result = summarise(ctx.events, done=done)
+    result = replace(result, subject=subject, verb=verb, elapsed=ctx.elapsed)
     for reporter in scope.reporters:
         result = reporter.amend_result(result)
     return result
@@ -163,6 +166,7 @@ def _explain(error: NodePoolError, operation: Operation[ScopeT], scope: Scope, v
         error.findings += tuple(operation.consent.unused())
     for reporter in scope.reporters:
         reporter.amend_error(error)
+    error.results = {name: replace(each, verb=verb) for name, each in error.results.items()}
 
 
 def _advice(ctx: Context, verb: str, *, changed: bool) -> str:

@@ -47,6 +47,8 @@ class Member:
     drain: PoolDrain
     plan: PoolPlan = PoolPlan()
     is_over: bool = False
+    ended_at: float | None = None
+    """In seconds since the call began, if it has had its turn."""
     error: NodePoolError | None = None
 
     def concerns(self, event: Event) -> bool:
@@ -84,7 +86,8 @@ class PoolReport(Reporter):
             return result
         if self.is_single:
             return replace(result, record=next((each.pool.record for each in self.members), None))
-        return replace(result, results=self._results())
+        results = {name: replace(each, verb=result.verb) for name, each in self._results().items()}
+        return replace(result, results=results)
 
     def amend_error(self, error: NodePoolError) -> None:
         if not self.amends:
@@ -95,6 +98,7 @@ class PoolReport(Reporter):
         elif self.members:  # With record=False, this copy is all that remembers how the pool was.
             pool = self.members[0].pool
             result = Result(error.changed, False, changes=error.changes, subject=pool.id)
+            result = replace(result, elapsed=pool.ctx.elapsed)
             error.results = {pool.ref.name: self.amend_result(result)}
 
     def _paused_earlier(self) -> Iterator[Finding]:
@@ -116,7 +120,12 @@ class PoolReport(Reporter):
             )
             findings = tuple(dict.fromkeys((*member.plan.findings, *own.findings)))
             results[member.name] = replace(
-                own, findings=findings, record=pool.record, error=error, subject=pool.id
+                own,
+                findings=findings,
+                record=pool.record,
+                error=error,
+                subject=pool.id,
+                elapsed=member.ended_at if member.is_over else pool.ctx.elapsed,
             )
             if error:
                 error.changes = own.changes

@@ -59,6 +59,12 @@ class NodePoolError(Exception):
             lines.append(self.advice)
         return "\n".join(map(printable, lines))
 
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows in place of a traceback."""
+        from nodepools._display import notebook_errors
+
+        return notebook_errors.render(self)
+
 
 class InvalidInputError(NodePoolError, ValueError):
     """An argument is malformed, or names something that cannot be meant."""

@@ -1,11 +1,13 @@
 """What a call gives back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from typing import Any
 
-from nodepools._model.display import Printed
+from nodepools._model.display import Listing, Printed
 from nodepools._model.errors import NodePoolError
 from nodepools._model.findings import Finding
+from nodepools._model.forecast import Estimate, PoolForecast, WorkloadForecast
 from nodepools._model.info import ParkedRecord
 from nodepools._model.values import Value
 
@@ -40,11 +42,31 @@ class Plan(Value, Printed):
     findings: tuple[Finding, ...] = ()
     moves: tuple[PodMove, ...] = ()
     """The pods that would leave their nodes."""
+    workloads: Listing[WorkloadForecast] = field(default_factory=Listing, hash=False, repr=False)
+    """The same pods by workload, with their rounds and where they are expected to go."""
+    pools: Listing[PoolForecast] = field(default_factory=Listing, hash=False, repr=False)
+    """How full the pools that stay are, before the drain and after it."""
+    estimate: Estimate | None = None
+    """How long the drain takes, without the cloud's own steps. None if there is none, or no end."""
+    verb: str = ""
+    subject: str = ""
+    """The id of the pool or the cluster, or the selector of `Nodes`."""
 
     @property
     def blocked(self) -> bool:
         """Whether the call would raise `BlockedError`."""
         return any(finding.blocking for finding in self.findings)
+
+    def __add__(self, then: "Plan") -> "Plan":
+        """Return the plan that takes these steps and then those, with all that either holds."""
+        names = (each.name for each in fields(self))
+        return Plan(*(_joined(getattr(self, name), getattr(then, name)) for name in names))
+
+
+def _joined(first: Any, second: Any) -> Any:
+    if not (first and second) or isinstance(first, str):
+        return first or second
+    return type(first)([*first, *second]) if isinstance(first, list) else first + second
 
 
 @dataclass(frozen=True)
@@ -67,3 +89,6 @@ class Result(Value, Printed):
     """Why this pool failed, in an entry of an error's `results`."""
     subject: str = ""
     """The id of the pool or the cluster."""
+    verb: str = ""
+    elapsed: float | None = field(default=None, compare=False)
+    """How many seconds the call took. In an entry of `results`, until that pool was done."""

@@ -4,9 +4,34 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeAlias
 
+UNANSWERED = " (sent, but not answered)"
+
+# A verb that is not here stays as it is, since a rule would sooner or later write "stoped".
+_REGULAR = """add ask attach clear cordon create delete detach disable enable evict launch
+    lift lower mark move note pause protect raise reboot record reimage release remove replace
+    resize restart restore resume retire scale start suspend terminate turn uncordon update upgrade
+    widen"""
+PAST_TENSE = {verb: verb.removesuffix("e") + "ed" for verb in _REGULAR.split()} | {
+    "autoscale": "set to autoscale",
+    "bring": "brought",
+    "give": "gave",
+    "hold": "held",
+    "let": "let",
+    "make": "made",
+    "put": "put",
+    "set": "set",
+    "stop": "stopped",
+    "tag": "tagged",
+    "take": "took",
+    "write": "wrote",
+}
+
 
 class Step(str):
-    """A step of a plan, or a change that was made. It reads as `subject: description`."""
+    """A step of a plan, or a change that was made. It reads as `subject: description`.
+
+    A change's description begins with its verb, as an order: "write its record".
+    """
 
     description: str
     subject: str
@@ -21,6 +46,17 @@ class Step(str):
     def of(cls, text: str) -> Self:
         """A program that builds its own `Plan` or `Result` may give plain strings."""
         return text if isinstance(text, cls) else cls(text)
+
+    def in_the_past(self, *, finished: bool = True) -> "Step":
+        """Return it as a change that was made, or one that the cloud may still be working on."""
+        verb, space, rest = self.description.partition(" ")
+        if verb not in PAST_TENSE:
+            return self
+        if self.description.endswith(UNANSWERED) or not finished:
+            verb = "asked" if verb == "ask" else f"asked to {verb}"
+        else:
+            verb = PAST_TENSE[verb]
+        return Step(verb + space + rest, self.subject)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import methodcaller
 
@@ -124,7 +124,7 @@ class DeleteCluster(Operation[ClusterScope]):
             inside.undo.is_due = cloud.blocked
             kube = await inside.plan()
             inside.undo.is_due |= any(f.blocking and f.code in _LOSSES for f in kube.findings)
-            return Plan((*kube.steps, *cloud.steps), (*cloud.findings, *kube.findings))
+            return replace(kube + cloud, findings=cloud.findings + kube.findings)
 
         await cluster.exists(missing_ok=self.missing_ok)
         plan = await unless_cluster_gone(cluster, plan_both)
@@ -139,8 +139,8 @@ class DeleteCluster(Operation[ClusterScope]):
     async def _plan_cloud(self, cluster: ClusterScope) -> Plan:
         found = await cluster.ask(lambda driver: driver.preflight(cluster.state))
         pools = await self._plan_pools(cluster)
-        steps = (*pools.steps, Step("delete it, and wait until it is gone", cluster.id))
-        return Plan(steps, (*self.consent.applied(found), *pools.findings))
+        last = Plan((Step("delete it, and wait until it is gone", cluster.id),))
+        return Plan(findings=tuple(self.consent.applied(found))) + pools + last
 
     async def _plan_pools(self, cluster: ClusterScope) -> Plan:
         pools_go_first = cluster.capabilities.pools_before_cluster
@@ -158,7 +158,7 @@ class DeleteCluster(Operation[ClusterScope]):
         else:
             plan = Plan(tuple(sorted(_goes_along(cluster, state) for state in listing)))
         unconfirmed = await cluster.with_retry(partial(self._unconfirmed, cluster, listing))
-        return Plan(plan.steps, (*unconfirmed, *plan.findings))
+        return Plan(findings=tuple(unconfirmed)) + plan
 
     # The pools
 

@@ -92,7 +92,7 @@ class EnsurePool(Operation[ClusterScope]):
                 await checked_nodes(pool.cluster, [pool])
         rest = await scale.plan(pool.cluster) if (scale := self._scale(pool, least)) else Plan()
         steps = [Step(f"change {d.field}", pool.id) for d in differences if d.field != "size"]
-        return Plan((*steps, *rest.steps), (*findings, *rest.findings), rest.moves)
+        return Plan(tuple(steps), tuple(findings)) + rest
 
     @property
     def _first_size(self) -> int:

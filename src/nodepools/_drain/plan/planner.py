@@ -1,7 +1,7 @@
 """The plan of a drain: its steps, its blockers and its warnings."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from nodepools._drain.consent import waiver_for
 from nodepools._drain.plan import annotations, backends, blockers, daemons, surge
@@ -18,6 +18,8 @@ from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.results import Plan, PodMove
 from nodepools._model.values import counted, listed
 from nodepools._model.wording import Advice, Option, Step
+
+_MOST_NAMED = 3
 
 
 def make_plan(
@@ -51,7 +53,7 @@ def make_plan(
     awaited = len(sim.leaving) - evicted - deleted
     steps = {
         f"cordon {counted(open_nodes, 'node')}": open_nodes,
-        f"add a replica to {listed(each.title for each in surging)}, and take it back": surging,
+        f"add a replica to {_some(surging)}, and take it back": surging,
         f"evict {counted(evicted, 'pod')}": evicted,
         f"delete {counted(deleted, 'pod')} whose budget is waived": deleted,
         f"wait for {counted(awaited, 'pod')} to end": awaited,
@@ -67,6 +69,12 @@ def make_plan(
         tuple(PodMove(pod.title, pod.node) for pod in sim.leaving),
     )
     return plan, rights
+
+
+def _some(deployments: Sequence[Ref]) -> str:
+    if len(deployments) > _MOST_NAMED:
+        return f"each of {len(deployments)} Deployments"
+    return listed(each.title for each in deployments)
 
 
 def _warnings(sim: Simulation, now: float) -> Iterator[Finding]:
