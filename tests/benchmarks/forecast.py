@@ -5,13 +5,19 @@ their grace period, so each drain is held against one end of its estimate.
 """
 
 import argparse
+import statistics
+import subprocess
 import sys
+import tempfile
 from collections import Counter
 from contextlib import ExitStack
+from pathlib import Path
 
 from nodepools import DrainPolicy, PoolSpec
 from nodepools._kube.quantities import thousandths
 from nodepools.testing import Sandbox
+from nodepools.testing._kubernetes.credentials import write_kubeconfig
+from tests.benchmarks.plan import helm_releases, serving
 from tests.inside import inside, on_control_plane
 from tests.support.real import SharedControlPlane
 
@@ -29,6 +35,27 @@ CASES = {
     ],
 }
 CASES["node by node"] = CASES["replace"] = CASES["mixed"]
+
+COST = """
+import sys, time, nodepools
+from nodepools._drain.run import loop
+
+def timed(sim, forecast=loop.forecast):
+    before = time.process_time()
+    plan = forecast(sim)
+    print(time.process_time() / before)
+    return plan
+
+loop.forecast = timed
+nodepools.open_nodes("pool=blue", kubeconfig=sys.argv[1]).plan()
+"""
+
+
+def cost():
+    """Return the CPU time of a plan of 30,000 pods, over what it was before the forecast began."""
+    with serving(helm_releases(one_chart=True)) as server, tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-c", COST, write_kubeconfig(Path(folder, "k"), server.url, "")]
+        return statistics.median(float(subprocess.check_output(command)) for _ in range(3))
 
 
 def set_the_scene(box, case, start, grace, slow):
@@ -98,6 +125,9 @@ def main():
     claims = {"each estimate is within a third": all(abs(each) <= 1 / 3 for each in errors)}
     if options.real:  # The embedded scheduler counts a node's pods, and not what they request.
         claims["each pool's CPU is within 15 points"] = max(points) <= 15
+    else:
+        ratio = cost()
+        claims[f"a plan costs at most 1.2 times as much ({ratio:.2f})"] = ratio <= 1.2
     for claim, holds in claims.items():
         print(f"{'met' if holds else 'MISSED'}: {claim}")
     sys.exit(not all(claims.values()))

@@ -8,7 +8,7 @@ import copy
 import heapq
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
@@ -59,6 +59,7 @@ class Placement:
             if (taints := [each for each in node.taints if each.effect == "PreferNoSchedule"])
         }
         self._arrivals: dict[str, list[Pod]] = defaultdict(list)
+        self._requested: dict[str, Resources] = {}
         self.places: dict[Ref, Places] = defaultdict(Places)
         for shape, pods in movers.items():
             snapshot.check()
@@ -191,25 +192,28 @@ class Placement:
                 after[pools.of[node.name]].append(node)
         scale_ups = {each.group.name: each for each in self._scale_ups if each.nodes}
         for name in sorted({*after, *scale_ups}):
-            sim.snapshot.check()
-            nodes, count = after[name], len(after[name])
-            pods = [*self._pods_on(nodes), *self._arrivals[name]]
+            nodes, count, added = after[name], len(after[name]), self._arrivals[name]
             if scale_up := scale_ups.get(name):
                 count += scale_up.nodes
-                nodes += [scale_up.sample] * scale_up.nodes if scale_up.sample else []
-                pods += scale_up.daemons * scale_up.nodes
-            was = _usage(self._pods_on(before[name]), before[name])
-            will_be = _usage(pods, [] if name in pools.unsized else nodes)
+                nodes = nodes + ([scale_up.sample] * scale_up.nodes if scale_up.sample else [])
+                added = added + scale_up.daemons * scale_up.nodes
+            was = _usage(map(self._requested_on, before[name]), before[name])
+            requests = [*map(self._requested_on, after[name]), Resources.requested_by(added)]
+            will_be = _usage(requests, [] if name in pools.unsized else nodes)
             pairs = (each for pair in zip(was, will_be, strict=True) for each in pair)
             yield PoolForecast(name, len(before[name]), count, *pairs)
 
-    def _pods_on(self, nodes: Sequence[Node]) -> list[Pod]:
-        daemons, pods_on = self._pools.daemons, self._sim.snapshot.pods_on
-        return [pod for node in nodes for pod in daemons.get(node.name) or pods_on(node.name)]
+    def _requested_on(self, node: Node) -> Resources:
+        if (name := node.name) not in self._requested:
+            self._sim.snapshot.check()
+            pods = self._pools.daemons.get(name) or self._sim.snapshot.pods_on(name)
+            self._requested[name] = Resources.requested_by(pods)
+        return self._requested[name]
 
 
-def _usage(pods: Sequence[Pod], nodes: Sequence[Node]) -> Iterator[Usage]:
-    return map(Usage, Resources.requested_by(pods), Resources.allocatable_on(nodes))
+def _usage(requests: Iterable[Resources], nodes: Sequence[Node]) -> Iterator[Usage]:
+    totals = (round(sum(each), 3) for each in zip(Resources(), *requests, strict=True))
+    return map(Usage, totals, Resources.allocatable_on(nodes))
 
 
 def _with_nodes(snapshot: Snapshot, nodes: Sequence[Node]) -> Snapshot:

@@ -137,6 +137,7 @@ def estimate(sim: Simulation, paces: Mapping[Ref, Pace], *, grows: bool) -> Esti
         ),
         "the policy's gate": bool(sim.policy.gate and pods),
     }
+    sim.snapshot.check()
     order = sorted((sim.tier(pod), pod.node, pod.name, pod) for pod in pods)
     low, high = (_Rehearsal(sim, paces, slow=slow).run(order) for slow in (False, True))
     excludes = tuple(what for what, applies in unknowns.items() if applies)
