@@ -18,6 +18,7 @@ from nodepools._model.errors import (
     UnreachableError,
 )
 from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.forecast import Estimate, PoolForecast, WorkloadForecast
 from nodepools._model.info import (
     Autoscaling,
     ClusterInfo,
@@ -59,6 +60,7 @@ __all__ = [
     "DeadlineError",
     "Difference",
     "DrainPolicy",
+    "Estimate",
     "Finding",
     "FindingCode",
     "Hold",
@@ -74,6 +76,7 @@ __all__ = [
     "Phase",
     "Plan",
     "PodMove",
+    "PoolForecast",
     "PoolInfo",
     "PoolSpec",
     "RecreatedError",
@@ -82,6 +85,7 @@ __all__ = [
     "Taint",
     "UnreachableError",
     "Usage",
+    "WorkloadForecast",
     "clusters",
     "events",
     "open_cluster",

@@ -53,7 +53,7 @@ class Cancel(threading.Event):
         return False
 
 cancel = Cancel()
-ctx = Context(Runtime(), 600, cancel=[cancel])
+ctx = Context(Runtime(), 600, writes=False, cancel=[cancel])
 client = KubeClient.from_kubeconfig(ctx, sys.argv[1], None)
 selects = lambda node: node.labels["pool"] == "blue"
 ctx.run(Drainer(ctx, client, DrainRequest(Purpose.DRAIN, selects, Consent(), DrainPolicy())).plan())

@@ -17,7 +17,7 @@ def test_without_a_terminal_it_needs_yes(cli, box, blue):
 @pytest.mark.parametrize("answer", ["y\n", " YES \r\n"])
 def test_it_shows_the_plan_and_asks(cli, box, blue, answer):
     ran = cli("delete", blue, "--json", answer=answer)
-    assert ran.err.index("default/web-") < ran.err.index("[y/N]")
+    assert ran.err.index("default/web ") < ran.err.index("[y/N]")
     assert (ran.json["changed"], box.pools()) == (True, ["green"])
 
 

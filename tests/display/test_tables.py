@@ -134,8 +134,7 @@ def test_a_plan_as_text():
         "  1.  record it",
         "  2.  evict 1 pod",
         "",
-        "  Pod   Leaves node",
-        "  ci/a  n1",
+        "  1 pod leaves n1.",
         "",
         "  blocks  [local-data] It has data.",
         "          pod/ci/a",
@@ -155,7 +154,7 @@ def test_steps_that_are_plain_strings_are_shown_whole():
 
 def test_a_narrow_terminal_loses_nothing():
     name = "namespace/" + "q" * 90
-    for value in (Plan(moves=(PodMove(name, "n"),)), Result(True, True, changes=(name,))):
+    for value in (Plan(moves=(PodMove("p", name),)), Result(True, True, changes=(name,))):
         assert on_terminal(value, width=40).count("q") == 90
 
 
@@ -184,7 +183,6 @@ def test_a_large_drain_shows_the_pods_that_left_last():
     shown = str(Result(True, True, moves=moves))
     assert re.findall(r"pod-(\d+)", shown) == [str(n) for n in range(4970, 5000)]
     assert "4970 more pods" in shown
-    assert str(Plan(("evict",), moves=moves)).split()[-2:] == ["ns", "5000"]
 
 
 def test_a_drain_that_took_no_time():

@@ -17,8 +17,7 @@ from nodepools._cli.demo import demo
 from nodepools._cli.exits import Exit, Sigterm, UnexpectedError, exit_for, stopped_by
 from nodepools._cli.reads import describe, list_
 from nodepools._cli.wording import for_shell
-
-_TRACEBACK_VARIABLE = "NODEPOOLS_TRACEBACK"
+from nodepools._display.tracebacks import TRACEBACK_VARIABLE
 
 
 class _Program(click.Group):
@@ -80,7 +79,7 @@ def run(arguments: Sequence[str]) -> int:
     except click.Abort:
         error = stopped_by(KeyboardInterrupt())
     except Exception as failure:
-        if os.environ.get(_TRACEBACK_VARIABLE):
+        if os.environ.get(TRACEBACK_VARIABLE):
             raise
         error = failure if isinstance(failure, NodePoolError) else _unexpected(failure)
     if as_json:
@@ -91,5 +90,5 @@ def run(arguments: Sequence[str]) -> int:
 
 def _unexpected(failure: Exception) -> NodePoolError:
     error = UnexpectedError(f"Unexpected {type(failure).__name__}: {failure}")
-    error.advice = f"Set {_TRACEBACK_VARIABLE}=1 to see where it came from."
+    error.advice = f"Set {TRACEBACK_VARIABLE}=1 to see where it came from."
     return error

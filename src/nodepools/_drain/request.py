@@ -26,6 +26,9 @@ class NodeGroup:
     """How many nodes an autoscaler may add. Zero if it departs, or is parked."""
     expected: bool = False
     """Whether this call will itself give it nodes."""
+    size: int = 0
+    """For one that is `expected`, how many nodes it has once the departing ones are gone."""
+    machine_type: str | None = None
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,8 @@ def as_group(pool: PoolState) -> NodeGroup:
         os=template.os,
         zones=template.zones,
         accelerated=template.accelerated,
+        size=pool.sizing.size if pool.spec.size is None else pool.spec.size,
+        machine_type=pool.spec.machine_type,
     )
 
 

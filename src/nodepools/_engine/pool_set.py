@@ -143,7 +143,7 @@ class PoolSet:
             await self._operation.run_pool(pool, member.drain, member.plan)
         except NodePoolError as error:
             member.error = error
-        member.is_over = True
+        member.is_over, member.ended_at = True, pool.ctx.elapsed
         member.drain.leave()
         if member.error and pool.ctx.waits and not pool.absence:
             with suppress(NodePoolError):  # The failure itself matters more.
@@ -236,8 +236,7 @@ class PoolSet:
         pending = [(member.pool.id, member.plan) for member in self._pending]
         before = [Step(step, id) for id, plan in pending for step in plan.before_drain]
         after = [Step(step, id) for id, plan in pending for step in plan.after_drain]
-        steps = (*before, *drain.steps, *after)
-        return Plan(steps, (*dict.fromkeys(findings), *drain.findings), drain.moves)
+        return Plan(tuple(before), tuple(dict.fromkeys(findings))) + drain + Plan(tuple(after))
 
     async def _list_pools(self) -> Sequence[PoolState] | None:
         """Return the cluster's pools, or None if we have no right to know the others."""

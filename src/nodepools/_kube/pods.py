@@ -94,6 +94,9 @@ class Pod(NamedTuple):
     """When its grace period ends, once it has been told to leave."""
     grace_period: float
     finalizers: tuple[str, ...]
+    own_grace_period: float = 30
+    """How long it asks for to shut down."""
+    scheduled: str | None = None
 
     @classmethod
     def parse(cls, raw: Object) -> Self:
@@ -149,6 +152,8 @@ class Pod(NamedTuple):
             due=moment(meta.get("deletionTimestamp")),
             grace_period=meta.get("deletionGracePeriodSeconds") or 0,
             finalizers=tuple(meta.get("finalizers") or ()),
+            own_grace_period=spec.get("terminationGracePeriodSeconds", 30),
+            scheduled=bound,
         )
 
     @property

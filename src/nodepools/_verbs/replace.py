@@ -94,15 +94,13 @@ class Replace(Operation[ClusterScope]):
         first = Plan() if new else await self._creation(old).plan()
         successor = new.state if new else _future_state(old.state, self.spec)
         drain = await self._drain(old, expected=[successor]).plan(cluster)
+        filled = Plan((Step("wait for Ready nodes", f"{cluster.id}/{self.spec.name}"),))
         steps = (
-            *first.steps,
-            Step("wait for Ready nodes", f"{cluster.id}/{self.spec.name}"),
-            *drain.steps,
             Step("wait until the workloads that moved are healthy"),
             Step(f"{self.old} it", old.id),
         )
         last = self.consent.applied(await self._preflight_retirement(old, successor))
-        return Plan(steps, (*first.findings, *drain.findings, *last), drain.moves)
+        return first + filled + drain + Plan(steps, tuple(last))
 
     async def _preflight_retirement(self, old: PoolScope, successor: PoolState) -> list[Finding]:
         if self.old == "keep" or old.deleting:
@@ -208,7 +206,7 @@ class Replace(Operation[ClusterScope]):
 
 def _future_state(old: PoolState, spec: PoolSpec) -> PoolState:
     """Return the new pool as it is going to be. What the spec may change is not known yet."""
-    given = {name: getattr(spec, name) for name in ("name", "labels", "taints")}
+    given = {k: getattr(spec, k) for k in ("name", "labels", "taints", "size", "machine_type")}
     template = NodeTemplate()
     if not spec.native:
         zones = spec.zones or (() if spec.subnets else old.template.zones)

@@ -10,7 +10,7 @@ CRASH_PATIENCE = 120.0
 
 _RESTARTS = 4
 # With no probe, a container is Ready from its start until the moment that it crashes.
-_PROOF_WITHOUT_PROBE = 10.0
+PROOF_WITHOUT_PROBE = 10.0
 _PROOF_AFTER_RESTART = 30.0
 
 
@@ -26,7 +26,7 @@ def is_available(snapshot: Snapshot, pod: Pod, now: float) -> bool:
 
 def is_proven(snapshot: Snapshot, pod: Pod, now: float) -> bool:
     """Whether it is available and, if it is a replacement, has had the time to crash."""
-    is_young = now - (moment(pod.unprobed_since) or 0) < _PROOF_WITHOUT_PROBE
+    is_young = now - (moment(pod.unprobed_since) or 0) < PROOF_WITHOUT_PROBE
     return not (is_young and snapshot.baseline.is_older_than(pod)) and is_available(
         snapshot, pod, now
     )

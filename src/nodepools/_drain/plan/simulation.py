@@ -84,7 +84,8 @@ class Simulation:
         self.growth = Growth(snapshot, request, startup)
         self._hosts = Hosts(snapshot, self.staying, startup)
         leaving = [*self.leaving, *self.others.leaving]
-        filters = Filters(snapshot, self._hosts, self._movers(), leaving, paced=self.paces)
+        self.movers = self._movers()
+        filters = Filters(snapshot, self._hosts, self.movers, leaving, paced=self.paces)
         self.packing = Packing(filters, self.growth, first=self.vital)
         self._foresee_unplaced()
 
@@ -257,7 +258,7 @@ class Simulation:
         """Ask this only when there is something to waive: the waiver then counts as needed."""
         return self.consent.waives(code, *self._scope(owner, budgets))
 
-    def would_waive(self, code: FindingCode, owner: Ref, budgets: Iterable[Budget] = ()) -> bool:
+    def would_waive(self, code: str, owner: Ref, budgets: Iterable[Budget] = ()) -> bool:
         waivers = self.consent.waivers
         return bool(waivers) and Consent(waivers).waives(code, *self._scope(owner, budgets))
 

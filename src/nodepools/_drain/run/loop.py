@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Collection
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from nodepools._drain.baseline import Baseline, key_of
 from nodepools._drain.plan import blockers, daemons, shortage
 from nodepools._drain.plan.caller import Caller
+from nodepools._drain.plan.forecast import forecast
 from nodepools._drain.plan.load import Right, SnapshotLoader
 from nodepools._drain.plan.planner import make_plan
 from nodepools._drain.plan.scheduling.capacity import Fit
@@ -89,7 +91,8 @@ class Drainer:
         self._queue.foreseen = {(each.code, each.objects) for each in findings}
         if ctx.writes and not ctx.waits:
             findings = tuple(explain.abridged(findings, only=_WARNINGS_OF_WAITS))
-        return Plan(plan.steps, findings, plan.moves)
+        plan = replace(plan, findings=findings)
+        return plan if ctx.writes else plan + forecast(self._sim)
 
     async def keep_draining(self) -> None:
         await self._begin()
