@@ -20,6 +20,7 @@ from nodepools._model.errors import (
     UnreachableError,
 )
 from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.forecast import Estimate, PoolForecast, WorkloadForecast
 from nodepools._model.info import (
     Autoscaling,
     ClusterInfo,
@@ -61,6 +62,7 @@ __all__ = [
     "DeadlineError",
     "Difference",
     "DrainPolicy",
+    "Estimate",
     "Finding",
     "FindingCode",
     "Hold",
@@ -80,6 +82,7 @@ __all__ = [
     "Phase",
     "Plan",
     "PodMove",
+    "PoolForecast",
     "PoolInfo",
     "PoolSpec",
     "RecreatedError",
@@ -88,6 +91,7 @@ __all__ = [
     "Taint",
     "UnreachableError",
     "Usage",
+    "WorkloadForecast",
     "WorkloadInfo",
     "clusters",
     "events",

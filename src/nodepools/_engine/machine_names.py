@@ -1,8 +1,8 @@
 """The names by which people call a machine, and the pool that has it."""
 
-from collections.abc import Collection, Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.nodes import machine_key
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._kube import Node
@@ -12,11 +12,9 @@ from nodepools.provider import Machine
 
 
 def checked_name(given: object) -> str:
-    """Take a name as it is typed or pasted, or a row of `list_nodes`."""
-    name = given if isinstance(given, str) else getattr(given, "name", None)
-    if not (isinstance(name, str) and name.strip()):
-        raise InvalidInputError(f"A node is given by its name or its instance id, not {given!r}.")
-    return name.strip().casefold().removeprefix("node/").removeprefix("nodes/")
+    if not (isinstance(given, str) and (name := _plain(given))):
+        raise InvalidInputError(f"Give a node's name or an instance id, not {given!r}.")
+    return name
 
 
 def checked_names(given: object) -> tuple[str, ...]:
@@ -27,32 +25,34 @@ def checked_names(given: object) -> tuple[str, ...]:
 
 
 def names_of(machine: Machine | None, node: Node | None) -> set[str]:
-    """Return its node's name and UID, its host name, and its instance id in each spelling."""
-    names = {node.name, node.uid, node.provider_id} if node else set()
+    """Return its node's name and UID, its host name, and its instance id."""
+    names = {machine.id, machine.provider_id} if machine else set()
+    if node:
+        names |= {node.name, node.uid, node.provider_id, node.provider_id.rpartition(".")[2]}
     if node and not node.name.partition(".")[2][:1].isdigit():  # On ACK an address follows.
         names.add(node.name.partition(".")[0])
-    if machine:
-        names |= {machine.id, machine.id.rpartition("/")[2], machine.provider_id}
-    return {name.casefold() for name in names if name}
+    # Each scale set has a machine 0.
+    return {name for name in map(_plain, names) if name and not name.isdecimal()}
 
 
 def machine_named(name: str, machines: Iterable[Machine], nodes: Iterable[Node]) -> Machine | None:
     node_of = {machine_key(node): node for node in nodes}
     found = [m for m in machines if name in names_of(m, node_of.get(machine_key(m) or "-"))]
     if len(found) > 1:
-        raise InvalidInputError(f"{name} may be any of {listed(each.id for each in found)}.")
+        raise InvalidInputError(f"{name} fits {listed(m.id for m in found)}. Give one in full.")
     return found[0] if found else None
 
 
-async def pool_with(cluster: ClusterScope, name: str, nodes: Collection[Node]) -> PoolScope | None:
-    """Return the pool that has this machine. Labels can be copied, so they are only a hint."""
-    labels = [node.labels.items() for node in nodes if name in names_of(None, node)]
-    listing = await cluster.with_retry(cluster.list_pools)
-    for state in sorted(
-        listing, key=lambda s: not any(s.identity_labels.items() & each for each in labels)
-    ):
-        pool = PoolScope(cluster, cluster.ref.listed_pool(state))
-        await pool.refresh(listed=state)
-        if machine_named(name, (*pool.machines, *pool.stopped), nodes):
-            return pool
-    return None
+def pool_with(name: str, pools: Sequence[PoolScope], nodes: Collection[Node]) -> PoolScope | None:
+    found = [pool for pool in pools if machine_named(name, (*pool.machines, *pool.stopped), nodes)]
+    if len(found) > 1:
+        names = listed(pool.ref.name for pool in found)
+        raise InvalidInputError(f"{name} fits machines of {names}. Give the node's full name.")
+    return found[0] if found else None
+
+
+def _plain(given: str) -> str:
+    """Take it as kubectl's `-o name`, a providerID, an ARN and Azure's portal give it."""
+    name = re.sub(r"(?<=-vmss)_(?=\d+$)", "/virtualmachines/", given.strip().casefold())
+    parts = name.rstrip("/").split("/")
+    return "/".join(parts[-3:]) if parts[-1].isdecimal() else parts[-1]

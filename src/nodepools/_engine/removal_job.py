@@ -9,6 +9,7 @@ from nodepools._engine.nodes import checked_nodes, nodes_of, zone_of
 from nodepools._engine.pause import acquire_record, pause_steps
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.readiness import why_stopped
+from nodepools._engine.reading import read_pools
 from nodepools._engine.record import is_in, record_to_keep
 from nodepools._engine.removal_log import Batch, Job, Log, LogStore, NamedMachine
 from nodepools._engine.resize import release_pool
@@ -96,7 +97,7 @@ class RemovalJob:
         pool = self.pool
         if machine_named(name, pool.stopped, self.nodes):
             raise InvalidInputError(f"{name} is stopped, and no longer counts in {pool.id}.")
-        if other := await pool_with(pool.cluster, name, self.nodes):
+        if other := pool_with(name, await read_pools(pool.cluster), self.nodes):
             raise InvalidInputError(
                 f"{name} is a node of {other.state.spec.name} ({other.id}), not of {pool.id}."
             )

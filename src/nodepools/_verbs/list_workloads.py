@@ -57,5 +57,6 @@ def _deletion(
         groups=growing_groups(cluster, listing or (), {pool.state.key for pool in pools}),
         groups_seen_at=cluster.ctx.clock.time() - cluster.ctx.elapsed,
         provisions_nodes=listing is None or cluster.state.provisions_nodes,
+        may_remove=True,
         dead_ends=[equal_to(pool.state.identity_labels) for pool in pools],
     )

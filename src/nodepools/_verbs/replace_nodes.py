@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any
 
+from nodepools._drain import DrainPolicy
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.machine_names import checked_names
 from nodepools._engine.nodes import nodes_of
@@ -99,6 +100,8 @@ class ReplaceNodes(Operation[ClusterScope]):
 
     def _removal(self, named: Sequence[NamedMachine], **terms: Any) -> RemoveMachines:
         consent, policy = self.consent, self.policy
+        if len(named) > self._at_once:  # In a plan, which must count the batches' rounds.
+            policy = replace(policy or DrainPolicy(), max_nodes=self._at_once)
         return RemoveMachines(
             self.pool, named=named, has_successors=True, allow=consent, policy=policy, **terms
         )

@@ -89,6 +89,7 @@ class Simulation:
         """The workloads that will be whole, but only once empty Nodes have gone."""
         self.need_removal: set[Ref] = set()
         """Those that would be, if this drain were one that removes machines."""
+        self.movers = self._movers()
         self.packing = self._pack()
         self._foresee_unplaced()
 
@@ -272,7 +273,7 @@ class Simulation:
         """Ask this only when there is something to waive: the waiver then counts as needed."""
         return self.consent.waives(code, *self._scope(owner, budgets))
 
-    def would_waive(self, code: FindingCode, owner: Ref, budgets: Iterable[Budget] = ()) -> bool:
+    def would_waive(self, code: str, owner: Ref, budgets: Iterable[Budget] = ()) -> bool:
         waivers = self.consent.waivers
         return bool(waivers) and Consent(waivers).waives(code, *self._scope(owner, budgets))
 
@@ -331,7 +332,7 @@ class Simulation:
     # Where they will go
 
     def _pack(self) -> Packing:
-        movers, leaving = self._movers(), [*self.leaving, *self.others.leaving]
+        movers, leaving = self.movers, [*self.leaving, *self.others.leaving]
         filters = partial(
             Filters, self.snapshot, self.hosts, movers, leaving, paced=self.paces, going=self.going
         )

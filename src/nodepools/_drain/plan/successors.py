@@ -18,8 +18,12 @@ def add_successors(snapshot: Snapshot, zones: Mapping[str, str]) -> None:
             snapshot.nodes.offer(_successor(snapshot, node, zone))
 
 
+def successor_of(name: str) -> str:
+    return f"successor of {name}"
+
+
 def _successor(snapshot: Snapshot, node: Node, zone: str) -> Node:
-    name, room = f"successor of {node.name}", Counter(node.allocatable)
+    name, room = successor_of(node.name), Counter(node.allocatable)
     for pod in snapshot.pods_on(node.name):
         if pod.live and pod.owner.kind in ("DaemonSet", "Node"):
             room.subtract(dict(pod.holds))
