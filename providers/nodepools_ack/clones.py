@@ -1,11 +1,22 @@
 """What a new pool can take over from an old one, or from the defaults. No request is made."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from nodepools import InvalidInputError, PoolSpec
-from nodepools.provider import Json, at, plain, without
+from nodepools import Finding, FindingCode, InvalidInputError, PoolSpec
+from nodepools.provider import (
+    Advice,
+    ClusterState,
+    Json,
+    Option,
+    PoolState,
+    about_version,
+    at,
+    image_of,
+    plain,
+    without,
+)
 
 ACCELERATED = re.compile(r"ecs\.(ebm|scc|v|s)?(gn|gi|ga|f)\d")
 
@@ -15,6 +26,11 @@ _OLDER_DISKS = ("cloud", "cloud_efficiency", "cloud_ssd")
 # ACK fills in one of these for an `image_type`. Hardened and custom images are named otherwise.
 _STOCK_IMAGE = re.compile(r"aliyun_[\d_]+(x64|arm64)_\d+G_(container_optimized_)?alibase_|lifsea_")
 _BUILT_FOR_BOTH = re.compile(r"AliyunLinux(3|4|4ContainerOptimized)")
+_IMAGE_TYPES = (
+    *("AliyunLinux", "AliyunLinuxSecurity", "CentOS", "ContainerOS", "Windows", "WindowsCore"),
+    *(f"AliyunLinux3{each}" for each in ("", "Arm64", "ContainerOptimized", "Security")),
+    *(f"AliyunLinux4{each}" for each in ("", "Arm64", "ContainerOptimized")),
+)
 _LAST_WITH_DOCKER = 22
 # Fields of the scaling group. Older ones are filled in beside their successors.
 _SUCCESSORS = {
@@ -84,6 +100,22 @@ def fit(body: Json, native: Json, like: PoolSpec | None) -> list[str]:
     if like and (retyped or spot != like.spot) and not at(native, "auto_scaling.type"):
         _fit_autoscaler(body.get("auto_scaling", {}), types, spot=spot)
     return lost
+
+
+def spelled(image_type: str) -> str:
+    """Return a type of image in ACK's letter case. One that we do not know is for ACK to judge."""
+    return next((each for each in _IMAGE_TYPES if each.lower() == image_type.lower()), image_type)
+
+
+def about_software(
+    pool: str, spec: PoolSpec, cluster: ClusterState, like: PoolState | None, body: Json
+) -> Iterator[Finding]:
+    yield from about_version(pool, spec.version, cluster, like, may_lag=False)
+    image = at(body, "scaling_group.image_id")
+    if like and spec.image and not image_of(spec)[1] and image and image == like.spec.image:
+        message = f"{pool} gets no newer image than {like.spec.name}: it is pinned to {image}."
+        fix = Advice("Name a newer one with ", Option("image", ...), ".")
+        yield Finding(FindingCode.SAME_IMAGE, message, (pool,), fix)
 
 
 def _is_arm(group: Mapping[str, Any]) -> bool:

@@ -11,12 +11,14 @@ from nodepools.provider import (
     MARK_PREFIX,
     Json,
     at,
+    image_of,
     inheriting,
     listed,
     merged,
     plain,
     read_taints,
     refuse_spec_fields,
+    refuse_twice_given,
     with_marks,
     without,
 )
@@ -68,6 +70,7 @@ def spec_of(pool: Json) -> PoolSpec:
         spot=(group.get("spot_strategy") or "NoSpot") != "NoSpot",
         disk_gb=group.get("system_disk_size") or None,
         subnets=list(filter(str.strip, group.get("vswitch_ids") or ())),
+        image=(group.get("image_id") or "").strip() or None,
         native=native,
     )
 
@@ -96,6 +99,7 @@ def new_pool(
     with no regard to zones.
     """
     _check_fields(native := _native(spec))
+    native = _with_image(native, spec)
     base = clones.inheritable(like, native, cluster) if like else _defaults(cluster)
     if spec.machine_type:
         base = without(base, "scaling_group.instance_patterns")
@@ -132,6 +136,15 @@ def _native(spec: PoolSpec) -> Json:
         if ours := [tag["key"] for tag in tags if tag["key"].startswith(MARK_PREFIX)]:
             raise InvalidInputError(f"Tags that begin with {MARK_PREFIX} are ours: {listed(ours)}.")
     return native
+
+
+def _with_image(native: Json, spec: PoolSpec) -> Json:
+    image_type, image_id = image_of(spec)
+    field, image = (
+        ("image_type", clones.spelled(image_type)) if image_type else ("image_id", image_id)
+    )
+    refuse_twice_given(spec, native, image=f"scaling_group.{field}")
+    return merged(native, {"scaling_group": {field: image}})
 
 
 def _is_tag(tag: object) -> bool:

@@ -89,6 +89,8 @@ def pool_state(client: AckClient, cluster: str, pool: Json) -> PoolState:
         identity_labels=dict.fromkeys(_POOL_LABELS, info["nodepool_id"]),
         tags=writable_tags(pool),
         template=_template(pool),
+        image_type=at(pool, "scaling_group.image_type") or None,
+        clone_names=r"[^\W_](?:[^\W_]|-)*",
         problems=problems,
         secrets=tuple(secrets_in(pool)),
         raw=without_secrets(pool),

@@ -18,6 +18,7 @@ _POOL = {
     **_STATUS,
     **dict.fromkeys(("count", "maxCount", "minCount", "osDiskSizeGB"), int),
     **dict.fromkeys(("eTag", "mode", "osType", "type", "vmSize", "vnetSubnetID"), str),
+    **dict.fromkeys(("nodeImageVersion", "osSKU"), str),
     "availabilityZones": [str],
     "enableAutoScaling": bool,
     "localDNSProfile": dict,

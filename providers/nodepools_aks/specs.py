@@ -6,15 +6,21 @@ from dataclasses import replace
 from typing import Any
 
 from azure.core.utils import CaseInsensitiveDict
+from azure.mgmt.containerservice.models import OSSKU
 
 from nodepools import Autoscaling, InvalidInputError, PoolSpec, Taint
 from nodepools.provider import (
     MARK_PREFIX,
+    ClusterState,
     Json,
     NodeTemplate,
     PoolState,
+    image_of,
     inheriting,
+    read_version,
     refuse_spec_fields,
+    refuse_twice_given,
+    version_to_ask,
     without,
 )
 from nodepools_aks.clones import unsuitable
@@ -60,7 +66,8 @@ def others_tags(properties: Mapping[str, Any]) -> dict[str, str]:
 
 
 def read(name: str, properties: Json) -> PoolSpec:
-    properties = writable(properties)
+    version = properties.get("currentOrchestratorVersion") or properties.get("orchestratorVersion")
+    image, properties = properties.get("nodeImageVersion", "").strip(), writable(properties)
     known, subnet = respelled(properties, strict=False), properties.get("vnetSubnetID", "").strip()
     taints = [text for text in properties.get("nodeTaints", ()) if not _is_added(text)]
     native = without(known, *_SPELLED_BY_THE_SPEC)
@@ -73,6 +80,8 @@ def read(name: str, properties: Json) -> PoolSpec:
         disk_gb=properties.get("osDiskSizeGB"),
         zones=[each for each in properties.get("availabilityZones", ()) if each.strip()],
         subnets=[subnet] if subnet else (),
+        version=read_version(version),
+        image=image or None,
         native=_DEFAULTS_NOT_ECHOED | native | {"tags": others_tags(properties)},
     )
 
@@ -86,6 +95,11 @@ def read_template(properties: Json) -> NodeTemplate:
         accelerated=size.lower().startswith("standard_n") if size else None,
         added_taints=tuple(_legible(filter(_is_added, taints))),
     )
+
+
+def clone_names(properties: Json) -> str:
+    is_windows = read_template(properties).os == "windows"
+    return f".{{1,{_LONGEST_WINDOWS_NAME}}}" if is_windows else ".+"
 
 
 def canonical(spec: PoolSpec) -> PoolSpec:
@@ -140,8 +154,12 @@ def updated(properties: Mapping[str, Any], spec: PoolSpec) -> Json:
     return _merged(properties, tidy.native) | stated
 
 
-def new_pool(spec: PoolSpec, marks: Mapping[str, str], like: PoolState | None) -> Json:
-    spec = inheriting(spec, like.spec if like else None)
+def new_pool(
+    spec: PoolSpec, marks: Mapping[str, str], like: PoolState | None, cluster: ClusterState
+) -> Json:
+    refuse_twice_given(spec, native := _native(spec), version="orchestratorVersion", image="osSKU")
+    software = {"orchestratorVersion": version_to_ask(spec, cluster, like), "osSKU": _os_sku(spec)}
+    spec = inheriting(replace(spec, native=software | native), like.spec if like else None)
     basis = (
         _inherited(like.raw["properties"], spec) if like else {"mode": "User", "type": SCALE_SET}
     )
@@ -157,6 +175,17 @@ def new_pool(spec: PoolSpec, marks: Mapping[str, str], like: PoolState | None) -
     if known.get("mode") == "System" and not spec.size:
         raise InvalidInputError(f"A System pool needs a machine, and {spec.name} would have none.")
     return properties | {"tags": others_tags(properties) | dict(marks)}
+
+
+def _os_sku(spec: PoolSpec) -> str | None:
+    wanted, build = image_of(spec)
+    known = {each.value.lower(): each.value for each in OSSKU}
+    if build or (wanted and wanted.lower() not in known):
+        raise InvalidInputError(
+            f"AKS gives a new pool the newest image of its osSKU, and {spec.image!r} is none. "
+            f"Use one of {', '.join(known.values())}."
+        )
+    return wanted and known[wanted.lower()]
 
 
 def _inherited(like: Json, spec: PoolSpec) -> Json:

@@ -89,6 +89,8 @@ def _pool_state(pool: Json, groups: frozenset[str]) -> PoolState:
         identity_labels={"kubernetes.azure.com/agentpool": name, "agentpool": name},
         tags=specs.others_tags(properties),
         template=specs.read_template(properties),
+        image_type=properties.get("osSKU"),
+        clone_names=specs.clone_names(properties),
         groups=groups,
         problems=_problems(properties),
         raw=pool,

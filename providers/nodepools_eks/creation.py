@@ -1,18 +1,20 @@
 """The body of a create: a spec, laid over what a clone can inherit."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from nodepools import Finding, FindingCode, InvalidInputError, PoolSpec
-from nodepools.provider import ClusterState, Json, PoolState, well_formed, without
+from nodepools.provider import ClusterState, Json, PoolState, about_version, well_formed, without
 from nodepools_eks import findings, images
 from nodepools_eks.client import EksClient
-from nodepools_eks.specs import body_of, canonical, overlaid
+from nodepools_eks.specs import body_of, canonical, overlaid, software_of
 
 _EKSCTL_LABEL = "alpha.eksctl.io/nodegroup-name"
 _EKSCTL_TAGS = ("alpha.eksctl.io/", "eksctl.io/", "eksctl.cluster.k8s.io/")
 _IMAGE = ("amiType", "version", "releaseVersion")
+_HOW = "Name a version of it that has the image you want, in native.launchTemplate."
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,11 @@ class NewNodegroup:
                     f"The launch template of {self.spec.name} sets the instance type, so EKS takes "
                     "no machine_type. Name another version of it in native['launchTemplate']."
                 )
-        if body.get("amiType") == "CUSTOM":  # That is the launch template's doing.
-            body = without(body, "amiType")
+        if self._has_custom_image:  # That is the launch template's doing.
+            self._refuse_other_software()
+            body = without(body, *_IMAGE)
+        elif body.get("releaseVersion", "").startswith("ami-"):
+            raise InvalidInputError(f"EKS takes an AMI's id only in a launch template. {_HOW}")
         needs = {"subnets": "PoolSpec.subnets", "nodeRole": "native={'nodeRole': ARN}"}
         if lacking := [how for key, how in needs.items() if not body.get(key)]:
             message = f"To create {self.spec.name}, EKS needs {' and '.join(lacking)}."
@@ -48,8 +53,17 @@ class NewNodegroup:
         return {key: value for key, value in body.items() if value not in ({}, [])}
 
     def findings(self) -> Iterator[Finding]:
+        if not self._has_custom_image:
+            asked = self._wanted.get("version") or _version_in(self._wanted.get("releaseVersion"))
+            yield from about_version(self.pool, asked, self.cluster, self.like, may_lag=False)
+        elif self.like and self.spec.image and not self._has_new_template:
+            message = (
+                f"{self.pool} gets no newer image than {self.like.key}: their launch template "
+                f"names {self.like.spec.image or 'a custom AMI'}."
+            )
+            yield Finding(FindingCode.SAME_IMAGE, message, (self.pool,), _HOW)
         if self.like:
-            yield from findings.about_clone(self.pool, self.cluster, self.like, self.body)
+            yield from findings.about_clone(self.pool, self.like, self.body)
         if self.like and self._has_new_template and self._template_data is None:
             message = (
                 f"The launch template of {self.pool} cannot be read. EKS refuses the pool if the "
@@ -60,7 +74,19 @@ class NewNodegroup:
 
     @cached_property
     def _wanted(self) -> Json:
-        return body_of(canonical(self.spec))
+        return body_of(canonical(self.spec)) | software_of(self.spec)
+
+    @property
+    def _has_custom_image(self) -> bool:
+        return self._wanted.get("amiType") == "CUSTOM" or self._template_holds("ImageId")
+
+    def _refuse_other_software(self) -> None:
+        held = ({} if self._has_new_template else self._old) | {"amiType": "CUSTOM"}
+        if any(self._wanted[key] != held.get(key) for key in _IMAGE if key in self._wanted):
+            raise InvalidInputError(
+                f"The launch template of {self.spec.name} has a custom AMI, which decides its "
+                f"version and its image. {_HOW}"
+            )
 
     @cached_property
     def _old(self) -> Json:
@@ -88,7 +114,8 @@ class NewNodegroup:
             types = self._old.get("instanceTypes", [])
         image = images.suited(old, types, self.cluster.version)
         # A new group must have its cluster's version, and a release is of one version and image.
-        if image != old or "version" in wanted or self._old.get("version") != self.cluster.version:
+        is_unpinned = self.spec.image or "version" in wanted
+        if image != old or is_unpinned or self._old.get("version") != self.cluster.version:
             return {"amiType": image}
         return {key: self._old[key] for key in _IMAGE if key in self._old}
 
@@ -107,7 +134,8 @@ class NewNodegroup:
     def _template_holds(self, field: str) -> bool:
         """A node group's description shows what its template holds. Another must be read."""
         if self._has_new_template:
-            return self.like is not None and field in (self._template_data or {})
+            matters = self.like or software_of(self.spec)
+            return bool(matters) and field in (self._template_data or {})
         if field == "ImageId":
             return self._old.get("amiType") == "CUSTOM"
         return bool(self._template) and not self._old.get("instanceTypes")
@@ -127,3 +155,9 @@ class NewNodegroup:
             return {key: data[key] for key in ("ImageId", "InstanceType") if key in data}
 
         return self.client.optional("ec2:DescribeLaunchTemplateVersions", read)
+
+
+def _version_in(release: str | None) -> str | None:
+    """Amazon Linux's are like `1.34.1-20251108`. Bottlerocket counts its own: `1.50.0-80378023`."""
+    match = re.fullmatch(r"(1\.\d+)\.\d+-20\d{6}", release or "")
+    return match[1] if match else None

@@ -13,8 +13,12 @@ from nodepools import InvalidInputError, PoolSpec, Taint
 from nodepools.provider import (
     MARK_PREFIX,
     Json,
+    image_of,
+    minor_of,
     read_taints,
+    read_version,
     refuse_spec_fields,
+    refuse_twice_given,
     taint_constants,
     without,
 )
@@ -63,6 +67,8 @@ def read_spec(nodegroup: Json) -> PoolSpec:
         spot=nodegroup.get("capacityType") == "SPOT",
         disk_gb=nodegroup.get("diskSize"),
         subnets=[each for each in nodegroup.get("subnets", ()) if each],
+        version=read_version(nodegroup.get("version")),
+        image=nodegroup.get("releaseVersion", "").strip() or None,
         native={key: value for key, value in nodegroup.items() if key in settings}
         | {"tags": {key: tags[key] for key in tags if not key.startswith(_RESERVED_TAGS)}},
     )
@@ -118,6 +124,27 @@ def body_of(spec: PoolSpec) -> Json:
     }
     body: Json = _tidy(portable) | dict(spec.native)
     return body
+
+
+def software_of(spec: PoolSpec) -> Json:
+    """Return the fields for a spec's version and image. The patch comes with the release."""
+    version, ami_type = spec.version and minor_of(spec.version), _ami_type(spec)
+    image = "amiType" if ami_type else "releaseVersion"
+    refuse_twice_given(spec, spec.native, version="version", image=image)
+    return _filled(version=version, amiType=ami_type, releaseVersion=image_of(spec)[1])
+
+
+def _ami_type(spec: PoolSpec) -> str | None:
+    if not (wanted := image_of(spec)[0]):
+        return None
+    known: dict[str, str] = {e.lower(): e for e in _create_request().members["amiType"].enum}
+    if wanted.lower() not in known:
+        alike = [each for key, each in known.items() if key.startswith(wanted.lower())]
+        raise InvalidInputError(
+            f"On EKS, an image is a release such as 1.34.1-20251108, or an AMI type, and not "
+            f"{wanted!r}. Use one of {', '.join(alike or known.values())}."
+        )
+    return known[wanted.lower()]
 
 
 def _native(spec: PoolSpec) -> Json:

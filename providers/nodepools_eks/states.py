@@ -79,6 +79,7 @@ def pool_state(nodegroup: Json, group: Json, read_at: float = -math.inf) -> Node
             identity_labels={"eks.amazonaws.com/nodegroup": nodegroup["nodegroupName"]},
             tags=nodegroup.get("tags", {}),
             template=_template(nodegroup, group),
+            image_type=nodegroup.get("amiType"),
             uid=nodegroup["nodegroupArn"].rpartition("/")[2],
             held=hold.tag_on(group) is not None,
             problems=(*_issues(nodegroup), *hold.problems(group)),

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from nodepools import Finding, FindingCode
-from nodepools.provider import ClusterState, Json, PoolState, at, merged, taint_constants, without
+from nodepools import Finding, FindingCode, PoolSpec
+from nodepools.provider import Json, PoolState, at, merged, taint_constants, without
 from nodepools_gke.flex_start import is_flex_start
 from nodepools_gke.hardware import MachineType
 from nodepools_gke.specs import GPU_TAINT, has_gpus, normalised, taints_of
@@ -34,7 +34,9 @@ _SWAP = "config.linuxNodeConfig.swapConfig"
 def clone(like: PoolState, wanted: Json) -> Json:
     """Return `wanted`, with all else that suits it as in `like`."""
     old = like.spec.native
-    inherited = without(old, *_worked_out(old), *_overruled(wanted), *_unsuited(old, wanted))
+    inherited = without(
+        old, *_worked_out(old, wanted), *_overruled(wanted), *_unsuited(old, wanted)
+    )
     body = merged(inherited, wanted)
     config, machine = body["config"], MachineType.of(body)
     if machine != MachineType.of(old):
@@ -48,15 +50,16 @@ def clone(like: PoolState, wanted: Json) -> Json:
     return body
 
 
-def about_clone(pool: str, cluster: ClusterState, like: PoolState, body: Json) -> Iterator[Finding]:
-    old = normalised(like.spec.native)
-    if not body.get("version") and old.get("version") not in (cluster.version, None):
-        message = (
-            f"{pool} gets its cluster's version, {cluster.version}, "
-            f"and not the {old['version']} of {like.key}."
-        )
-        fix = "To choose another, give it as native={'version': ...}."
-        yield Finding(FindingCode.NEWER_VERSION, message, (pool,), fix)
+def about_clone(pool: str, spec: PoolSpec, like: PoolState, body: Json) -> Iterator[Finding]:
+    old, new = normalised(like.spec.native), normalised(body)
+    deciding = ("config.imageType", "config.nodeImageConfig" if _is_custom(body) else "version")
+    if spec.image and all(at(new, path) == at(old, path) for path in deciding):
+        why = f"GKE's image follows the version, and {like.key} has {like.spec.version} already"
+        fix = "Upgrade the control plane first."
+        if _is_custom(body):
+            why, fix = "it is a custom one", "Name another in native.config.nodeImageConfig."
+        message = f"{pool} gets new machines, but no newer image: {why}."
+        yield Finding(FindingCode.SAME_IMAGE, message, (pool,), fix)
     if lost := ", ".join(p for p in _unsuited(old, body) if at(old, p) and not at(body, p)):
         message = f"{pool} does not get {lost} from {like.key}, as it could not use that."
         fix = "Give what it needs in PoolSpec.native."
@@ -81,13 +84,17 @@ def with_unknown_fields(body: Json, known: Mapping[str, Any], described: Mapping
     return result
 
 
-def _worked_out(old: Mapping[str, Any]) -> Iterator[str]:
+def _is_custom(pool: Mapping[str, Any]) -> bool:
+    return str(at(pool, "config.imageType")).upper().startswith("CUSTOM")
+
+
+def _worked_out(old: Mapping[str, Any], wanted: Json) -> Iterator[str]:
     """Yield the settings that GKE worked out for that very pool."""
     yield "networkConfig.podIpv4CidrBlock"
     labels = at(old, "config.resourceLabels") or ()
     yield from (f"config.resourceLabels.{key}" for key in labels if key.startswith("goog-"))
     # A custom image is built for one version. Any other pool's may have been withdrawn.
-    if not (at(old, "config.imageType") or "").startswith("CUSTOM"):
+    if not (_is_custom(old) and _is_custom(merged(old, wanted))):
         yield from ("config.nodeImageConfig", "version")
 
 

@@ -12,9 +12,12 @@ from nodepools.provider import (
     Poll,
     PoolState,
     ResourceId,
+    about_version,
     at,
     inheriting,
+    merged,
     read_record,
+    version_to_ask,
     well_formed,
 )
 from nodepools_gke import clones, flex_start, operations, specs
@@ -34,10 +37,13 @@ def create_pool(
 ) -> Change:
     pool, marks = replace(cluster, pool=spec.name), clone_marks(marks)
     body = specs.new_pool(inheriting(spec, like.spec if like else None), marks)
-    findings: list[Finding] = []
     if like:
         body = clones.clone(like, body)
-        findings += clones.about_clone(str(pool), state, like, body)
+    if spec.version or not body.get("version"):
+        body = merged(body, {"version": version_to_ask(spec, state, like)})
+    findings = list(about_version(str(pool), body.get("version"), state, like, may_lag=True))
+    if like:
+        findings += clones.about_clone(str(pool), spec, like, body)
     require_room(pool, at(body, "config.labels"))
     zones = len(body.get("locations") or state.raw.get("locations", ())) or 1
     size, bounds = spec.size or 0, spec.autoscaling

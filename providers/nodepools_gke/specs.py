@@ -13,10 +13,13 @@ from nodepools.provider import (
     Json,
     NodeTemplate,
     at,
+    image_of,
     merged,
     plain,
     read_taints,
+    read_version,
     refuse_spec_fields,
+    refuse_twice_given,
     taint_constants,
     with_marks,
     without,
@@ -110,6 +113,8 @@ def read_spec(pool: Json) -> PoolSpec:
         disk_gb=config.get("diskSizeGb"),
         zones=pool.get("locations", ()),
         subnets=[subnet] if subnet else None,
+        version=read_version(pool.get("version")),
+        image=config.get("imageType", "").strip() or None,
         native=without(_spelled_out(pool), *_OUTPUT_ONLY, *_SPELLED_BY_THE_SPEC),
     )
 
@@ -145,19 +150,27 @@ def new_pool(spec: PoolSpec, marks: Mapping[str, str]) -> Json:
     """Return the body of a create, without its sizing."""
     if spec.subnets and len(spec.subnets) > 1:
         raise InvalidInputError(f"A GKE pool has one subnet, not {len(spec.subnets)}.")
+    refuse_twice_given(spec, native := _native(spec), version="version", image="config.imageType")
+    image_type, build = image_of(spec)
+    if build:
+        raise InvalidInputError(
+            f"On GKE, an image is a type such as COS_CONTAINERD, and not {build!r}. "
+            "The version decides its build."
+        )
     portable = {
         "name": spec.name,
         "locations": spec.zones,
         "networkConfig": {"subnetwork": spec.subnets[0]} if spec.subnets else None,
         "config": {
             "machineType": spec.machine_type,
+            "imageType": image_type and image_type.upper(),
             "diskSizeGb": spec.disk_gb,
             "spot": spec.spot,
             "labels": with_marks(own_labels(spec.labels or {}), marks),
             "taints": taint_constants(each for each in spec.taints or () if each != _GVISOR_TAINT),
         },
     }
-    return merged(_native(spec), portable)
+    return merged(native, portable)
 
 
 def _native(spec: PoolSpec) -> Json:

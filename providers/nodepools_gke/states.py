@@ -33,6 +33,7 @@ def pool_state(pool: Json, managers: list[Json], read_at: float) -> PoolState:
             identity_labels={"cloud.google.com/gke-nodepool": pool["name"]},
             tags=pool.get("config", {}).get("resourceLabels", {}),
             template=read_template(pool),
+            image_type=pool.get("config", {}).get("imageType"),
             groups=frozenset(group.key for group in groups),
             problems=_problems(pool),
             secrets=tuple(map(str, pool.get("config", {}).get("metadata", {}).values())),

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from nodepools.testing.emulator import Json, Request, Response, Routes, Trouble
 from nodepools_ack.emulator.cloud import AckCloud
-from nodepools_ack.emulator.model import CREATED, REGION, VSWITCH_ZONES, AckPool, Task
+from nodepools_ack.emulator.model import CREATED, REGION, VERSION, VSWITCH_ZONES, AckPool, Task
 from nodepools_ack.emulator.refusals import (
     REQUEST_ID,
     check_creation,
@@ -116,7 +116,7 @@ class AckEmulator(AckCloud):
             "cluster_type": "ManagedKubernetes",
             "cluster_spec": "ack.pro.small",
             "profile": "Default",
-            "current_version": "1.32.1-aliyun.1",
+            "current_version": VERSION,
             "created": CREATED,
             "state": self.cluster_state(),
             "size": sum(len(pool.machines) for pool in self.pools.values()),

@@ -3,12 +3,30 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import ClassVar
 
 from nodepools import InvalidInputError
-from nodepools.testing.emulator import Emulator, Failure, Json, Machine, Pool, Steps, checked_count
-from nodepools_ack.emulator.model import REGION, VSWITCH_ZONES, AckPool, Instance, Task
+from nodepools.testing.emulator import (
+    Emulator,
+    Failure,
+    Json,
+    Machine,
+    Pool,
+    Steps,
+    checked_count,
+    checked_version,
+)
+from nodepools_ack.emulator.model import (
+    REGION,
+    VERSION,
+    VSWITCH_ZONES,
+    AckPool,
+    Instance,
+    Task,
+    stock_image,
+)
 
 _ACCEPTED_SECONDS = 5
 _PURCHASE_SECONDS = 20
@@ -48,7 +66,7 @@ class AckCloud(Emulator[AckPool]):
         "tasks-oldest-first": "A cluster's tasks are listed with the oldest first.",
         "resize-is-update": "The task that changes a size has the type of any other update.",
     }
-    POOL_OPTIONS = ("prepaid", "hand_added", "never_joined", "recycle", "legacy", "type")
+    POOL_OPTIONS = ("version", "prepaid", "hand_added", "never_joined", "recycle", "legacy", "type")
     NAME_IS_IN_ID = False
 
     def set_up(self) -> None:
@@ -83,7 +101,12 @@ class AckCloud(Emulator[AckPool]):
             "topology.kubernetes.io/region": REGION,
         }
 
+    def kubelet_version(self, pool: AckPool, machine: Machine) -> str:
+        return f"v{machine.version}" if isinstance(machine, Instance) else ""
+
     def add_pool(self, new: Pool, options: Json) -> str:
+        version = checked_version("version", options.get("version", VERSION))
+        version += "" if version.count(".") > 1 else ".1-aliyun.1"
         hand_added = checked_count("hand_added", options.get("hand_added", 0))
         lost = checked_count("never_joined", options.get("never_joined", 0))
         if hand_added + lost > new.size:
@@ -98,12 +121,12 @@ class AckCloud(Emulator[AckPool]):
             "nodepool_info": {"name": new.name, "type": options.get("type", "ess")},
             "scaling_group": {**group, **(prepaid if options.get("prepaid") else {})},
         }
-        pool = self.new_pool(body)
+        pool = self.new_pool(body, newest_image=False)
         pool.labels, pool.taints, pool.tags = new.labels, new.taints, new.tags
         pool.autoscaling = new.autoscaling
         pool.desired_size = None if options.get("legacy") else 0
         pool.aim_for(new.size)
-        self._grow(pool, at_once=True)
+        self.fill(pool, lambda: replace(self._new_machine(pool), version=version), at_once=True)
         for machine in pool.members()[:hand_added]:
             machine.hand_added, machine.prepaid = True, False
         for machine in pool.members()[new.size - lost :]:
@@ -180,9 +203,11 @@ class AckCloud(Emulator[AckPool]):
         resizes = task.activity in ("scaling", "removing")
         return "NodepoolScaleFailed.WaitForDesiredSizeTimeout" if resizes else "TaskFailed"
 
-    def new_pool(self, body: Json) -> AckPool:
+    def new_pool(self, body: Json, *, newest_image: bool = True) -> AckPool:
         pool = AckPool(id=f"np{self.new_hex(32)}", name=body["nodepool_info"]["name"])
         pool.configure(body)
+        built = self.image_date(newest=newest_image)
+        pool.group.setdefault("image_id", stock_image(pool.group["image_type"], built))
         self.pools[pool.name] = pool
         return pool
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from copy import deepcopy
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 from nodepools import Autoscaling, Taint
 from nodepools.testing.emulator import Json, Machine, Pool, merged
@@ -12,8 +12,7 @@ from nodepools_ack.emulator.refusals import SYSTEM_TAG
 REGION = "cn-hangzhou"
 VSWITCH_ZONES = {f"vsw-bp1sandbox{letter}": f"{REGION}-{letter}" for letter in "ijk"}
 CREATED = "2025-01-01T08:00:00+08:00"
-X86_IMAGE = "aliyun_3_x64_20G_alibase_20241218.vhd"
-ARM_IMAGE = "aliyun_3_arm64_20G_alibase_20241218.vhd"
+VERSION = "1.32.1-aliyun.1"
 
 _NODE_STATES = {
     "starting": ("initial", "Starting", "Unknown"),
@@ -27,6 +26,7 @@ _NODE_STATES = {
 class Instance(Machine):
     prepaid: bool = False
     hand_added: bool = False
+    version: str = VERSION
     lost: bool = False
     """It runs and is billed, but will never join."""
 
@@ -56,7 +56,6 @@ def server_filled() -> Json:
         "scaling_group": {
             "data_disks": [],
             "deploymentset_id": "",
-            "image_id": X86_IMAGE,
             "image_type": "AliyunLinux3",
             "instance_charge_type": "PostPaid",
             "key_pair": "",
@@ -71,6 +70,13 @@ def server_filled() -> Json:
             "system_disk_size": 120,
         },
     }
+
+
+def stock_image(image_type: str, built: date) -> str:
+    if image_type == "ContainerOS":
+        return f"lifsea_3_x64_5G_alibase_{built:%Y%m%d}.qcow2"
+    cpu = "arm64" if image_type.endswith("Arm64") else "x64"
+    return f"aliyun_3_{cpu}_20G_alibase_{built:%Y%m%d}.vhd"
 
 
 def _pairs(mapping: dict[str, str]) -> list[Json]:
@@ -122,9 +128,6 @@ class AckPool(Pool):
             self.autoscaling = bounds if scaling.pop("enable") else None
         if group.get("login_password"):
             group["login_password"] = "encrypted:4f2a9c"
-        if "image_type" in group:
-            arm = group["image_type"].endswith("Arm64")
-            group.setdefault("image_id", ARM_IMAGE if arm else X86_IMAGE)
         self.settings = merged(self.settings, body)
         self.machine_type = self.group["instance_types"][0]
 

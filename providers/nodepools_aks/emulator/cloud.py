@@ -40,9 +40,13 @@ class Cloud(Emulator[AgentPool]):
             "kubernetes.azure.com/agentpool": pool.name,
             "kubernetes.azure.com/cluster": self.names.node_group,
             "kubernetes.azure.com/mode": pool.settings["mode"].lower(),
+            "kubernetes.azure.com/node-image-version": pool.image,
         }
 
-    def new_pool(self, name: str, properties: Json) -> AgentPool:
+    def kubelet_version(self, pool: AgentPool, machine: Machine) -> str:
+        return f"v{pool.version}"
+
+    def new_pool(self, name: str, properties: Json, *, newest_image: bool = True) -> AgentPool:
         digits = 0 if "reused-scale-set-names" in self.quirks else next(self.serial)
         pool = self.pools[name] = AgentPool(
             name=name,
@@ -50,6 +54,7 @@ class Cloud(Emulator[AgentPool]):
             scale_set=f"aks-{name}-{31_000_000 + digits}-vmss",
             unique_id=self.new_uuid(),
             etag=self.new_uuid(),
+            image_date=self.image_date(newest=newest_image and "creationData" not in properties),
         )
         pool.configure(properties)
         return pool

@@ -6,7 +6,6 @@ from nodepools.testing.emulator import Json, Machine
 from nodepools_aks.emulator.cloud import Cloud
 from nodepools_aks.emulator.model import (
     LOCATION,
-    NODE_IMAGE,
     VERSION,
     AgentPool,
     Lock,
@@ -52,7 +51,7 @@ def cluster(cloud: Cloud) -> Json:
 
 def pool(cloud: Cloud, subject: AgentPool) -> Json:
     properties = subject.properties() | subject.status() | _etag(cloud, subject)
-    properties |= {"currentOrchestratorVersion": f"{VERSION}.3", "nodeImageVersion": NODE_IMAGE}
+    properties |= {"currentOrchestratorVersion": subject.version, "nodeImageVersion": subject.image}
     if "localDNSProfile" in properties:
         properties["localDNSProfile"] = properties["localDNSProfile"] | {"state": "Enabled"}
     if "blank-taints" in cloud.quirks:

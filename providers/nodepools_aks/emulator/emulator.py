@@ -6,7 +6,15 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from nodepools import InvalidInputError
-from nodepools.testing.emulator import Json, Pool, Refusal, Request, Response, Trouble
+from nodepools.testing.emulator import (
+    Json,
+    Pool,
+    Refusal,
+    Request,
+    Response,
+    Trouble,
+    checked_version,
+)
 from nodepools_aks.emulator import api, descriptions, validation
 from nodepools_aks.emulator.cloud import Cloud
 from nodepools_aks.emulator.errors import aks_error, arm_error, throttled
@@ -43,7 +51,17 @@ class AksEmulator(Cloud):
         "no-suboperations": "The latest operation does not say what a PUT was for.",
         "no-machine-ids": "In the mode Machines, a machine has a node's name and no resource id.",
     }
-    POOL_OPTIONS = ("mode", "zones", "spot", "deallocate", "stopped", "lock", "entra", "properties")
+    POOL_OPTIONS = (
+        "version",
+        "mode",
+        "zones",
+        "spot",
+        "deallocate",
+        "stopped",
+        "lock",
+        "entra",
+        "properties",
+    )
     DEFAULT_NAME = "Sandbox"  # AKS keeps the case that it was given, and ids lose it.
 
     def owns(self, request: Request) -> bool:
@@ -95,7 +113,9 @@ class AksEmulator(Cloud):
         except Refusal as refusal:
             raise InvalidInputError(f"AKS has no such pool: {refusal.response.body!r}") from None
         self.entra = options.get("entra", self.entra)
-        pool = self.new_pool(new.name, goal)
+        if "version" in options:
+            goal["orchestratorVersion"] = checked_version("version", options["version"])
+        pool = self.new_pool(new.name, goal, newest_image=False)
         if options.get("lock"):
             self.locks.append(Lock(pool.id, options["lock"]))
         if options.get("stopped"):

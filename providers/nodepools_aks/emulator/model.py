@@ -1,6 +1,7 @@
 """What the emulated subscription holds."""
 
 from dataclasses import dataclass, field
+from datetime import date
 
 from nodepools import Autoscaling, Taint
 from nodepools.testing.emulator import Json, Machine, Pool
@@ -11,7 +12,6 @@ LOCATION = "eastus"
 VERSION = "1.33"
 OLDEST_VERSION = "1.31"
 TENANT = "00000000-0000-4000-8000-0000000000bb"
-NODE_IMAGE = "AKSUbuntu-2204gen2containerd-202509.11.0"
 
 SUBSCRIPTION_ID = f"/subscriptions/{SUBSCRIPTION}"
 SUBNET_ID = (
@@ -94,6 +94,7 @@ class AgentPool(Pool, Resource):
     scale_set: str
     unique_id: str
     """Its scale set's."""
+    image_date: date
     settings: Json = field(default_factory=dict)
     """Its properties, less those that have a field here."""
     born: int = 0
@@ -102,6 +103,18 @@ class AgentPool(Pool, Resource):
     @property
     def id(self) -> str:
         return f"{self.names.cluster_id}/agentPools/{self.name}"
+
+    @property
+    def version(self) -> str:
+        """A minor version alone stands for its newest patch."""
+        asked: str = self.settings["orchestratorVersion"]
+        return asked if asked.count(".") > 1 else f"{asked}.3"
+
+    @property
+    def image(self) -> str:
+        system = self.settings["osSKU"]
+        family = "Ubuntu-2204gen2containerd" if system == "Ubuntu" else f"{system}-gen2"
+        return f"AKS{family}-{self.image_date:%Y%m.%d}.0"
 
     @property
     def is_system(self) -> bool:

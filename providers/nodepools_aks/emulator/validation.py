@@ -3,9 +3,9 @@
 import re
 from collections.abc import Set
 
-from nodepools.testing.emulator import Json
+from nodepools.testing.emulator import Json, compare_versions
 from nodepools_aks.emulator.errors import aks_error, invalid
-from nodepools_aks.emulator.model import OLDEST_VERSION, AgentPool
+from nodepools_aks.emulator.model import OLDEST_VERSION, VERSION, AgentPool
 
 _READ_ONLY = ("currentOrchestratorVersion", "eTag", "provisioningState", "status")
 _IMMUTABLE = (
@@ -66,7 +66,9 @@ def _check_name(name: str, sent: Json) -> None:
 def _check_fit(sent: Json) -> None:
     """What a new pool's settings must agree on."""
     version, size = sent.get("orchestratorVersion", OLDEST_VERSION), sent.get("vmSize", "").lower()
-    if [int(part) for part in version.split(".")] < [int(p) for p in OLDEST_VERSION.split(".")]:
+    if compare_versions(version, f"{VERSION}.3") > 0:
+        raise invalid(f"Node pool version {version} is greater than the control plane's.")
+    if compare_versions(version, OLDEST_VERSION) < 0 or not re.fullmatch(r"[\d.]+", version):
         message = f"Version {version} is not supported in this region."
         raise aks_error(400, "AgentPoolK8sVersionNotSupported", message)
     if "gpuProfile" in sent and not size.startswith("standard_n"):

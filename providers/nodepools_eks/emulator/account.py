@@ -39,13 +39,14 @@ class Account(Emulator[NodeGroup]):
         pools = self.pools.values()
         return {each.id: pool.settings["nodeRole"] for pool in pools for each in pool.machines}
 
-    def new_pool(self, body: Json) -> NodeGroup:
+    def new_pool(self, body: Json, *, newest_image: bool = True) -> NodeGroup:
         """Add a node group with no machines yet, given the body of a create."""
         settings: Json = {"amiType": "AL2023_x86_64_STANDARD", "capacityType": "ON_DEMAND"}
         settings |= {"version": self.cluster["version"], "updateConfig": {"maxUnavailable": 1}}
         settings |= {} if "launchTemplate" in body else {"diskSize": 20}
         settings |= {key: value for key, value in body.items() if key not in _HELD_BY_THE_POOL}
-        settings.setdefault("releaseVersion", f"{settings['version']}.0-20260101")
+        built = self.image_date(newest=newest_image)
+        settings.setdefault("releaseVersion", f"{settings['version']}.0-{built:%Y%m%d}")
         held: Json = {}
         if template := settings.get("launchTemplate"):
             settings["launchTemplate"] = _launch_template(template)
@@ -129,6 +130,9 @@ class Account(Emulator[NodeGroup]):
         instance = f"i-{zlib.crc32(self.name.encode()):08x}{number:09x}"
         node = f"ip-10-0-{number // 256}-{number % 256}.{REGION}.compute.internal"
         return Machine(instance, node, f"aws:///{zone}/{instance}", zone)
+
+    def kubelet_version(self, pool: NodeGroup, machine: Machine) -> str:
+        return f"v{pool.settings['version']}.0-eks-113cf36"
 
     def node_labels(self, pool: NodeGroup, machine: Machine) -> Mapping[str, str]:
         labels = {"topology.kubernetes.io/region": REGION}

@@ -7,7 +7,15 @@ from typing import Any, ClassVar
 from urllib.parse import parse_qsl
 
 from nodepools import Autoscaling, InvalidInputError
-from nodepools.testing.emulator import Json, Pool, Request, Response, Steps, Trouble
+from nodepools.testing.emulator import (
+    Json,
+    Pool,
+    Request,
+    Response,
+    Steps,
+    Trouble,
+    checked_version,
+)
 from nodepools_eks.emulator import clusters, nodegroups, queries
 from nodepools_eks.emulator.account import Account
 from nodepools_eks.emulator.model import ARN, CALLER, NODE_ROLE, SUBNETS, NodeGroup
@@ -38,6 +46,7 @@ class EksEmulator(Account):
         "custom-ami-type-refused": "A create may not name the AMI type CUSTOM.",
     }
     POOL_OPTIONS = (
+        "version",
         "nodegroup",
         "group",
         "instances",
@@ -106,7 +115,11 @@ class EksEmulator(Account):
             "labels": new.labels,
             "tags": new.tags,
         }
-        pool = self.new_pool(body | options.get("nodegroup", {}))
+        if "version" in options:
+            body["version"] = ".".join(
+                checked_version("version", options["version"]).split(".")[:2]
+            )
+        pool = self.new_pool(body | options.get("nodegroup", {}), newest_image=False)
         pool.taints = new.taints
         pool.instance_fields = dict(options.get("instances", {}))
         self.set_size(pool, new.size, at_once=True)

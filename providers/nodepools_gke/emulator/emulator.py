@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from nodepools import InvalidInputError
-from nodepools.testing.emulator import Json, Pool, Request, Response, Trouble
+from nodepools.testing.emulator import Json, Pool, Request, Response, Trouble, checked_version
 from nodepools_gke.emulator import compute, container
 from nodepools_gke.emulator.errors import compute_error, gke_error
 from nodepools_gke.emulator.model import REGION, ZONES, NodePool, taints_json
@@ -25,6 +25,7 @@ class GkeEmulator(Project):
         "flex-start-refuses-resize": "GKE does not set the size of a flex-start pool.",
     }
     POOL_OPTIONS = (
+        "version",
         "zones",
         "per_zone",
         "location_policy",
@@ -92,6 +93,9 @@ class GkeEmulator(Project):
             "autoscaling": _bounds(new, options, len(zones)),
             "config": config | options.get("config", {}),
         }
+        if "version" in options:  # It was made when that minor version was young.
+            version = checked_version("version", options["version"])
+            body["version"] = version if version.count(".") > 1 else f"{version}.1"
         pool = self.new_pool(body)
         self.record("CREATE_NODE_POOL", new.name).done = True
         if isinstance(zones, Mapping):

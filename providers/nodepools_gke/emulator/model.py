@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from nodepools import Autoscaling, Taint
-from nodepools.testing.emulator import EFFECTS, Json, Machine, Pool, merged
+from nodepools.testing.emulator import EFFECTS, Json, Machine, Pool, compare_versions, merged
 from nodepools_gke.emulator.errors import invalid
 from nodepools_gke.emulator.hardware import check_hardware, default_disk
 
@@ -17,6 +17,7 @@ GPU_TAINT = Taint("nvidia.com/gpu", "present")
 NEEDS_AUTOSCALING = "Flex start node pools require autoscaling enabled."
 
 _OLDEST_MINOR = 31
+_IMAGE_TYPES = {f"{each}_CONTAINERD" for each in ("COS", "CUSTOM", "UBUNTU", "WINDOWS_LTSC")}
 _GVISOR = "sandbox.gke.io/runtime"
 _LABEL_PART = r"[A-Za-z0-9](?:[\w.-]{0,61}[A-Za-z0-9])?"
 _OUTPUT_ONLY = {"selfLink", "instanceGroupUrls", "status", "conditions", "etag", "podIpv4CidrSize"}
@@ -91,7 +92,6 @@ def filled_in(body: Json, project: str) -> Json:
         "config": {"oauthScopes": ["https://www.googleapis.com/auth/cloud-platform"]},
         "networkConfig": {"podRange": _pod_range(subnet)},
         "maxPodsConstraint": {"maxPodsPerNode": "110"},
-        "version": VERSION,
     }
     worked_out = {
         "config": {
@@ -112,11 +112,19 @@ def filled_in(body: Json, project: str) -> Json:
         "management": body.get("management", {"autoUpgrade": True, "autoRepair": True}),
         "upgradeSettings": body.get("upgradeSettings", {"maxSurge": 1, "strategy": "SURGE"}),
         "podIpv4CidrSize": 24,
+        "version": resolved(body.get("version") or VERSION),
     }
     settings: Json = merged(merged(defaults, body), worked_out)
     settings["networkConfig"].pop("createPodRange", None)
     settings.pop("autoscaling", None)
     return settings
+
+
+def resolved(version: str) -> str:
+    """An alias picks the highest valid version, whatever the control plane has."""
+    if re.fullmatch(r"1\.\d+", version):
+        version += ".9"
+    return version if "-gke." in version else f"{version}-gke.2000000"
 
 
 def subnet_of(body: Json) -> str:
@@ -199,6 +207,12 @@ def _check_inherited(body: Json) -> None:
         raise invalid("Output only fields cannot be set: ['upgradeOptions'].")
     if (minor := re.match(r"1\.(\d+)", body.get("version", ""))) and int(minor[1]) < _OLDEST_MINOR:
         raise invalid(f'Node version "{body["version"]}" is unsupported.')
+    if minor and compare_versions(version := resolved(body["version"]), VERSION) > 0:
+        raise invalid(
+            f'Node version "{version}" must not be newer than master version "{VERSION}".'
+        )
+    if body.get("config", {}).get("imageType", "COS_CONTAINERD").upper() not in _IMAGE_TYPES:
+        raise invalid(f'Unsupported image type "{body["config"]["imageType"]}".')
     subnet, pods = subnet_of(body), body.get("networkConfig", {}).get("podRange")
     if subnet != "default" and pods == _pod_range("default"):
         raise invalid(f'Pod secondary range "{pods}" not found in subnetwork "{subnet}".')

@@ -47,6 +47,9 @@ class Project(Emulator[NodePool]):
         spot = {"cloud.google.com/gke-spot": "true"} if pool.settings["config"].get("spot") else {}
         return {"cloud.google.com/gke-nodepool": pool.name, **spot}
 
+    def kubelet_version(self, pool: NodePool, machine: Machine) -> str:
+        return f"v{pool.settings['version']}"
+
     # Pools and their groups
 
     def new_pool(self, body: Json) -> NodePool:

@@ -7,7 +7,7 @@ from nodepools._drain import Consent
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.reconcile import Reconciler
-from nodepools._model.errors import BlockedError, NotFoundError
+from nodepools._model.errors import BlockedError, NotFoundError, OperationFailedError
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.results import Plan
 from nodepools._model.spec import PoolSpec
@@ -49,13 +49,20 @@ class Creation:
     async def run(self) -> PoolScope:
         """Return the pool of that name, which someone else may have been quicker to create."""
         pool: PoolScope | None = None
+        change: Change | None = None
 
         async def next_change() -> Change | None:
-            nonlocal pool
+            nonlocal pool, change
             pool = await find_pool(self.cluster, self.spec.name)
-            return None if pool else await self._create()
+            change = None if pool else await self._create()
+            return change
 
-        await Reconciler(self.cluster, self.pool_id, next_change, self.cluster.get).run()
+        try:
+            await Reconciler(self.cluster, self.pool_id, next_change, self.cluster.get).run()
+        except OperationFailedError as error:  # Only the cloud knows which versions it still has.
+            found = change.findings if change else ()
+            error.findings += tuple(f for f in found if f.code == FindingCode.OLDER_VERSION)
+            raise
         assert pool
         return pool
 

@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cmp_to_key
 from typing import Any
 
+from nodepools._engine.nodes import checked_nodes, nodes_of
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.record import can_grow, sizing_of, within
 from nodepools._engine.refs import ClusterRef
@@ -12,18 +14,22 @@ from nodepools._engine.secrets import masked
 from nodepools._kube.selectors import LABEL_KEY, LABEL_VALUE
 from nodepools._model.errors import InvalidInputError
 from nodepools._model.info import Autoscaling, Phase
-from nodepools._model.spec import Difference, PoolSpec
+from nodepools._model.spec import LATEST, Difference, PoolSpec
 from nodepools._model.values import plain
+from nodepools._model.versions import compare_versions, read_version
 from nodepools.provider import MARK_PREFIX, Capabilities, Sizing
 from nodepools.provider.marks import is_legible
+from nodepools.provider.specs import is_image_type
 
 _SETTINGS = ("machine_type", "labels", "taints", "spot", "disk_gb", "zones", "subnets")
 
 
-def checked_spec(cluster: ClusterRef, spec: object) -> PoolSpec:
+def checked_spec(cluster: ClusterRef, spec: object, *, needs_name: bool = True) -> PoolSpec:
     """Return a caller's spec, with its name as the cloud spells it."""
     if not isinstance(spec, PoolSpec):
         raise InvalidInputError(f"spec takes a PoolSpec, not a {type(spec).__name__}.")
+    if needs_name and not spec.name:
+        raise InvalidInputError("This spec needs the name of a pool.")
     taints = [(taint.key, taint.value) for taint in spec.taints or ()]
     for key, value in (*(spec.labels or {}).items(), *taints):
         if not (re.fullmatch(LABEL_KEY, key) and re.fullmatch(LABEL_VALUE, value)):
@@ -36,7 +42,18 @@ def checked_spec(cluster: ClusterRef, spec: object) -> PoolSpec:
     if bounds and spec.size is not None and not bounds.min <= spec.size <= bounds.max:
         raise InvalidInputError(f"PoolSpec.size is {spec.size}, outside its autoscaling, {bounds}.")
     cluster.connector.driver.canonical(spec)  # It refuses what this cloud has no such thing as.
-    return replace(spec, name=cluster.pool(spec.name).key)
+    return replace(spec, name=cluster.pool(spec.name).key) if spec.name else spec
+
+
+async def running_version(pool: PoolScope) -> str | None:
+    """Return the pool's version. Where the cloud keeps none, that is its oldest kubelet's."""
+    if pool.state.spec.version:
+        return pool.state.spec.version
+    if not await pool.cluster.with_retry(pool.list_machines):
+        return None
+    nodes = nodes_of(pool.machines, await checked_nodes(pool.cluster, [pool]))
+    versions = filter(None, (read_version(node.kubelet_version) for node in nodes))
+    return min(versions, key=cmp_to_key(compare_versions), default=None)
 
 
 def wanted_sizing(pool: PoolScope, spec: PoolSpec) -> Sizing | None:
@@ -67,9 +84,14 @@ def sizing_differences(pool: PoolScope, spec: PoolSpec) -> list[Difference]:
     return found
 
 
-def setting_differences(pool: PoolScope, spec: PoolSpec) -> list[Difference]:
-    """Compare all that `spec` sets, but for the name and the sizing."""
-    differences = []
+def setting_differences(
+    pool: PoolScope, spec: PoolSpec, running: str | None = None
+) -> list[Difference]:
+    """Compare all that `spec` sets, but for the name and the sizing.
+
+    `running` is the `running_version`, if that was read.
+    """
+    differences = list(_software_differences(pool, spec, running))
     secrets = {f"native.{path}" for path in pool.capabilities.secrets}
     for path, current, wanted in _unequal(pool, spec):
         covering = {".".join(path[:length]) for length in range(1, len(path) + 1)}
@@ -93,6 +115,20 @@ def changed_settings(pool: PoolScope, spec: PoolSpec) -> PoolSpec | None:
             branch = branch.setdefault(parent, {})
         branch[key] = wanted
     return PoolSpec(spec.name, **changes) if changes else None
+
+
+def _software_differences(
+    pool: PoolScope, spec: PoolSpec, running: str | None
+) -> Iterator[Difference]:
+    """With no version of its own, a pool has that which its next node would get."""
+    state = pool.state
+    version = running or state.spec.version or read_version(pool.cluster.state.version)
+    if spec.version and version and compare_versions(spec.version, version):
+        yield Difference("version", version, spec.version, in_place=False)
+    if spec.image and spec.image != LATEST:
+        image = state.image_type if is_image_type(spec.image) else state.spec.image
+        if spec.image.casefold() != (image or "").casefold():
+            yield Difference("image", image, spec.image, in_place=False)
 
 
 def _unequal(pool: PoolScope, spec: PoolSpec) -> Iterator[tuple[tuple[str, ...], Any, Any]]:

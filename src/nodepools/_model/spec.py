@@ -7,13 +7,25 @@ from typing import TYPE_CHECKING, Any, Literal
 from nodepools._model.errors import InvalidInputError
 from nodepools._model.info import Autoscaling, Taint, checked_count
 from nodepools._model.values import Value, plain
+from nodepools._model.versions import checked_version
+
+LATEST = "latest"
+"""As a spec's image: the newest of the type that the pool would have anyway."""
+
+
+class _Unnamed(str):
+    """A name that was left out. An empty one that was given, as by an unset variable, is a slip."""
+
+
+_UNNAMED = _Unnamed()
 
 
 @dataclass(frozen=True)
 class PoolSpec(Value):
     """How a pool should be. A field left at None is no opinion: it is neither compared nor sent."""
 
-    name: str
+    name: str = _UNNAMED
+    """`replace` chooses one if it is left out."""
     _: KW_ONLY
     machine_type: str | None = None
     size: int | None = None
@@ -29,9 +41,9 @@ class PoolSpec(Value):
     zones: Sequence[str] | None = None
     subnets: Sequence[str] | None = None
     version: str | None = None
-    """The nodes' Kubernetes version, such as `1.34`."""
+    """The nodes' Kubernetes version, such as `1.34`, which any of its patches matches."""
     image: str | None = None
-    """The nodes' image, as the cloud names it."""
+    """The nodes' image, or a type of image, as the cloud names it. Or `latest`."""
     native: Mapping[str, Any] = field(default_factory=dict)
     """The cloud's own fields, shaped as in its REST API. Only those given are compared."""
 
@@ -39,7 +51,7 @@ class PoolSpec(Value):
 
         def __init__(
             self,
-            name: str,
+            name: str = ...,
             *,
             machine_type: str | None = None,
             size: int | None = None,
@@ -97,6 +109,15 @@ def _text(what: str, given: Any) -> str:
     return str(given.strip())
 
 
+def _name(what: str, given: Any) -> str:
+    return given if isinstance(given, _Unnamed) else _text(what, given)
+
+
+def _image(what: str, given: Any) -> str:
+    image = _text(what, given)
+    return LATEST if image.lower() == LATEST else image
+
+
 def _items(what: str, given: Any) -> list[Any]:
     is_list = isinstance(given, Iterable) and not isinstance(given, str | Mapping)
     return list(_expect(what, given, is_list, "a list"))
@@ -135,7 +156,7 @@ def _flag(what: str, given: Any) -> Any:
 
 
 _TIDIERS = {
-    "name": _text,
+    "name": _name,
     "machine_type": _text,
     "size": checked_count,
     "autoscaling": _autoscaling,
@@ -145,5 +166,7 @@ _TIDIERS = {
     "disk_gb": checked_count,
     "zones": _texts,
     "subnets": _texts,
+    "version": checked_version,
+    "image": _image,
     "native": _mapping,
 }

@@ -7,6 +7,7 @@ which another tool has cut or edited is never taken for a size.
 Version 2 adds the phase `shrinking`, and is written for that phase alone.
 """
 
+import hashlib
 import re
 import zlib
 from collections.abc import Mapping
@@ -30,6 +31,7 @@ _FORMAT = re.compile(
     rf"(?P<body>(?P<prefix>{'|'.join(map(re.escape, _PREFIXES.values()))})\.size(?P<size>[0-9]+)"
     r"(?:\.min(?P<min>[0-9]+)\.max(?P<max>[0-9]+))?)\.(?P<checksum>[0-9a-f]{6})"
 )
+_LINEAGE = re.compile(r"v2\.[0-9a-f]{12}\.[0-9a-f]{12}\.(?P<generation>[0-9]{1,6})")
 _RESTORE_TO = Verb("restore", options=(Option("to", ...),))
 _OUR_MARKS = (RECORD, DETAIL, RETIRED, REPLACES, EMPTY, MARK_PREFIX + "upgrades")
 
@@ -68,6 +70,26 @@ def read_record(marks: Mapping[str, str]) -> ParkedRecord | None:
     raise BlockedError("The pool's parked record cannot be read.", findings=[damage])
 
 
+def lineage(key: str, name: str, generation: int | None) -> dict[str, str]:
+    """Return the mark of a pool's successor. Version 2 adds the generation that its name counts."""
+    digests = f"{_digest(key)}.{_digest(name)}"
+    return {REPLACES: f"v2.{digests}.{generation}" if generation else f"v1.{digests}"}
+
+
+def replaces(marks: Mapping[str, str], key_or_name: str) -> bool:
+    return _digest(key_or_name) in marks.get(REPLACES, "").split(".")
+
+
+def generation_of(marks: Mapping[str, str]) -> int:
+    """A pool that a person has named is the first of its line."""
+    mark = _LINEAGE.fullmatch(marks.get(REPLACES, ""))
+    return int(mark["generation"]) if mark else 1
+
+
+def _digest(name: str) -> str:
+    return hashlib.sha256(name.encode()).hexdigest()[:12]
+
+
 def _from_later_release(what: str) -> Finding:
     message = f"{what} was written by a later release of nodepools."
     return Finding(FindingCode.RECORD_TOO_NEW, message, fix="Upgrade nodepools.", blocking=True)
@@ -88,6 +110,7 @@ def refuse_later_formats(marks: Mapping[str, str]) -> None:
         if (version := re.match(r"v([0-9]{1,6})(\.|$)", text))
         and (key not in _OUR_MARKS or int(version[1]) > 1)
         and not (key == RECORD and text.startswith(f"{_PREFIXES[Phase.SHRINKING]}."))
+        and not (key == REPLACES and _LINEAGE.fullmatch(text))
     ]
     if findings:
         raise BlockedError("The pool's marks cannot be read.", findings=findings)

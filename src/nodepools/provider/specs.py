@@ -6,7 +6,7 @@ from typing import Any
 
 from nodepools._model.errors import InvalidInputError
 from nodepools._model.info import Taint
-from nodepools._model.spec import PoolSpec
+from nodepools._model.spec import LATEST, PoolSpec
 from nodepools.provider.documents import Json, at
 
 _CONSTANTS = {
@@ -22,6 +22,25 @@ def refuse_spec_fields(native: Mapping[str, Any], fields: Mapping[str, str]) -> 
     for path, name in fields.items():
         if at(native, path) is not None:
             raise InvalidInputError(f"Give {path} as PoolSpec.{name}, not in PoolSpec.native.")
+
+
+def is_image_type(image: str) -> bool:
+    """Whether it names a family, like `COS_CONTAINERD`. A build's name has a dot or a hyphen."""
+    return not {".", "-"} & set(image)
+
+
+def image_of(spec: PoolSpec) -> tuple[str | None, str | None]:
+    """Return the type of image and the build that `spec` names. It names at most one."""
+    if spec.image is None or spec.image == LATEST:
+        return None, None
+    return (spec.image, None) if is_image_type(spec.image) else (None, spec.image)
+
+
+def refuse_twice_given(spec: PoolSpec, native: Mapping[str, Any], **paths: str) -> None:
+    """Refuse a field of `spec` that `native` sets too. `paths` says where, for each field."""
+    for name, path in paths.items():
+        if getattr(spec, name) not in (None, LATEST) and at(native, path) is not None:
+            raise InvalidInputError(f"Give PoolSpec.{name} or native.{path}, not both.")
 
 
 def inheriting(spec: PoolSpec, like: PoolSpec | None) -> PoolSpec:

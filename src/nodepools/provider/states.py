@@ -74,6 +74,10 @@ class PoolState:
     tags: Mapping[str, str] = field(default_factory=dict)
     """The cloud's tags on the pool itself. Our marks may be among them."""
     template: NodeTemplate = NodeTemplate()
+    image_type: str | None = None
+    """The family of `spec.image`, which is the most exact name that the cloud gives."""
+    clone_names: str = ".+"
+    """A pattern for the names that a clone can have, where the ids' own is too wide."""
     uid: str | None = None
     """Differs between two pools of one name, for certain. None if the cloud has no such thing."""
     groups: frozenset[str] = frozenset()

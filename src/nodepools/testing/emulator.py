@@ -11,11 +11,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, timedelta
 from typing import Any, ClassVar, Generic, Literal, Self, TypeAlias, TypeVar
 
 from nodepools._model.errors import InvalidInputError
 from nodepools._model.info import Autoscaling, Taint, checked_count
+from nodepools._model.versions import checked_version, compare_versions
 from nodepools.testing._http import Refusal, Request, Response, Routes
 from nodepools.testing._kubernetes.backend import Backend
 from nodepools.testing._kubernetes.manifests import NodeSpec
@@ -37,6 +38,8 @@ __all__ = [
     "Steps",
     "Trouble",
     "checked_count",
+    "checked_version",
+    "compare_versions",
     "merged",
 ]
 
@@ -50,6 +53,9 @@ EFFECTS = {
     "NO_EXECUTE": "NoExecute",
 }
 """The effects of taints as some clouds spell them, and as Kubernetes does."""
+
+_FIRST_IMAGES = date(2026, 1, 1)
+_WEEK = timedelta(weeks=1)
 
 
 class Failure(Exception):
@@ -139,6 +145,7 @@ class Emulator(ABC, Generic[P]):
         self.closed = False
         self.serial = itertools.count(1)
         self._first_seen: dict[str, float] = {}
+        self._opened_at = timeline.time()
         self.set_up()
         self.renew_cluster()
 
@@ -148,6 +155,11 @@ class Emulator(ABC, Generic[P]):
 
     def now(self) -> datetime:
         return datetime.fromtimestamp(self.timeline.time(), UTC)
+
+    def image_date(self, *, newest: bool = True) -> date:
+        """Images come out weekly. A pool that a test adds has one that is a month old."""
+        weeks = (self.timeline.time() - self._opened_at) // _WEEK.total_seconds()
+        return _FIRST_IMAGES + _WEEK * (4 + weeks) if newest else _FIRST_IMAGES
 
     def new_hex(self, digits: int) -> str:
         """Return an id that is the same in every run, and differs between clusters."""
@@ -220,6 +232,10 @@ class Emulator(ABC, Generic[P]):
     @abstractmethod
     def node_labels(self, pool: P, machine: Machine) -> Mapping[str, str]:
         """Return the labels that this cloud puts on a node."""
+
+    def kubelet_version(self, pool: P, machine: Machine) -> str:
+        """Return what a node reports, such as `v1.34.1`."""
+        return ""
 
     def holds(self, pool: P) -> bool:
         return self.pools.get(pool.name) is pool
@@ -327,8 +343,9 @@ class Emulator(ABC, Generic[P]):
             **self.node_labels(pool, machine),
             **pool.labels,
         }
+        version = self.kubelet_version(pool, machine)
         self.kubernetes.put_node(
-            NodeSpec(machine.node, machine.provider_id, labels, tuple(pool.taints))
+            NodeSpec(machine.node, machine.provider_id, labels, tuple(pool.taints), version=version)
         )
 
     def terminate(self, pool: P, machine: Machine, *, keep: bool = False) -> None:

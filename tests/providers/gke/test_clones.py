@@ -92,7 +92,8 @@ def test_the_version_is_the_clusters_unless_one_is_given(box):
     blue = box.add_pool("blue")
     emulated_pool(box, "blue").settings["version"] = "1.30.1-gke.1"
     pinned = PoolSpec("green", native={"version": "1.32.1-gke.1"})
-    assert "newer-version" not in [each.code for each in blue.plan("replace", pinned).findings]
+    (upgrade,) = blue.plan("replace", pinned).findings
+    assert "gets Kubernetes 1.32.1-gke.1," in upgrade.message
     raw, findings = cloned(box, blue)
     assert raw["version"] == blue.cluster.describe().version
     assert "1.30.1-gke.1" in findings["newer-version"].message
