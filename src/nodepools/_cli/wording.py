@@ -19,7 +19,6 @@ _COMMANDS = {"delete_pools": "delete", "open_nodes": "drain --selector"}
 WITHOUT_A_COMMAND = {
     "delete_object": "`kubectl delete`",
     "ensure_pool": "the cloud's own console or command line",
-    "replace": "the cloud's own tools to add a pool, and then `nodepools delete`",
 }
 
 

@@ -4,10 +4,9 @@ The new pool is born with two marks. `nodepools-replaces` stays for good, and te
 stranger's pool. Its record holds the autoscaling that `restore` gives it once the pods have moved.
 """
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.creation import Creation, find_pool
@@ -15,47 +14,97 @@ from nodepools._engine.operation import RESTORE, Operation, accept
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.preflight import preflight, side_effects
 from nodepools._engine.readiness import why_stopped
-from nodepools._engine.record import record_to_keep, within
+from nodepools._engine.record import is_in, is_retired, record_to_keep, within
 from nodepools._engine.refs import PoolRef
-from nodepools._engine.specs import checked_spec, setting_differences
+from nodepools._engine.scope import Reporter
+from nodepools._engine.specs import checked_spec, running_version, setting_differences
+from nodepools._engine.succession import find_successor, is_in_service, name_successor
 from nodepools._kube import Purpose
 from nodepools._model.errors import InvalidInputError, NodePoolError, NotFoundError, refuse_blockers
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.info import ParkedRecord, Phase
-from nodepools._model.results import Plan
-from nodepools._model.spec import Difference, PoolSpec
-from nodepools._model.wording import Advice, Step, Verb
+from nodepools._model.results import Plan, Result
+from nodepools._model.spec import LATEST, Difference, PoolSpec
+from nodepools._model.wording import Advice, Option, Step, Verb
 from nodepools._verbs.delete import Delete
 from nodepools._verbs.drain import Drain
 from nodepools._verbs.restore import Restore
 from nodepools._verbs.scale_to_zero import ScaleToZero
 from nodepools.provider import Intent, NodeTemplate, PoolState
-from nodepools.provider.marks import REPLACES, refuse_later_formats, with_record
+from nodepools.provider.marks import lineage, refuse_later_formats, replaces, with_record
 
 Fate: TypeAlias = Literal["park", "delete", "keep"]
+
+
+def replacement(
+    pool: PoolRef, spec: PoolSpec | None = None, old: Fate = "park", **options: Any
+) -> "Replace | Refresh":
+    spec = checked_spec(pool.cluster, PoolSpec() if spec is None else spec, needs_name=False)
+    fate: Any = old.strip().lower() if isinstance(old, str) else None
+    if fate not in get_args(Fate):
+        raise InvalidInputError(f'old is "park", "delete" or "keep", not {old!r}.')
+    return (Replace if spec.name else Refresh)(pool, spec, fate, **options)
+
+
+@dataclass(frozen=True)
+class Refresh(Operation[ClusterScope]):
+    """A `Replace` on the newest image, once it is known what the successor is called."""
+
+    pool: PoolRef
+    spec: PoolSpec
+    old: Fate
+
+    undo = RESTORE
+
+    async def run(self, cluster: ClusterScope) -> None:
+        named, findings = await self._named(cluster)
+        accept(cluster.ctx, Plan(findings=findings))
+        await named.run(cluster)
+
+    async def plan(self, cluster: ClusterScope) -> Plan:
+        named, findings = await self._named(cluster)
+        if (first := Plan(findings=findings)).blocked:
+            return first
+        plan = await named.plan(cluster)
+        return replace(plan, findings=(*findings, *plan.findings))
+
+    async def _named(self, cluster: ClusterScope) -> tuple["Replace", tuple[Finding, ...]]:
+        cluster.secrets.learn(self.spec)
+        old = PoolScope(cluster, self.pool)
+        try:
+            await old.refresh()
+        except NotFoundError:
+            if cluster.absence:
+                raise
+        listing = await cluster.with_retry(cluster.list_pools)
+        if new := await find_successor(old, listing):
+            name, generation = new.spec.name, None
+        elif old.absence:
+            raise NotFoundError(old.absence.message)
+        else:
+            name, generation = name_successor(old, listing)
+        spec = replace(self.spec, name=name, image=self.spec.image or LATEST)
+        named = Replace(old.ref, spec, self.old, generation, allow=self.consent, policy=self.policy)
+        return named, tuple(await _replaced_before(old, new))
 
 
 @dataclass(frozen=True)
 class Replace(Operation[ClusterScope]):
     pool: PoolRef
     spec: PoolSpec
-    old: Fate = "park"
+    old: Fate
+    generation: int | None = None
+    """The number that ends the spec's name, if that name is of our making."""
 
     undo = RESTORE
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        object.__setattr__(self, "spec", checked_spec(self.pool.cluster, self.spec))
-        if not isinstance(self.old, str) or self.old.strip().lower() not in get_args(Fate):
-            raise InvalidInputError(f'old is "park", "delete" or "keep", not {self.old!r}.')
-        object.__setattr__(self, "old", self.old.strip().lower())
-
     async def run(self, cluster: ClusterScope) -> None:
         ctx = cluster.ctx
+        cluster.reporters.append(_SuccessorReport(self.spec.name))
         old, new = await self._read_pools(cluster)
         accept(ctx, await self._plan(old, new))
         ctx.undo = "" if new else Advice(Verb("delete"), f" on {self.spec.name}")
-        new = new or await self._creation(old).run()
+        new = new or await (await self._creation(old)).run()
         refuse_blockers(f"replace {old.id}", self._why_not(new))
         await self._restore_new(new, f"fill {new.id}", stays_paused=True)
         ctx.undo = "" if old.absence else RESTORE
@@ -91,7 +140,7 @@ class Replace(Operation[ClusterScope]):
         knows_size = new or self.spec.size is not None
         if not (knows_size and self.old == "delete") and (stopped := why_stopped(old)):
             return Plan(findings=tuple(stopped))
-        first = Plan() if new else await self._creation(old).plan()
+        first = Plan() if new else await (await self._creation(old)).plan()
         successor = new.state if new else _future_state(old.state, self.spec)
         drain = await self._drain(old, expected=[successor]).plan(cluster)
         steps = (
@@ -114,30 +163,31 @@ class Replace(Operation[ClusterScope]):
             return await preflight(old, Intent.SCALE_TO_ZERO, staying)
         return [*await preflight(old, Intent.DELETE, staying), *await side_effects(old, staying)]
 
-    def _creation(self, old: PoolScope) -> Creation:
+    async def _creation(self, old: PoolScope) -> Creation:
         spec = self.spec
         old.refuse_if_deleting()
         refuse_later_formats(old.state.marks)
         before = record_to_keep(old.state, old.capabilities)
         if spec.size is None and before.size and not old.state.sizing.size:
-            raise InvalidInputError(f"{old.id} is parked. Restore it first, or give PoolSpec.size.")
+            fix = Advice("Restore it first, or give the new pool ", Option("size", ...), ".")
+            raise InvalidInputError(f"{old.id} is parked. " + fix)
         bounds = before.autoscaling if spec.autoscaling is None else spec.autoscaling or None
         size = within(old.state.sizing.size, bounds) if spec.size is None else spec.size
         if size != within(size, bounds):
+            fix = Advice("Give the new pool ", Option("autoscaling", ...), " too.")
             raise InvalidInputError(
-                f"PoolSpec.size is {size}, outside the autoscaling of {old.id}, {bounds}. "
-                "Give PoolSpec.autoscaling too."
+                f"A size of {size} is outside the autoscaling of {old.id}, {bounds}. " + fix
             )
         same_zones = spec.zones is None and spec.subnets is None
         record = ParkedRecord(size, bounds, before.detail if same_zones else "", Phase.RESTORING)
-        lineage = f"v1.{_digest(old.state.key)}.{_digest(old.state.spec.name)}"
-        marks = with_record({REPLACES: lineage}, record)
+        marks = with_record(lineage(old.state.key, old.state.spec.name, self.generation), record)
         first = replace(spec, size=size, autoscaling=False)
-        return Creation(old.cluster, first, self.consent, marks, old.state)
+        like = replace(old.state.spec, version=await running_version(old))
+        return Creation(old.cluster, first, self.consent, marks, replace(old.state, spec=like))
 
     def _is_successor(self, new: PoolState) -> bool:
-        version, *digests = new.marks.get(REPLACES, "").split(".")
-        return version == "v1" and _digest(self.pool.key) in digests
+        keys = (self.pool.key, self.pool.identity.uid)  # On ACK, a pool may have been renamed.
+        return any(replaces(new.marks, key) for key in keys if key)
 
     def _why_not(self, new: PoolScope) -> list[Finding]:
         """Return why a pool that has the spec's name cannot be the one to move to."""
@@ -145,7 +195,12 @@ class Replace(Operation[ClusterScope]):
         record, taken = new.standing_record, FindingCode.NAME_TAKEN
         if not self._is_successor(new.state):
             message = f"{new.id} exists, and was not created to replace {self.pool.id}."
-            return [new.finding(taken, message, "Give the spec another name.", blocking=True)]
+            advice = "Repeat the call." if self.generation else "Give the spec another name."
+            return [new.finding(taken, message, advice, blocking=True)]
+        if is_retired(new.state, new.capabilities):
+            message = f"{new.id}, the successor of {self.pool.id}, has been replaced in turn."
+            advice = "Name the pool that is in service now."
+            return [new.finding(FindingCode.RETIRED, message, advice, blocking=True)]
         if stopped := why_stopped(new):
             return stopped
         if record and record.phase in (Phase.PARKING, Phase.PARKED, Phase.SHRINKING):
@@ -158,6 +213,8 @@ class Replace(Operation[ClusterScope]):
             if wanted is not None and (wanted or None) != (planned or None):
                 differences.append(Difference(name, planned, wanted, in_place=True))
         fix = "Repeat the call with the first spec, or delete that pool."
+        if not record:
+            fix = Advice("It is in service. To change it, call ", Verb("replace"), " on it.")
         return [
             new.finding(taken, f"{new.id} was made from another spec: {each}.", fix, blocking=True)
             for each in differences
@@ -206,6 +263,27 @@ class Replace(Operation[ClusterScope]):
             )
 
 
+@dataclass(frozen=True)
+class _SuccessorReport(Reporter):
+    name: str
+
+    def amend_result(self, result: Result) -> Result:
+        return replace(result, successor=self.name)
+
+
+async def _replaced_before(old: PoolScope, new: PoolState | None) -> list[Finding]:
+    """A monthly job that always names the same pool must not seem to refresh it."""
+    if new and not is_in(new, [Phase.RESTORING]):
+        message = f"{old.id} has been replaced by {new.spec.name} already."
+        fix = Advice("For a newer image, call ", Verb("replace"), f" on {new.spec.name}.")
+        return [old.finding(FindingCode.RETIRED, message, fix)]
+    if new or not is_retired(old.state, old.capabilities) or await is_in_service(old):
+        return []
+    message = f"{old.id} has been replaced already, by a pool that is gone."
+    fix = "Name the pool that is in service now, or call " + RESTORE + " on this one first."
+    return [old.finding(FindingCode.RETIRED, message, fix, blocking=True)]
+
+
 def _future_state(old: PoolState, spec: PoolSpec) -> PoolState:
     """Return the new pool as it is going to be. What the spec may change is not known yet."""
     given = {name: getattr(spec, name) for name in ("name", "labels", "taints")}
@@ -214,7 +292,8 @@ def _future_state(old: PoolState, spec: PoolSpec) -> PoolState:
         zones = spec.zones or (() if spec.subnets else old.template.zones)
         same_kind = spec.machine_type is None and spec.spot is None
         taints = old.template.added_taints if same_kind else ()
-        template = NodeTemplate(os=old.template.os, zones=tuple(zones), added_taints=taints)
+        os = old.template.os if spec.image in (None, LATEST) else None
+        template = NodeTemplate(os=os, zones=tuple(zones), added_taints=taints)
     return replace(
         old,
         key=spec.name,
@@ -222,7 +301,3 @@ def _future_state(old: PoolState, spec: PoolSpec) -> PoolState:
         template=template,
         identity_labels=dict.fromkeys(old.identity_labels, spec.name),
     )
-
-
-def _digest(name: str) -> str:
-    return hashlib.sha256(name.encode()).hexdigest()[:12]
