@@ -30,7 +30,7 @@ from nodepools.provider import (
     read_kubeconfig,
     without,
 )
-from nodepools_ack import bodies, findings, specs, states, tasks
+from nodepools_ack import bodies, clones, findings, specs, states, tasks
 from nodepools_ack.client import LIFECYCLE_ROLE, AckClient
 from nodepools_ack.errors import without_credentials
 from nodepools_ack.ids import as_pool_id
@@ -129,6 +129,7 @@ class AckClusterDriver(ClusterDriver[AckClient]):
             Finding(FindingCode.NOT_INHERITED, f"The new pool lacks {each}.", (pool_id,), fix)
             for each in lost
         ]
+        found += clones.about_software(pool_id, spec, state, like, body)
         if spec.size and states.is_prepaid(body):
             found.append(findings.subscribes(pool_id, spec.size))
         had_password = like and at(like.raw, "scaling_group.login_password")

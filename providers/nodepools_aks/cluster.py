@@ -19,6 +19,7 @@ from nodepools.provider import (
     PoolState,
     ResourceId,
     Stores,
+    about_version,
     forbidden,
     refuse_blockers,
     unless_missing,
@@ -103,13 +104,16 @@ class AksClusterDriver(ClusterDriver[AksClient]):
         self, state: ClusterState, spec: PoolSpec, marks: Mapping[str, str], like: PoolState | None
     ) -> Change:
         pool = replace(self.resource_id, pool=spec.name)
-        body = {"properties": specs.new_pool(spec, marks, like)}
+        body = {"properties": specs.new_pool(spec, marks, like, state)}
+        version = body["properties"].get("orchestratorVersion")
+        findings = tuple(about_version(str(pool), version, state, like, may_lag=True))
         if state.state is State.STOPPED:
             stopped = forbidden(pool, f"{self.id} is stopped.", "Run `az aks start`.")
             refuse_blockers(f"create {pool}", [stopped])
         method = self.client.sdk.agent_pools.begin_create_or_update
         send = partial(start, self.client, method, pool, body)
-        return Change("create the pool", partial(send, match_condition=MatchConditions.IfMissing))
+        unless_there = partial(send, match_condition=MatchConditions.IfMissing)
+        return Change("create the pool", unless_there, findings)
 
     def delete(self, state: ClusterState) -> Change:
         method, condition = self.client.sdk.managed_clusters.begin_delete, state.raw.get("eTag")

@@ -83,14 +83,8 @@ def about_cluster(
     yield from _stack(cluster, state.raw)
 
 
-def about_clone(pool: str, cluster: ClusterState, like: PoolState, body: Json) -> Iterator[Finding]:
-    image, version = like.raw.get("amiType"), like.raw.get("version")
-    if image != "CUSTOM" and version != cluster.version:
-        message = (
-            f"{pool} gets its cluster's version, {cluster.version}, "
-            f"and not the {version} of {like.key}."
-        )
-        yield Finding(FindingCode.NEWER_VERSION, message, (pool,))
+def about_clone(pool: str, like: PoolState, body: Json) -> Iterator[Finding]:
+    image = like.image_type
     if image != "CUSTOM" and body.get("amiType", image) != image:
         message = f"{pool} gets the image {body['amiType']}, and not the {image} of {like.key}."
         has_template = "launchTemplate" in body

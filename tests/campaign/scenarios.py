@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from nodepools import Autoscaling, ParkedRecord, PoolSpec
-from nodepools.provider.marks import with_record
+from nodepools.provider.marks import REPLACES, with_record
 from tests.campaign.mishaps import remove_cluster, remove_pool
 from tests.campaign.world import FOREIGN_LABELS, REPLICAS, Sizing, World, machines
 from tests.inside import inside
@@ -111,17 +111,22 @@ def is_updated(world, pool):
     return shrunk and pool.labels.get("tier") == "web" and is_unmarked(pool)
 
 
-def is_created(world):
-    pool = world.emulator.pools.get("green")
+def is_created(world, name="green"):
+    pool = world.emulator.pools.get(name)
     return bool(pool) and sum(machine.state == "running" for machine in pool.machines) >= 2
 
 
-def is_replaced(world):
-    blue, green = world.named["blue"], world.emulator.pools.get("green")
-    if not (is_created(world) and is_unmarked(green) and is_parked(world, blue)):
+def is_replaced(world, name="green"):
+    blue, green = world.named["blue"], world.emulator.pools.get(name)
+    if not (is_created(world, name) and is_unmarked(green) and is_parked(world, blue)):
         return False
     bounds = world.original["blue"].autoscaling
     return green.autoscaling == bounds and world.box.ready_pods("web") == REPLICAS
+
+
+def is_refreshed(world):
+    made = [name for name, pool in world.emulator.pools.items() if REPLACES in pool.tags]
+    return made in (["blue-2"], ["blue2"]) and is_replaced(world, *made)
 
 
 def cluster_is_gone(world):
@@ -206,6 +211,7 @@ SCENARIOS = {
         on_blue("wait_until_ready"), each_pool(lambda w, pool: w.exists(pool)), writes=False
     ),
     "replace": Scenario(on_blue("replace", PoolSpec("green", disk_gb=200)), is_replaced),
+    "refresh": Scenario(on_blue("replace"), is_refreshed),
     "delete_pools": Scenario(
         on_set("delete_pools"), each_pool(is_gone), _BOTH, accepts_absence=True
     ),

@@ -156,19 +156,20 @@ class _Schedule:
             scenario = type(scenario)(on_set("restore"), each_pool(is_restored))
         world.tell("the faults have stopped")
         error = self._call(caller, scenario, timeout=3600)
-        if error and self._was_stillborn(error):
+        if error and (name := self._stillborn(error)):
             self._happened.append("failed creation, deleted as advised")
-            caller.cluster.pool("green").delete(progress=False)
+            caller.cluster.pool(name).delete(progress=False)
             error = self._call(caller, scenario, timeout=3600)
         if self._recreates and error and "cannot say whether it was recreated" in str(error):
             self._happened.append("recreation in doubt, refused")  # The cloud's pools have no id.
         elif error and (scenario.accepts_absence or not (world.disrupted and _is_absence(error))):
             raise Violation("cannot finish", error)
 
-    def _was_stillborn(self, error):
+    def _stillborn(self, error):
         """No cloud mends a pool whose creation failed, and we never delete one unasked."""
         broken = [each.objects for each in error.findings if each.code == "pool-broken"]
-        return "fail_an_operation" in self._happened and broken == [(f"{self._cluster_id}/green",)]
+        made = ("green", "blue-2", "blue2") if "fail_an_operation" in self._happened else ()
+        return next((name for name in made if broken == [(f"{self._cluster_id}/{name}",)]), None)
 
     def _call(self, caller, scenario, *, timeout, wait=True):
         world, say = self._world, self._leaks.output.append

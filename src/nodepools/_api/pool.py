@@ -28,7 +28,7 @@ from nodepools._verbs.describe import describe_pool
 from nodepools._verbs.diff import diff_pool
 from nodepools._verbs.drain import Drain
 from nodepools._verbs.exists import pool_exists
-from nodepools._verbs.replace import Fate, Replace
+from nodepools._verbs.replace import Fate, replacement
 from nodepools._verbs.restore import Restore
 from nodepools._verbs.scale import scale_to
 from nodepools._verbs.scale_to_zero import ScaleToZero
@@ -59,7 +59,7 @@ class NodePool(CloudHandle):
         "scale_to_zero": ScaleToZero,
         "restore": Restore,
         "delete": Delete,
-        "replace": Replace,
+        "replace": replacement,
         "wait_until_gone": WaitUntilGone,
         "wait_until_ready": WaitUntilReady,
     }
@@ -221,12 +221,12 @@ class NodePool(CloudHandle):
 
         What the cloud filled in or respelled is no difference, nor is a size that autoscales.
         """
-        spec = checked_spec(self._home, spec)
+        spec = checked_spec(self._home, spec, needs_name=False)
         return self._read(timeout, cancel, lambda c: diff_pool(PoolScope(c, self._ref), spec))
 
     def replace(
         self,
-        spec: PoolSpec,
+        spec: PoolSpec | None = None,
         *,
         old: Fate = "park",
         allow: Allow = (),
@@ -237,12 +237,15 @@ class NodePool(CloudHandle):
         on_event: Listener | None = None,
         progress: bool | None = None,
     ) -> Result:
-        """Clone the pool under the spec's name and with its changes, and move the pods there.
+        """Clone the pool with the spec's changes, and move the pods there.
+
+        With no spec, or one without a name, the clone is named after this pool and gets the newest
+        image. `successor` in the result is its name.
 
         Once the moved workloads are healthy, `old` says what becomes of this pool: `"park"`,
         `"delete"` or `"keep"` (drained). It is untouched until the new pool has Ready nodes.
         """
-        operation = Replace(self._ref, spec, old, allow=allow, policy=policy)
+        operation = replacement(self._ref, spec, old, allow=allow, policy=policy)
         return self._run(
             "replace", operation, CallOptions(timeout, cancel, wait, on_event, progress)
         )
@@ -297,7 +300,11 @@ class NodePool(CloudHandle):
     def plan(self, verb: Literal["delete"], /, **options: Unpack[kw.Deleting]) -> Plan: ...
     @overload
     def plan(
-        self, verb: Literal["replace"], /, spec: PoolSpec, **options: Unpack[kw.Replacing]
+        self,
+        verb: Literal["replace"],
+        /,
+        spec: PoolSpec | None = None,
+        **options: Unpack[kw.Replacing],
     ) -> Plan: ...
     @overload
     def plan(

@@ -16,9 +16,12 @@ from nodepools._cli.conformance import conformance
 from nodepools._cli.demo import demo
 from nodepools._cli.exits import Exit, Sigterm, UnexpectedError, exit_for, stopped_by
 from nodepools._cli.reads import describe, list_
+from nodepools._cli.replace import replace
 from nodepools._cli.wording import for_shell
 
 _TRACEBACK_VARIABLE = "NODEPOOLS_TRACEBACK"
+
+plan.add_command(replace)
 
 
 class _Program(click.Group):

@@ -106,7 +106,7 @@ def _keywords(given: dict[str, Any]) -> dict[str, Any]:
 def _ask_and_perform(request: Request) -> Result:
     require_terminal("delete without being asked")
     plan = request.plan()
-    refuse_blockers("delete", plan.findings)
+    refuse_blockers(request.verb.removesuffix("_pools"), plan.findings)
     if not plan.steps:  # Going on could only delete something that has appeared since.
         return Result(changed=False, done=True, findings=plan.findings)
     if request.arguments == (ALL,):  # A yes covers no pool that appears during the question.

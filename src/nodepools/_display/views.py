@@ -49,6 +49,8 @@ def _result(result: Result) -> Card:
     rows = labelled("Changes", changes)
     if result.record and result.record.phase is Phase.PARKED:
         rows += labelled("Restores to", [sizing(result.record)])
+    if result.successor:
+        rows += labelled("Successor", [result.successor])
     if result.error:
         rows += labelled("Error", [result.error.message])
     blocks = [

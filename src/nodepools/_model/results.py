@@ -67,3 +67,5 @@ class Result(Value, Printed):
     """Why this pool failed, in an entry of an error's `results`."""
     subject: str = ""
     """The id of the pool or the cluster."""
+    successor: str | None = None
+    """For `replace`, the name of the pool that takes this one's place."""

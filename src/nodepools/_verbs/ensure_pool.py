@@ -14,6 +14,7 @@ from nodepools._engine.readiness import resume_growth, until_ready, why_stopped
 from nodepools._engine.removal import until_shut_down
 from nodepools._engine.specs import (
     changed_settings,
+    running_version,
     setting_differences,
     sizing_differences,
     wanted_sizing,
@@ -65,7 +66,8 @@ class EnsurePool(Operation[ClusterScope]):
         pool.refuse_if_deleting()
         refuse_later_formats(pool.state.marks)
         await pool.refresh(listed=pool.state)
-        differences = setting_differences(pool, self.spec)
+        running = await running_version(pool) if self.spec.version and self.drain else None
+        differences = setting_differences(pool, self.spec, running)
         fix = Advice("Call ", Verb("replace", on="pool"), " with a spec that has a new name.")
         findings = [
             pool.finding(

@@ -17,6 +17,7 @@ from nodepools._model.errors import refuse_blockers
 from nodepools._model.info import checked_count
 from nodepools._model.shapes import filled
 from nodepools._model.values import counted, listed, plain
+from nodepools._model.versions import minor_of, read_version
 from nodepools._model.wording import Advice, Option, Verb, allow
 from nodepools._runtime import Deadline, Mismatch, RetryableError
 from nodepools._runtime.retry import retry_after
@@ -37,7 +38,14 @@ from nodepools.provider.replies import (
     unless_refused,
     well_formed,
 )
-from nodepools.provider.specs import inheriting, read_taints, refuse_spec_fields, taint_constants
+from nodepools.provider.specs import (
+    image_of,
+    inheriting,
+    read_taints,
+    refuse_spec_fields,
+    refuse_twice_given,
+    taint_constants,
+)
 from nodepools.provider.states import (
     MARK_PREFIX,
     Change,
@@ -56,6 +64,7 @@ from nodepools.provider.states import (
     our_marks,
     with_marks,
 )
+from nodepools.provider.versions import about_version, version_to_ask
 
 __all__ = [
     "DETAIL",
@@ -92,6 +101,7 @@ __all__ = [
     "Sizing",
     "Stores",
     "Verb",
+    "about_version",
     "allow",
     "at",
     "checked",
@@ -101,23 +111,28 @@ __all__ = [
     "filled",
     "follow",
     "forbidden",
+    "image_of",
     "inheriting",
     "listed",
     "malformed",
     "merged",
+    "minor_of",
     "our_marks",
     "plain",
     "pruned",
     "read_kubeconfig",
     "read_record",
     "read_taints",
+    "read_version",
     "refuse_blockers",
     "refuse_later_version",
     "refuse_spec_fields",
+    "refuse_twice_given",
     "retry_after",
     "taint_constants",
     "unless_missing",
     "unless_refused",
+    "version_to_ask",
     "well_formed",
     "with_marks",
     "with_record",
