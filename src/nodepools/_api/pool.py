@@ -33,7 +33,7 @@ from nodepools._verbs.exists import pool_exists
 from nodepools._verbs.list_nodes import list_nodes
 from nodepools._verbs.list_workloads import list_workloads
 from nodepools._verbs.remove_nodes import RemoveNodes
-from nodepools._verbs.replace import Fate, Replace
+from nodepools._verbs.replace import Fate, replacement
 from nodepools._verbs.replace_nodes import ReplaceNodes
 from nodepools._verbs.restore import Restore
 from nodepools._verbs.scale import scale_to
@@ -65,7 +65,7 @@ class NodePool(CloudHandle):
         "scale_to_zero": ScaleToZero,
         "restore": Restore,
         "delete": Delete,
-        "replace": Replace,
+        "replace": replacement,
         "replace_nodes": ReplaceNodes,
         "remove_nodes": RemoveNodes,
         "wait_until_gone": WaitUntilGone,
@@ -241,12 +241,12 @@ class NodePool(CloudHandle):
 
         What the cloud filled in or respelled is no difference, nor is a size that autoscales.
         """
-        spec = checked_spec(self._home, spec)
+        spec = checked_spec(self._home, spec, needs_name=False)
         return self._read(timeout, cancel, lambda c: diff_pool(PoolScope(c, self._ref), spec))
 
     def replace(
         self,
-        spec: PoolSpec,
+        spec: PoolSpec | None = None,
         *,
         old: Fate = "park",
         allow: Allow = (),
@@ -257,12 +257,15 @@ class NodePool(CloudHandle):
         on_event: Listener | None = None,
         progress: bool | None = None,
     ) -> Result:
-        """Clone the pool under the spec's name and with its changes, and move the pods there.
+        """Clone the pool with the spec's changes, and move the pods there.
+
+        With no spec, or one without a name, the clone is named after this pool and gets the newest
+        image. `successor` in the result is its name.
 
         Once the moved workloads are healthy, `old` says what becomes of this pool: `"park"`,
         `"delete"` or `"keep"` (drained). It is untouched until the new pool has Ready nodes.
         """
-        operation = Replace(self._ref, spec, old, allow=allow, policy=policy)
+        operation = replacement(self._ref, spec, old, allow=allow, policy=policy)
         return self._run(
             "replace", operation, CallOptions(timeout, cancel, wait, on_event, progress)
         )
@@ -365,7 +368,11 @@ class NodePool(CloudHandle):
     def plan(self, verb: Literal["delete"], /, **options: Unpack[kw.Deleting]) -> Plan: ...
     @overload
     def plan(
-        self, verb: Literal["replace"], /, spec: PoolSpec, **options: Unpack[kw.Replacing]
+        self,
+        verb: Literal["replace"],
+        /,
+        spec: PoolSpec | None = None,
+        **options: Unpack[kw.Replacing],
     ) -> Plan: ...
     @overload
     def plan(

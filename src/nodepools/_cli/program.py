@@ -17,8 +17,11 @@ from nodepools._cli.contents import list_nodes, list_workloads
 from nodepools._cli.demo import demo
 from nodepools._cli.exits import Exit, Sigterm, UnexpectedError, exit_for, stopped_by
 from nodepools._cli.reads import describe, list_
+from nodepools._cli.replace import replace
 from nodepools._cli.wording import for_shell
 from nodepools._display.tracebacks import TRACEBACK_VARIABLE
+
+plan.add_command(replace)
 
 
 class _Program(click.Group):

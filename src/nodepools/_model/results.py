@@ -96,3 +96,5 @@ class Result(Value, Printed):
     verb: str = ""
     elapsed: float | None = field(default=None, compare=False)
     """How many seconds the call took. In an entry of `results`, until that pool was done."""
+    successor: str | None = None
+    """For `replace`, the name of the pool that takes this one's place."""
