@@ -43,6 +43,9 @@ class AckEmulator(AckCloud):
     def owns(self, request: Request) -> bool:
         return "x-acs-action" in request.headers
 
+    def is_about_cluster(self, request: Request) -> bool:
+        return self.key in request.path.split("/")
+
     def is_write(self, request: Request) -> bool:
         return request.method != "GET" and request.headers["x-acs-action"] != "CheckServiceRole"
 
@@ -109,6 +112,7 @@ class AckEmulator(AckCloud):
     # Clusters
 
     def _summary(self) -> Json:
+        names = ("api_server_endpoint", "intranet_api_server_endpoint")
         return {
             "cluster_id": self.key,
             "name": self.name,
@@ -121,6 +125,8 @@ class AckEmulator(AckCloud):
             "state": self.cluster_state(),
             "size": sum(len(pool.machines) for pool in self.pools.values()),
             "deletion_protection": self.protected,
+            "master_url": json.dumps(dict.fromkeys(names, self.kubernetes.server)),
+            "tags": [{"key": key, "value": value} for key, value in self.cluster_tags.items()],
             "vpc_id": "vpc-bp1sandbox",
             "vswitch_ids": list(VSWITCH_ZONES),
         }
@@ -137,9 +143,7 @@ class AckEmulator(AckCloud):
     def _describe_cluster(self, request: Request, cluster: str) -> Response:
         if self.cluster_exists or cluster != self.key or "older-absence" not in self.quirks:
             self._check_cluster(cluster)
-        names = ("api_server_endpoint", "intranet_api_server_endpoint")
-        addresses = dict.fromkeys(names, self.kubernetes.server)
-        return Response.json(self._summary() | {"master_url": json.dumps(addresses)})
+        return Response.json(self._summary())
 
     @route("DELETE", "/clusters/{cluster}")
     def _delete_cluster(self, request: Request, cluster: str) -> Response:

@@ -1,6 +1,7 @@
 """How Azure describes things."""
 
 import base64
+from urllib.parse import urlsplit
 
 from nodepools.testing.emulator import Json, Machine
 from nodepools_aks.emulator.cloud import Cloud
@@ -37,12 +38,18 @@ def cluster(cloud: Cloud) -> Json:
         "name": cloud.name,
         "type": _TYPE,
         "location": LOCATION,
+        **({"tags": cloud.cluster_tags} if cloud.cluster_tags else {}),
         **_etag(cloud, cloud.cluster),
         "properties": {
             **cloud.cluster.status(),
             "resourceUID": cloud.uid,
             "kubernetesVersion": VERSION,
             "currentKubernetesVersion": f"{VERSION}.3",
+            "fqdn": urlsplit(cloud.kubernetes.server).netloc,
+            "agentPoolProfiles": [
+                {"name": each.name, **pool(cloud, each)["properties"]}
+                for each in cloud.pools.values()
+            ],
             "nodeResourceGroup": cloud.names.node_group,
             "servicePrincipalProfile": {"clientId": "msi"},
             **(entra if cloud.entra else {}),

@@ -49,6 +49,10 @@ class AksEmulator(Cloud):
     def owns(self, request: Request) -> bool:
         return request.path.lower().startswith("/subscriptions/")
 
+    def is_about_cluster(self, request: Request) -> bool:
+        ours = (self.names.cluster_id, self.names.node_group_id)
+        return f"{request.path}/".lower().startswith(tuple(f"{each}/".lower() for each in ours))
+
     def is_write(self, request: Request) -> bool:
         return request.method != "GET" and not request.path.endswith("Credential")
 
@@ -138,7 +142,8 @@ class AksEmulator(Cloud):
         if subscription != SUBSCRIPTION:
             message = f"The subscription '{subscription}' could not be found."
             raise arm_error(404, "SubscriptionNotFound", message)
-        if kind == "resourcegroups" and group not in (GROUP.lower(), self.names.node_group.lower()):
+        groups = [GROUP, self.names.node_group] if self.cluster_exists else [GROUP]
+        if kind == "resourcegroups" and group not in map(str.lower, groups):
             message = f"Resource group '{group}' could not be found."
             raise arm_error(404, "ResourceGroupNotFound", message)
 
@@ -163,11 +168,12 @@ class AksEmulator(Cloud):
         match = next(filter(None, (re.match(pattern, line) for pattern in _BUCKETS)))
         size, rate = _BUCKETS[match.re.pattern]
         now = self.timeline.time() / self.pace
-        level, then = self.buckets.get(match[0], (size, now))
+        buckets = self.neighbours[0].buckets  # They are the subscription's.
+        level, then = buckets.get(match[0], (size, now))
         level = min(level + (now - then) * rate, size)
         if level < 1:
             raise throttled(math.ceil((1 - level) / rate * self.pace))
-        self.buckets[match[0]] = (level - 1, now)
+        buckets[match[0]] = (level - 1, now)
 
 
 def _properties(new: Pool, options: Json) -> Json:

@@ -135,6 +135,7 @@ def _description(cloud: Account) -> Json:
         "resourcesVpcConfig": {"subnetIds": list(SUBNETS), "endpointPublicAccess": True},
         "accessConfig": {"authenticationMode": "API"},
         "certificateAuthority": {},
+        "tags": cloud.cluster_tags,
     }
     if cloud.cluster["status"] not in ("CREATING", "FAILED"):
         authority = {"data": base64.b64encode(cloud.kubernetes.ca_pem).decode()}

@@ -54,6 +54,11 @@ class EksEmulator(Account):
     def owns(self, request: Request) -> bool:
         return request.headers.get("Authorization", "").startswith("AWS4-HMAC-SHA256 ")
 
+    def is_about_cluster(self, request: Request) -> bool:
+        groups = (pool.group_name.encode() for pool in self.pools.values())
+        is_below = f"{request.path}/".startswith(f"/clusters/{self.name}/")
+        return is_below or (request.path == "/" and any(each in request.body for each in groups))
+
     def is_write(self, request: Request) -> bool:
         if form := queries.form_of(request):
             return not form.get("Action", "").startswith(("Describe", "Get", "Simulate"))

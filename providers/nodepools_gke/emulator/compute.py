@@ -33,8 +33,9 @@ def list_groups(cloud: Project, request: Request, **where: str) -> Response:
     _authorise(cloud, f"compute.{kind}.list", kind, where | {"name": ""})
     pattern = request.param("filter", "name eq .*").removeprefix("name eq ")
     found = [
-        _manager(cloud, pool, group)
-        for pool in cloud.pools.values()
+        _manager(cluster, pool, group)
+        for cluster in dict.fromkeys((cloud, *cloud.neighbours))
+        for pool in cluster.pools.values()
         for group in pool.groups
         if group.exists and group.zone == where["zone"] and re.fullmatch(pattern, group.name)
     ]

@@ -26,7 +26,8 @@ route = Routes()
 def list_clusters(cloud: Project, request: Request, project: str, location: str) -> Response:
     _authorise(cloud, "container.clusters.list", project)
     here = cloud.listed_clusters() if location in ("-", REGION) else []
-    return Response.json({"clusters": list(map(describe_cluster, here))} if here else {})
+    reply = {"clusters": list(map(describe_cluster, here)), "missingZones": cloud.missing_zones}
+    return Response.json({key: value for key, value in reply.items() if value})
 
 
 @route("POST", "/v1/projects/{project}:testIamPermissions")

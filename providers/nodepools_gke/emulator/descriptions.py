@@ -45,6 +45,7 @@ def describe_cluster(cloud: Project) -> Json:
         "locations": list(ZONES),
         "selfLink": f"{_location_url(cloud.project)}/clusters/{cloud.name}",
         "currentMasterVersion": VERSION,
+        "resourceLabels": cloud.cluster_tags,
         "endpoint": host,
         "masterAuth": {"clusterCaCertificate": base64.b64encode(cloud.kubernetes.ca_pem).decode()},
         "controlPlaneEndpointsConfig": {

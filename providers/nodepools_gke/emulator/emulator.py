@@ -36,6 +36,11 @@ class GkeEmulator(Project):
     def owns(self, request: Request) -> bool:
         return request.path.startswith(("/v1/projects/", "/compute/v1/projects/"))
 
+    def is_about_cluster(self, request: Request) -> bool:
+        path = f"{request.path}/"
+        groups = (group.name for pool in self.pools.values() for group in pool.groups)
+        return f"/clusters/{self.name}/" in path or any(f"/{each}/" in path for each in groups)
+
     def is_write(self, request: Request) -> bool:
         questions = ("/listManagedInstances", ":testIamPermissions")
         return request.method != "GET" and not request.path.endswith(questions)
@@ -70,9 +75,12 @@ class GkeEmulator(Project):
 
     def _within_quota(self, service: str) -> bool:
         now = int(self.timeline.time() / self.pace // 60)
-        minute, spent = self.spent.get(service, (now, 0))
-        self.spent[service] = now, (spent if minute == now else 0) + 1
-        return self.spent[service][1] <= _REQUESTS_A_MINUTE[service]
+        spending: dict[str, tuple[int, int]] = self.neighbours[
+            0
+        ].spent  # The quota is the project's.
+        minute, spent = spending.get(service, (now, 0))
+        spending[service] = now, (spent if minute == now else 0) + 1
+        return spending[service][1] <= _REQUESTS_A_MINUTE[service]
 
     def add_pool(self, new: Pool, options: Json) -> str:
         zones = options.get("zones", ZONES)
@@ -82,7 +90,8 @@ class GkeEmulator(Project):
             raise InvalidInputError(f"The sizes in zones do not add up to size={new.size}.")
         config = {
             "machineType": new.machine_type or "e2-standard-4",
-            "labels": {**new.labels, **new.tags},
+            "labels": {**new.labels, **new.tags},  # Where a record is kept.
+            "resourceLabels": {k: v for k, v in new.tags.items() if not k.startswith("nodepools-")},
             "taints": taints_json(new.taints),
         }
         body = {

@@ -36,6 +36,8 @@ class Project(Emulator[NodePool]):
         self.project_number = "123456789012"
         self.denied: set[str] = set()
         """The IAM permissions that callers lack."""
+        self.missing_zones: list[str] = []
+        """Those that do not answer when clusters are listed."""
         self.cluster: Json = {}
         """The fields of the cluster's description that vary."""
         self.operations: dict[str, Operation] = {}

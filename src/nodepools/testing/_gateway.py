@@ -47,12 +47,15 @@ class Gateway:
         self.injections: list[Injection] = []
         self.latency = 0.0
         self._emulator = emulator
+        emulator.front = self
         self._timeline = emulator.timeline
         self._earlier: dict[tuple[str, str, bytes], Response] = {}
 
     def __call__(self, request: Request) -> Response:
         if not self._emulator.owns(request):
             return _denial(request, f"This sandbox holds only {self._emulator.cluster_id}.")
+        if (addressee := self._addressee(request)) is not self._emulator:
+            return addressee.front(request)
         with self._timeline.lock:
             summary = f"{request.method} {request.path} {self._emulator.action(request)}".rstrip()
             write = self._emulator.is_write(request)
@@ -64,6 +67,12 @@ class Gateway:
         if exchange.response is None:
             raise Disconnect
         return exchange.response
+
+    def _addressee(self, request: Request) -> Emulator[Any]:
+        """An account's one endpoint answers for all its clusters."""
+        own = self._emulator
+        with self._timeline.lock:
+            return next((e for e in (own, *own.neighbours) if e.is_about_cluster(request)), own)
 
     def _fault_for(self, exchange: Exchange) -> Fault | None:
         for injection in self.injections:

@@ -136,6 +136,9 @@ class Emulator(ABC, Generic[P]):
         """Whether new machines never come."""
         self.neighbours: list[Any] = [self]
         """The sandboxes whose clusters this cloud lists."""
+        self.front: Callable[[Request], Response] = self.handle
+        """Where requests for its cluster come in, to be logged and spoiled."""
+        self.cluster_tags: dict[str, str] = {}
         self.closed = False
         self.serial = itertools.count(1)
         self._first_seen: dict[str, float] = {}
@@ -164,6 +167,10 @@ class Emulator(ABC, Generic[P]):
     @abstractmethod
     def owns(self, request: Request) -> bool:
         """Whether a request is meant for this cloud at all."""
+
+    def is_about_cluster(self, request: Request) -> bool:
+        """Whether a request names this cluster or a part of it. Its neighbours pass those on."""
+        return False
 
     @abstractmethod
     def handle(self, request: Request) -> Response: ...
