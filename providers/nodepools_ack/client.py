@@ -156,6 +156,14 @@ class AckClient(Client):
             if each["cluster_id"] == cluster:
                 self.check_region(cluster, each.get("region_id"))
 
+    def region_of(self, cluster: str) -> str:
+        """Return where a cluster is, or "" if these credentials know none of that id."""
+        endpoint = self.central or self.connection.endpoint
+        anywhere = AckClient(self.scope, replace(self.connection, endpoint=endpoint))
+        listed = anywhere.find("DescribeClustersV1", query={"cluster_id": cluster}) or {}
+        found = (each for each in listed.get("clusters") or () if each["cluster_id"] == cluster)
+        return next((each.get("region_id") or "" for each in found), "")
+
     def _ask_centrally(self, cluster: str, denial: AccessDeniedError) -> list[Json]:
         if self.central:
             central = AckClient(self.scope, replace(self.connection, endpoint=self.central))

@@ -22,12 +22,16 @@ from nodepools.provider import (
     Change,
     ClusterDriver,
     ClusterState,
+    Json,
     KubeAccess,
+    Overview,
     PoolState,
+    Read,
     ResourceId,
     at,
     merged,
     read_kubeconfig,
+    well_formed,
     without,
 )
 from nodepools_ack import bodies, findings, specs, states, tasks
@@ -49,6 +53,7 @@ class AckClusterDriver(ClusterDriver[AckClient]):
     capabilities = Capabilities(
         title="ACK",
         ids_name_account=False,
+        fills_gaps=True,
         operations_at_once=1,
         request_quota=(_BURST, 10.0),
         polls_by_listing=True,
@@ -76,17 +81,44 @@ class AckClusterDriver(ClusterDriver[AckClient]):
     @classmethod
     def list_clusters(cls, client: AckClient, scope: ResourceId) -> list[tuple[str, ...]]:
         living = [each for each in client.clusters() if each.get("state") != "deleted"]
-        found = [(client.region, each["cluster_id"]) for each in living]
+        found = {(client.region, each["cluster_id"]): each for each in living}
+        client.listed.update(found.items())
         return list(filter(scope.contains, found))
 
+    @classmethod
+    def fill_gaps(cls, client: AckClient, id: ResourceId) -> ResourceId:
+        match id.parts:
+            case "", cluster if cluster:
+                return replace(id, parts=(client.region_of(cluster), cluster))
+        return id
+
     def get(self) -> ClusterState | None:
+        cluster = self._describe()
+        return states.cluster_state(cluster) if cluster else None
+
+    def overview(self) -> Overview | None:
+        if not (cluster := self.client.listed.get(self.resource_id.parts) or self._describe()):
+            return None
+        is_serverless = (
+            cluster.get("profile") == "Serverless" or cluster.get("cluster_type") == "Ask"
+        )
+        with well_formed(self.id):
+            urls = json.loads(cluster.get("master_url") or "{}")
+            return Overview(
+                state=states.cluster_state(cluster),
+                pools=lambda _: Read(list, cost=0) if is_serverless else Read(self.list_pools),
+                tags={tag["key"]: tag.get("value") or "" for tag in cluster.get("tags") or ()},
+                servers=tuple(url for key, url in urls.items() if "api_server" in key and url),
+            )
+
+    def _describe(self) -> Json | None:
         cluster = self.client.find("DescribeClusterDetail", cluster=self._key)
         if cluster is None and not self.uid:  # Else it was seen in this region.
             self.client.rule_out_other_regions(self._key)
         if cluster is None or cluster.get("state") == "deleted":
             return None
         self.client.check_region(self._key, cluster.get("region_id"))
-        return states.cluster_state(cluster)
+        return cluster
 
     def list_pools(self) -> list[PoolState]:
         # The listing tells all, but of a pool that has failed or that stops its machines.

@@ -3,6 +3,7 @@
 import re
 
 from nodepools.provider import IdFormat, Segment
+from nodepools_ack import clues
 
 
 def as_pool_id(segment: str) -> str | None:
@@ -41,4 +42,6 @@ IDS = IdFormat(
     ),
     shortest_scope=1,
     spellings=(r"acs:cs:(?P<REGION>[^:]*):[\d*]*:cluster/(?P<CLUSTER_ID>[^/]*)",),
+    console=clues.shown_on,
+    guesses=clues.guesses,
 )

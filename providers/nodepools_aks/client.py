@@ -1,8 +1,9 @@
 """The client for one call: AKS's SDK, which also carries our few requests to other services."""
 
+import copy
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, cast
+from typing import Any, Self, cast
 from urllib.parse import quote, urlencode
 
 from azure.core.credentials import TokenCredential
@@ -56,6 +57,13 @@ class AksClient(Client):
 
     def close(self) -> None:
         close_pools(self._adapter.poolmanager, *list(self._adapter.proxy_manager.values()))
+
+    def for_cluster(self, cluster: ResourceId, described: Json) -> Self:
+        """Share the connections, but not what holds for one cluster's scale sets alone."""
+        self._node_groups[cluster] = node_group_id(cluster, described)
+        twin = copy.copy(self)
+        twin.refused, twin.scale_sets = set(), {}
+        return twin
 
     def token(self, application: str, tenant: str | None) -> tuple[str, float]:
         """Return an Entra ID token, and the seconds that it has left."""

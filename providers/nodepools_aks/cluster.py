@@ -15,13 +15,19 @@ from nodepools.provider import (
     Change,
     ClusterDriver,
     ClusterState,
+    Json,
     KubeAccess,
+    Overview,
     PoolState,
+    Read,
     ResourceId,
     Stores,
+    Wanted,
+    checked,
     forbidden,
     refuse_blockers,
     unless_missing,
+    without,
 )
 from nodepools_aks import locks, permissions, shapes, specs
 from nodepools_aks.access import kube_access
@@ -31,6 +37,15 @@ from nodepools_aks.operations import Kind, if_unchanged, last_failure, start
 from nodepools_aks.pool import AksPool
 from nodepools_aks.states import BURST, cluster_state, pool_states
 from nodepools_aks.stores import stores_in
+
+_SERVERS = ("fqdn", "privateFQDN", "azurePortalFQDN")
+_SEARCHED = {
+    "tags": {"*": str},
+    "properties": {
+        **dict.fromkeys(_SERVERS, str),
+        "agentPoolProfiles": [{"name!": str, "tags": {"*": str}}],
+    },
+}
 
 
 class _DummyCredentials:
@@ -46,6 +61,7 @@ class AksClusterDriver(ClusterDriver[AksClient]):
         title="AKS",
         request_quota=(BURST, 1.0),
         polls_by_listing=True,
+        tag_keys_ignore_case=True,
         requests_per_listing=2,  # Most end with an empty page.
         in_place=frozenset({"labels", "taints", *(f"native.{key}" for key in specs.CHANGEABLE)}),
     )
@@ -68,8 +84,37 @@ class AksClusterDriver(ClusterDriver[AksClient]):
         clusters, parent = client.sdk.managed_clusters, replace(scope, parts=scope.parts[:2])
         method = clusters.list_by_resource_group if parent.parts[1:] else clusters.list
         listed = unless_missing(client.list_all, method, parent, shapes.LISTED_CLUSTER) or ()
-        found = filter(None, (IDS.parse(each["id"]) for each in listed))
-        return [each.parts for each in found if scope.contains(each.parts)]
+        found = {id.parts: each for each in listed if (id := IDS.parse(each["id"]))}
+        client.listed.update(found)
+        return list(filter(scope.contains, found))
+
+    def overview(self) -> Overview | None:
+        id = self.resource_id
+        if not (cluster := self.client.listed.get(id.parts) or self.client.cluster(id)):
+            return None
+        properties = checked(checked(cluster, shapes.CLUSTER, id), _SEARCHED, id)["properties"]
+        return Overview(
+            state=cluster_state(cluster),
+            pools=lambda wanted: Read(partial(self._find_pools, cluster, wanted), cost=0),
+            tags=cluster.get("tags", {}),
+            servers=tuple(properties[key] for key in _SERVERS if key in properties),
+        )
+
+    def _find_pools(self, cluster: Json, wanted: Wanted) -> Sequence[PoolState | Read]:
+        """A cluster describes its pools, which spares the small quota for listing them."""
+        id = self.resource_id
+        client = self.client.for_cluster(id, cluster)
+        if not (profiles := cluster["properties"].get("agentPoolProfiles")):
+            listing = type(self)(client, id).list_pools
+            return [Read(listing, self.capabilities.requests_per_listing)]
+        pools = [
+            checked({"name": each["name"], "properties": without(each, "name")}, shapes.POOL, id)
+            for each in profiles
+            if wanted(each["name"].lower(), each.get("tags", {}))
+        ]
+        states = pool_states(client, id, pools)
+        # No scale set is seen for want of a right, or since the cluster has gone.
+        return states if all(each.groups for each in states) or client.cluster(id) else []
 
     def get(self) -> ClusterState | None:
         cluster = self.client.cluster(self.resource_id)

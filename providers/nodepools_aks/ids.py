@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from nodepools.provider import IdFormat, ResourceId, Segment
+from nodepools_aks import clues
 
 SUBSCRIPTION = Segment(
     "SUBSCRIPTION",
@@ -40,6 +41,8 @@ IDS = IdFormat(
         r"/resourceGroups/(?P<GROUP>[^/]*)/providers/Microsoft\.ContainerService"
         r"/managedClusters/(?P<CLUSTER>[^/]*)(?:/agentPools/(?P<POOL>[^/]*))?",
     ),
+    console=clues.shown_on,
+    guesses=clues.guesses,
 )
 
 

@@ -131,16 +131,22 @@ class EksClient(Client):
 
         Requests name no account, so in the wrong one a pool looks gone, or is someone else's.
         """
-        return self.once("caller", self._identify)
-
-    def _identify(self) -> str:
-        identity = self._send("sts", "get_caller_identity", self.scope, {})
-        if (account := _part(identity, "Account", self.scope)) != self.scope.parts[0]:
+        account, arn = self.identity()
+        if account != self.scope.parts[0]:
             raise AccessDeniedError(
                 f"{self.scope} is in account {self.scope.parts[0]}, but the credentials are for "
-                f"{account} ({identity.get('Arn')}). Choose another profile, or correct the id."
+                f"{account} ({arn}). Choose another profile, or correct the id."
             )
-        return str(identity.get("Arn", ""))
+        return arn
+
+    def identity(self) -> tuple[str, str]:
+        """Return the account and the ARN of the credentials."""
+
+        def ask() -> tuple[str, str]:
+            reply = self._send("sts", "get_caller_identity", self.scope, {})
+            return _part(reply, "Account", self.scope), str(reply.get("Arn", ""))
+
+        return self.once("identity", ask)
 
     def _send(self, service: Service, method: str, subject: object, request: Json) -> Json:
         self.deadline.check()  # Signing may take a request too, to renew the keys.

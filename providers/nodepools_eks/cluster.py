@@ -11,19 +11,24 @@ from nodepools import Cluster, Finding, NotFoundError, PoolSpec, UnreachableErro
 from nodepools.provider import (
     Capabilities,
     Change,
+    Clues,
     ClusterDriver,
     ClusterState,
     KubeAccess,
     Mismatch,
+    Overview,
     PoolState,
+    Read,
     ResourceId,
     RetryableError,
     Sizing,
+    Wanted,
     at,
     well_formed,
 )
 from nodepools_eks import fargate, findings, max_unavailable, permissions, specs
 from nodepools_eks.client import EksClient
+from nodepools_eks.clues import profile_in
 from nodepools_eks.creation import NewNodegroup
 from nodepools_eks.credentials import dummy_session
 from nodepools_eks.errors import translated
@@ -49,6 +54,7 @@ class EksClusterDriver(ClusterDriver[EksClient]):
         resizes_while_autoscaling=True,
         pools_before_cluster=True,
         has_side_effects=True,
+        fills_gaps=True,
         in_place=frozenset(
             {"labels", "taints", "native.tags", *(f"native.{key}" for key in specs.CHANGEABLE)}
         ),
@@ -65,6 +71,18 @@ class EksClusterDriver(ClusterDriver[EksClient]):
         return dummy_session()
 
     @classmethod
+    def credentials_for(cls, clues: Clues) -> object:
+        with translated("credentials"):
+            return boto3.Session(profile_name=name) if (name := profile_in(clues)) else None
+
+    @classmethod
+    def fill_gaps(cls, client: EksClient, id: ResourceId) -> ResourceId:
+        account, region, *rest = id.parts
+        if region and not account:
+            return replace(id, parts=(client.identity()[0], region, *rest))
+        return id
+
+    @classmethod
     def list_clusters(cls, client: EksClient, scope: ResourceId) -> Sequence[tuple[str, ...]]:
         names = client.every("eks", "list_clusters", "clusters", scope)
         return [(*scope.parts, name) for name in names]
@@ -72,6 +90,25 @@ class EksClusterDriver(ClusterDriver[EksClient]):
     def get(self) -> ClusterState | None:
         cluster = self.client.cluster(self.resource_id)
         return cluster_state(cluster) if cluster else None
+
+    def overview(self) -> Overview | None:
+        if not (cluster := self.client.cluster(self.resource_id)):
+            return None
+        return Overview(
+            state=cluster_state(cluster),
+            pools=lambda wanted: Read(partial(self._find_pools, wanted)),
+            tags=cluster.get("tags", {}),
+            servers=(cluster.get("endpoint", ""),),
+            authority=at(cluster, "certificateAuthority.data") or "",
+        )
+
+    def _find_pools(self, wanted: Wanted) -> list[Read]:
+        def describe(name: str) -> list[PoolState]:
+            nodegroup = self.client.nodegroup(replace(self.resource_id, pool=name))
+            return [pool_state(nodegroup, {})] if nodegroup else []
+
+        names = self.client.list_in(self.resource_id, "list_nodegroups", "nodegroups")
+        return [Read(partial(describe, name)) for name in names if wanted(name)]
 
     def list_pools(self) -> Sequence[PoolState]:
         names = self.client.list_in(self.resource_id, "list_nodegroups", "nodegroups")

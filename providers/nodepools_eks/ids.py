@@ -3,6 +3,7 @@
 import re
 
 from nodepools.provider import IdFormat, ResourceId, Segment
+from nodepools_eks import clues
 
 _ARN = r"arn:aws(?:-[a-z]+)*:eks:(?P<REGION>[^:/]*):(?P<ACCOUNT>[^:/]*):"
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -38,6 +39,8 @@ IDS = IdFormat(
         _ARN + r"cluster/(?P<CLUSTER>[^/]*)",
         _ARN + rf"nodegroup/(?P<CLUSTER>[^/]*)/(?P<POOL>[^/]*)(?:/(?P<UID>{_UUID}))?",
     ),
+    console=clues.shown_on,
+    guesses=clues.guesses,
 )
 
 

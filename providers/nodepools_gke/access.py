@@ -9,6 +9,15 @@ from requests.utils import DEFAULT_CA_BUNDLE_PATH
 from nodepools import InvalidInputError
 from nodepools.provider import Json, well_formed
 
+ENDPOINTS = (
+    "endpoint",
+    "privateClusterConfig.privateEndpoint",
+    "privateClusterConfig.publicEndpoint",
+    "controlPlaneEndpointsConfig.dnsEndpointConfig.endpoint",
+    "controlPlaneEndpointsConfig.ipEndpointsConfig.privateEndpoint",
+    "controlPlaneEndpointsConfig.ipEndpointsConfig.publicEndpoint",
+)
+
 
 def control_plane(cluster: Json) -> tuple[str, bytes | None]:
     """Return the API server's host, and its authorities unless those are the system's."""

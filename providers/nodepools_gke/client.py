@@ -24,6 +24,7 @@ from nodepools.provider import (
     Deadline,
     Json,
     Missing,
+    PartialListError,
     ResourceId,
     checked,
     close_pools,
@@ -167,18 +168,19 @@ class GkeClient(Client):
             if f"/clusters/{name}" in str(missing):
                 return None
         # It may be the project that is missing. Only a complete list without it settles that.
-        listing = self.clusters(replace(cluster, parts=cluster.parts[:2]))
+        listing, silent = self.clusters(replace(cluster, parts=cluster.parts[:2]))
+        if silent:
+            raise not_listed(silent)
         return next((each for each in listing if each["name"] == name), None)
 
-    def clusters(self, scope: ResourceId) -> list[Json]:
+    def clusters(self, scope: ResourceId) -> tuple[list[Json], list[str]]:
+        """Return the clusters, and the zones that did not answer."""
         parent = "projects/{}/locations/{}".format(*scope.parts, "-")
         try:
             reply = self.call("list_clusters", scope, parent=parent)
         except Missing as error:
             raise UnreachableError(f"GKE cannot find {scope}: {error}", retryable=False) from error
-        if silent := reply.get("missingZones"):
-            raise UnreachableError(f"GKE could not list the clusters in {', '.join(silent)}.")
-        return [named(cluster, scope) for cluster in reply.get("clusters", ())]
+        return [named(c, scope) for c in reply.get("clusters", ())], reply.get("missingZones", [])
 
     def pool(self, pool: ResourceId) -> Json | None:
         try:
@@ -194,6 +196,10 @@ class GkeClient(Client):
 
     def _base_url(self, service: str) -> str:
         return self.connection.endpoint or f"https://{service}.{self._universe}"
+
+
+def not_listed(zones: list[str]) -> PartialListError:
+    return PartialListError(f"GKE could not list the clusters in {', '.join(zones)}.")
 
 
 def named(reply: Json, subject: object) -> Json:

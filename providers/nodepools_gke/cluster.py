@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import google.auth
 from google.auth.credentials import Credentials
@@ -13,19 +14,22 @@ from nodepools.provider import (
     ClusterDriver,
     ClusterState,
     KubeAccess,
+    Overview,
     PoolState,
     ResourceId,
+    at,
     well_formed,
 )
 from nodepools_gke import specs
-from nodepools_gke.access import control_plane
-from nodepools_gke.client import SCOPES, GkeClient, named
+from nodepools_gke.access import ENDPOINTS, control_plane
+from nodepools_gke.client import SCOPES, GkeClient, named, not_listed
 from nodepools_gke.creation import create_pool
 from nodepools_gke.errors import blocked_by_autopilot, translated
 from nodepools_gke.groups import read_managers
 from nodepools_gke.operations import gke_change
 from nodepools_gke.permissions import DELETE_CLUSTER, lacking
 from nodepools_gke.pool import GkePool
+from nodepools_gke.search import find_pools
 from nodepools_gke.states import cluster_state, is_autopilot, pool_state
 
 
@@ -59,10 +63,28 @@ class GkeClusterDriver(ClusterDriver[GkeClient]):
 
     @classmethod
     def list_clusters(cls, client: GkeClient, scope: ResourceId) -> Sequence[tuple[str, ...]]:
-        clusters = client.clusters(scope)
+        clusters, silent = client.clusters(scope)
         with well_formed(scope):
-            found = [(scope.parts[0], each["location"], each["name"]) for each in clusters]
-        return list(filter(scope.contains, found))
+            listed = {(scope.parts[0], each["location"], each["name"]): each for each in clusters}
+        client.listed.update(listed.items())
+        found = list(filter(scope.contains, listed))
+        if silent:
+            error = not_listed(silent)
+            error.found = found
+            raise error
+        return found
+
+    def overview(self) -> Overview | None:
+        id = self.resource_id
+        if not (cluster := self.client.listed.get(id.parts) or self.client.cluster(id)):
+            return None
+        return Overview(
+            state=cluster_state(cluster | {"nodePools": []}),
+            pools=partial(find_pools, self.client, id, cluster),
+            tags=cluster.get("resourceLabels", {}),
+            servers=tuple(filter(None, (at(cluster, path) for path in ENDPOINTS))),
+            authority=at(cluster, "masterAuth.clusterCaCertificate") or "",
+        )
 
     def get(self) -> ClusterState | None:
         cluster = self.client.cluster(self.resource_id)

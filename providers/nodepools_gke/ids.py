@@ -1,6 +1,7 @@
 """GKE's ids: ours, resource names, self links and kubeconfig contexts."""
 
 from nodepools.provider import IdFormat, ResourceId, Segment
+from nodepools_gke import clues
 
 _NAME = r"[a-z](?:[a-z0-9-]{0,38}[a-z0-9])?"
 _NAME_RULE = "up to 40 lower-case letters, digits and hyphens, from a letter to a letter or digit"
@@ -28,6 +29,8 @@ IDS = IdFormat(
         r"/clusters/(?P<CLUSTER>[^/]*)(?:/nodePools/(?P<POOL>[^/]*))?",
         r"gke_(?P<PROJECT>[^_]*)_(?P<LOCATION>[^_]*)_(?P<CLUSTER>[^_]*)",
     ),
+    console=clues.shown_on,
+    guesses=clues.guesses,
 )
 
 

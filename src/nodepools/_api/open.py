@@ -1,17 +1,19 @@
 """The ways to a handle."""
 
+from types import EllipsisType
+
 from nodepools._api.cluster import Cluster
 from nodepools._api.pool import NodePool
+from nodepools._engine.accounts import Account
 from nodepools._engine.call import READ_TIMEOUT, CallOptions, Cancel, Timeout, read
-from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.connector import Access, Connector
 from nodepools._engine.identity import Identity
 from nodepools._engine.refs import ClusterRef, PoolRef
 from nodepools._model.access import Kubeconfig
-from nodepools._model.display import Listing
 from nodepools._model.errors import InvalidInputError
+from nodepools._verbs.open_cluster import ContextSearch
 from nodepools.provider import Provider, ResourceId
-from nodepools.provider.registry import resolve
+from nodepools.provider.registry import refuse_gaps, resolve, resolve_with_gaps
 
 
 def open_pool(
@@ -25,7 +27,8 @@ def open_pool(
     """Return a handle on a pool, without any request.
 
     Args:
-        id: Such as `eks://ACCOUNT/REGION/CLUSTER/POOL`, or the cloud's own spelling.
+        id: Such as `eks://ACCOUNT/REGION/CLUSTER/POOL`, the cloud's own spelling, or its URL
+            in the console.
         credentials: The cloud SDK's own object. The default is that SDK's usual chain.
         endpoint: A base URL that receives all calls to the cloud.
         kubeconfig: A way to the cluster, in place of the one that the cloud hands out.
@@ -35,41 +38,48 @@ def open_pool(
 
 
 def open_cluster(
-    id: str,
+    id: str | EllipsisType = ...,
     *,
     credentials: object = None,
     endpoint: str | None = None,
     kubeconfig: Kubeconfig | None = None,
     context: str | None = None,
-) -> Cluster:
-    """Return a handle on a cluster, without any request. The arguments are as for `open_pool`."""
-    return cluster_at(id, Access(credentials, endpoint, kubeconfig, context))
-
-
-def clusters(
-    scope: str,
-    *,
-    credentials: object = None,
-    endpoint: str | None = None,
     timeout: Timeout = READ_TIMEOUT,
     cancel: Cancel = None,
-) -> list[Cluster]:
-    """Return a handle on each cluster whose id begins with `scope`.
+) -> Cluster:
+    """Return a handle on a cluster. With an id it makes no request, and is like `open_pool`.
 
-    That is `eks://ACCOUNT/REGION`, `gke://PROJECT[/LOCATION]`, `aks://SUBSCRIPTION[/GROUP]` or
-    `ack://REGION`.
+    Without one, it finds the cluster of kubectl's current context, or of `context` and
+    `kubeconfig`, and confirms that with the cloud within `timeout`. The handle then reaches
+    Kubernetes through that context. An id of None is refused: it is likely an unset variable.
     """
-    provider, resource = resolve(scope)
-    ids = provider.ids
-    if not ids.shortest_scope <= len(resource.parts) < len(ids.cluster):
-        form = "/".join(segment.name for segment in ids.cluster[: ids.shortest_scope])
-        raise InvalidInputError(f"To list clusters, write {ids.scheme}://{form}, not {scope!r}.")
-    connector = Connector(provider, Access(credentials, endpoint))
-    ctx = CallOptions(timeout, cancel).context(connector.access.runtime, writes=False)
-    region = ClusterScope(ctx, ClusterRef(resource, connector))
-    found = read(ctx, region.ask(lambda driver: driver.list_clusters(driver.client, resource)))
-    refs = (ClusterRef(ids.cluster_address(parts), connector) for parts in sorted(found))
-    return Listing(map(connector.cluster_class, refs))
+    options = CallOptions(timeout, cancel)
+    if id is not ...:
+        return cluster_at(id, Access(credentials, endpoint, kubeconfig, context))
+    from nodepools._kube.kubeconfig import choose  # Importing nodepools loads no dependency.
+
+    choice = choose(kubeconfig, context)
+    access = Access(credentials, endpoint, choice.kubeconfig, choice.context)
+    ctx = options.context(access.runtime, writes=False)
+    ref = read(ctx, ContextSearch(ctx, choice, access).run())
+    cluster: Cluster = ref.connector.cluster_class(ref)
+    return cluster
+
+
+def id_to_read(text: str, endpoint: str | None, timeout: Timeout) -> str:
+    """Return the id that `text` spells, with what a URL lacks taken from the credentials.
+
+    Those may be for another account than the browser's, with a cluster of the same name. So this
+    is only for a call that changes nothing, and shows the id.
+    """
+    provider, resource = resolve_with_gaps(text)
+    if resource.has_gaps:
+        connector = Connector(provider, Access(endpoint=endpoint))
+        ctx = CallOptions(timeout).context(connector.access.runtime, writes=False)
+        resource = read(ctx, Account(ctx, resource, connector).fill_gaps(resource))
+        refuse_gaps(provider.ids, resource)
+        return str(resource)
+    return text
 
 
 def pool_at(id: str, access: Access) -> NodePool:

@@ -1,5 +1,6 @@
 """The way from the arguments of `open_pool` to an adapter's SDK clients."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,7 +47,10 @@ class Access:
 class Connector:
     """Shared by the handles that descend from one `open_...`, as are its credentials and quota."""
 
-    def __init__(self, provider: Provider, access: Access) -> None:
+    def __init__(
+        self, provider: Provider, access: Access, usual: Callable[[], object] | None = None
+    ) -> None:
+        """`usual` stands in for the SDK's chain, where several connectors are to run it once."""
         self.ids: IdFormat = provider.ids
         self.access = access
         self.cluster_class = provider.load()
@@ -56,6 +60,7 @@ class Connector:
         rate /= access.runtime.pace
         self.limiter = RateLimiter(access.runtime.clock, burst, rate)
         self.poll_limiter = RateLimiter(access.runtime.clock, burst, rate)
+        self._usual = usual or self.driver.default_credentials
         self._credentials = access.credentials
         if access.in_sandbox and self._credentials is None:  # It has been pickled.
             self._credentials = self.driver.dummy_credentials()
@@ -67,7 +72,7 @@ class Connector:
             credentials = self.driver.dummy_credentials()
         else:
             if self._credentials is None:  # With no lock: a slow chain must hold up no other call.
-                self._credentials = self.driver.default_credentials()
+                self._credentials = self._usual()
             endpoint, credentials = access.endpoint, self._credentials
         connection = Connection(credentials, endpoint, deadline, access.runtime.executor.concurrent)
         client: Client = self.driver.connect(scope, connection)

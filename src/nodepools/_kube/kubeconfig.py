@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import SplitResult, quote
 
-from nodepools._kube.kubeconfig_files import Entry, chosen_by
+from nodepools._kube.kubeconfig_files import Choice, Entry, chosen_by
 from nodepools._kube.plugins import run_plugin
 from nodepools._kube.proxies import checked_proxy
 from nodepools._kube.route import (
@@ -36,11 +36,16 @@ SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _TOKEN_FILE_LIFETIME = 60.0
 
 
+def choose(kubeconfig: Kubeconfig | None, context: str | None) -> Choice:
+    """Return the cluster and the user that kubectl would."""
+    return chosen_by(kubeconfig, context) or _service_account()
+
+
 def login_from(
     ctx: Context, kubeconfig: Kubeconfig | None, context: str | None
 ) -> Callable[[], Login]:
     """Check a kubeconfig now, and return the function that logs in by it."""
-    cluster, user = chosen_by(kubeconfig, context) or _service_account()
+    cluster, user, *_ = choose(kubeconfig, context)
     authority = cluster.pem("certificate-authority")
     verify = not cluster.flag("insecure-skip-tls-verify")
     url = _server(cluster, "https" if authority or not verify else "http")
@@ -67,7 +72,7 @@ def login_from(
     return log_in
 
 
-def _service_account() -> tuple[Entry, Entry]:
+def _service_account() -> Choice:
     host = os.environ["KUBERNETES_SERVICE_HOST"]
     port = os.environ.get("KUBERNETES_SERVICE_PORT", "443")
     fields = {
@@ -76,7 +81,7 @@ def _service_account() -> tuple[Entry, Entry]:
         "tokenFile": "token",
     }
     entry = Entry("this pod's service account", SERVICE_ACCOUNT / "token", fields)
-    return entry, entry
+    return Choice(entry, entry)
 
 
 def _server(cluster: Entry, default_scheme: str) -> SplitResult:

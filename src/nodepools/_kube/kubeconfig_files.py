@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from nodepools._kube.documents import first_document
 from nodepools._model.access import Kubeconfig
@@ -82,8 +82,18 @@ class Entry:
         return Entry(self.title, self.source, fields)
 
 
-def chosen_by(kubeconfig: Kubeconfig | None, context: str | None) -> tuple[Entry, Entry] | None:
-    """Return a cluster and a user, or None where kubectl would use its pod's service account."""
+class Choice(NamedTuple):
+    cluster: Entry
+    user: Entry
+    names: tuple[str, ...] = ()
+    """Those of the cluster, the context and the user."""
+    kubeconfig: str | None = None
+    context: str | None = None
+    """With `kubeconfig`, it makes this choice again, whichever context is current by then."""
+
+
+def chosen_by(kubeconfig: Kubeconfig | None, context: str | None) -> Choice | None:
+    """Return None where kubectl would use its pod's service account."""
     files = [_load(path) for path in (_ambient() if kubeconfig is None else _given(kubeconfig))]
     in_pod = kubeconfig is None and context is None and os.environ.get("KUBERNETES_SERVICE_HOST")
     if in_pod and not any(file.fields.get("clusters") for file in files):
@@ -171,7 +181,7 @@ def _load(path: Path) -> Entry:
     return Entry("the top level", path, document or {})
 
 
-def _chosen(files: list[Entry], context: str | None) -> tuple[Entry, Entry]:
+def _chosen(files: list[Entry], context: str | None) -> Choice:
     where = listed(str(file.source) for file in files)
 
     def find(kind: str, name: str) -> Entry:
@@ -185,12 +195,13 @@ def _chosen(files: list[Entry], context: str | None) -> tuple[Entry, Entry]:
         return first
 
     current = next(filter(None, (file.text("current-context") for file in files)), "")
-    chosen = find("context", current if context is None else str(context).strip())
+    chosen = find("context", context := current if context is None else str(context).strip())
     cluster, name = find("cluster", chosen.text("cluster")), chosen.text("user")
     needs_user = name and cluster.text("server").lower().startswith("https:")
-    if needs_user or name in _entries(files, "user"):
-        return cluster, find("user", name)
-    return cluster, Entry(chosen.title, chosen.source, {})
+    has_user = needs_user or name in _entries(files, "user")
+    user = find("user", name) if has_user else Entry(chosen.title, chosen.source, {})
+    paths = os.pathsep.join(str(file.source) for file in files)
+    return Choice(cluster, user, (chosen.text("cluster"), context, name), paths, context)
 
 
 def _entries(files: list[Entry], kind: str) -> dict[str, list[Entry]]:

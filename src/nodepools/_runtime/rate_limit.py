@@ -42,9 +42,12 @@ class RateLimiter:
     def time_for(self, tokens: float) -> float:
         return max(tokens / self._per_second, 0.01)  # Rounding must not make a wait of nothing.
 
-    async def acquire(self) -> None:
-        while (lacking := 1 - self.level()) > 0:
+    async def wait_for(self, tokens: int) -> None:
+        while (lacking := min(tokens, self.burst) - self.level()) > 0:
             await Wait(self.time_for(lacking), _REASON)
+
+    async def acquire(self) -> None:
+        await self.wait_for(1)
         self.charge()
 
 

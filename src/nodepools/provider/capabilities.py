@@ -32,6 +32,10 @@ class Capabilities:
     """Whether deleting a pool can harm other nodes, so that `side_effects` is worth asking."""
     ids_name_account: bool = True
     """If not, another account's cluster looks absent."""
+    fills_gaps: bool = False
+    """Whether the credentials can tell a segment of an id, so that `fill_gaps` is worth asking."""
+    tag_keys_ignore_case: bool = False
+    """Whether `Env` and `env` are the same tag."""
     requests_per_listing: int = 1
     """How much of the quota it takes to list the pools."""
     requests_per_listed_pool: int = 0

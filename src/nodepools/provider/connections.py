@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from nodepools._runtime import Deadline
+from nodepools.provider.documents import Json
 from nodepools.provider.ids import ResourceId
 from nodepools.provider.states import PoolState
 
@@ -17,8 +18,8 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 T = TypeVar("T")
 
-POOL_SIZE = 16
-"""The connections that a client keeps to each host, and the reads that `map` overlaps."""
+POOL_SIZE = 32
+"""The connections that a client keeps to each host, and the reads that overlap on them."""
 
 _FRESH_SECONDS = 1.0
 
@@ -92,6 +93,8 @@ class Client:
         self.deadline = connection.deadline
         self.refused: set[str] = set()
         """What this call has been refused and does without, so that it asks only once."""
+        self.listed: dict[tuple[str, ...], Json] = {}
+        """The clusters that this call's lists have described in full, by their segments."""
         self._answers: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, threading.Lock] = {}
 

@@ -22,8 +22,10 @@ from nodepools._model.access import KubeAccess
 from nodepools._model.findings import Finding
 from nodepools._model.spec import PoolSpec
 from nodepools.provider.capabilities import Capabilities
+from nodepools.provider.clues import Clues
 from nodepools.provider.connections import Client, Connection
 from nodepools.provider.ids import ResourceId
+from nodepools.provider.search import Overview, Read
 from nodepools.provider.states import (
     Change,
     ClusterState,
@@ -130,6 +132,11 @@ class ClusterDriver(Driver[ClientT]):
         """Return credentials for the sandbox, without looking anywhere."""
 
     @classmethod
+    def credentials_for(cls, clues: Clues) -> object:
+        """Return the credentials that a context's plugin chooses, or None for the usual ones."""
+        return None
+
+    @classmethod
     def connect(cls, scope: ResourceId, connection: Connection) -> ClientT:
         """Return the client for one call on the clusters in `scope`."""
         return cls.client_class(scope, connection)
@@ -137,7 +144,20 @@ class ClusterDriver(Driver[ClientT]):
     @classmethod
     @abstractmethod
     def list_clusters(cls, client: ClientT, scope: ResourceId) -> Sequence[tuple[str, ...]]:
-        """Return the id segments of each cluster whose id begins with `scope`."""
+        """Return the id segments of each cluster whose id begins with `scope`.
+
+        If the cloud says that its list lacks some, raise `PartialListError`.
+        """
+
+    @classmethod
+    def fill_gaps(cls, client: ClientT, id: ResourceId) -> ResourceId:
+        """Return `id` with those of its empty segments filled that the credentials can tell."""
+        return id
+
+    def overview(self) -> Overview | None:
+        """Like `get`, for a search. What `client.listed` holds need not be read again."""
+        pools = Read(self.list_pools, self.capabilities.requests_per_listing)
+        return Overview(state=state, pools=lambda _: pools) if (state := self.get()) else None
 
     @abstractmethod
     def get(self) -> ClusterState | None:

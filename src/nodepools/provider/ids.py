@@ -4,9 +4,12 @@ No segment reaches an SDK unchecked: two of them turn a pool named `..` into the
 """
 
 import re
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from nodepools._model.errors import InvalidInputError
+from nodepools.provider.clues import Clues, Page
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class ResourceId:
 
     scheme: str
     parts: tuple[str, ...]
-    """The cluster's segments."""
+    """The cluster's segments. One that a console's page or a context does not tell is empty."""
     pool: str | None = None
     uid: str | None = field(default=None, compare=False)
     """Which pool of that name, if the spelling says."""
@@ -43,6 +46,10 @@ class ResourceId:
     @property
     def cluster(self) -> "ResourceId":
         return replace(self, pool=None, uid=None)
+
+    @property
+    def has_gaps(self) -> bool:
+        return not all(self.parts)
 
     def contains(self, cluster: tuple[str, ...]) -> bool:
         """Whether a cluster's segments begin with these."""
@@ -66,10 +73,31 @@ class IdFormat:
 
     A cluster's form leaves the pool's group unmatched. A group `UID` is optional.
     """
+    console: Callable[[Page], Sequence[str] | None] = lambda page: None
+    """Returns the segments that a page of the cloud's console shows. None for any other page."""
+    guesses: Callable[[Clues], Iterable[Sequence[str]]] = lambda clues: ()
+    """Returns the segments of the clusters that a context may lead to, the likeliest first."""
 
     def template(self, *, pool: bool) -> str:
         segments = (*self.cluster, self.pool) if pool else self.cluster
         return f"{self.scheme}://" + "/".join(segment.name for segment in segments)
+
+    def with_placeholders(self, id: ResourceId) -> str:
+        """Return an id with gaps as people are to type it, such as `eks://ACCOUNT/eu-west-1`."""
+        parts = (part or each.name for part, each in zip(id.parts, self.cluster, strict=False))
+        return str(replace(id, parts=tuple(parts)))
+
+    def how_to_fill(self, id: ResourceId) -> str:
+        first = self.cluster[id.parts.index("")]
+        return f"Give {self.with_placeholders(id)} instead, where {first.name} is {first.rule}."
+
+    def leads(self, clues: Clues) -> list[ResourceId]:
+        """Return the guesses that are well formed."""
+        found = []
+        for guess in self.guesses(clues):
+            with suppress(InvalidInputError):
+                found.append(self._address("", guess, gaps=True))
+        return list(dict.fromkeys(found))
 
     def cluster_address(self, parts: tuple[str, ...]) -> ResourceId:
         return self._address("/".join(parts), list(parts))
@@ -82,7 +110,10 @@ class IdFormat:
         return differs and nested and name[0].casefold() == name[1].casefold()
 
     def parse(self, text: str) -> ResourceId | None:
-        """Return what `text` names, or None if it is not written for this cloud."""
+        """Return what `text` names, or None if it is not written for this cloud.
+
+        Only a console's URL can leave gaps.
+        """
         text = text.strip().removesuffix("/")
         scheme, separator, path = text.partition("://")
         if separator and scheme.lower() == self.scheme:
@@ -93,15 +124,18 @@ class IdFormat:
                 names = [segment.name for segment in (*self.cluster, self.pool)]
                 texts = [groups[name] for name in names if groups.get(name) is not None]
                 return replace(self._address(text, texts), uid=groups.get("UID"))
+        if (page := Page.parse(text)) and (shown := self.console(page)):
+            return self._address(text, shown, gaps=True)
         return None
 
-    def _address(self, text: str, texts: list[str]) -> ResourceId:
+    def _address(self, text: str, texts: Sequence[str], *, gaps: bool = False) -> ResourceId:
         segments = (*self.cluster, self.pool)
         if len(texts) > len(segments):
             raise InvalidInputError(f"{text!r} has more parts than {self.template(pool=True)}.")
         try:
-            parts = [segment.checked(part) for segment, part in zip(segments, texts, strict=False)]
+            pairs = zip(segments, texts, strict=False)
+            parts = [segment.checked(part) if part or not gaps else "" for segment, part in pairs]
         except InvalidInputError as error:
             raise InvalidInputError(f"In {text!r}, {error.message}") from None
         pool = parts.pop() if len(parts) == len(segments) else None
-        return ResourceId(self.scheme, tuple(parts), pool)
+        return ResourceId(self.scheme, tuple(parts), pool or None)

@@ -2,6 +2,7 @@
 
 import functools
 import pkgutil
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -36,6 +37,17 @@ class Provider:
 
 def resolve(text: object) -> tuple[Provider, ResourceId]:
     """Return the provider for which `text` is written, and what it names."""
+    provider, address = resolve_with_gaps(text)
+    refuse_gaps(provider.ids, address)
+    return provider, address
+
+
+def refuse_gaps(ids: IdFormat, address: ResourceId) -> None:
+    if address.has_gaps:
+        raise InvalidInputError(f"That URL does not tell the whole id. {ids.how_to_fill(address)}")
+
+
+def resolve_with_gaps(text: object) -> tuple[Provider, ResourceId]:
     if not isinstance(text, str):
         raise InvalidInputError(f"An id is a string, not {type(text).__name__}.")
     scheme = text.strip().partition("://")[0].lower()
@@ -54,8 +66,18 @@ def resolve(text: object) -> tuple[Provider, ResourceId]:
         forms.append(provider.ids.template(pool=True))
     raise InvalidInputError(
         f"{text!r} is not an id. Write one of {', '.join(forms)}, without the last part for a "
-        f"cluster, or paste an ARN, a GKE resource name or an ARM id.{broken}"
+        f"cluster, or paste an ARN, a GKE resource name, an ARM id, or the URL of a cluster's or a "
+        f"pool's page in the console.{broken}"
     )
+
+
+def providers() -> list[Provider]:
+    """Return each one that can be loaded."""
+    found = []
+    for entry in _entry_points():
+        with suppress(Exception):  # As in `resolve`, which says why.
+            found.append(entry.load())
+    return found
 
 
 @functools.cache
