@@ -112,7 +112,6 @@ class AckEmulator(AckCloud):
     # Clusters
 
     def _summary(self) -> Json:
-        names = ("api_server_endpoint", "intranet_api_server_endpoint")
         return {
             "cluster_id": self.key,
             "name": self.name,
@@ -125,7 +124,6 @@ class AckEmulator(AckCloud):
             "state": self.cluster_state(),
             "size": sum(len(pool.machines) for pool in self.pools.values()),
             "deletion_protection": self.protected,
-            "master_url": json.dumps(dict.fromkeys(names, self.kubernetes.server)),
             "tags": [{"key": key, "value": value} for key, value in self.cluster_tags.items()],
             "vpc_id": "vpc-bp1sandbox",
             "vswitch_ids": list(VSWITCH_ZONES),
@@ -143,7 +141,9 @@ class AckEmulator(AckCloud):
     def _describe_cluster(self, request: Request, cluster: str) -> Response:
         if self.cluster_exists or cluster != self.key or "older-absence" not in self.quirks:
             self._check_cluster(cluster)
-        return Response.json(self._summary())
+        names = ("api_server_endpoint", "intranet_api_server_endpoint")
+        addresses = dict.fromkeys(names, self.kubernetes.server)
+        return Response.json(self._summary() | {"master_url": json.dumps(addresses)})
 
     @route("DELETE", "/clusters/{cluster}")
     def _delete_cluster(self, request: Request, cluster: str) -> Response:

@@ -1,7 +1,7 @@
 """`list`, `find` and `describe`."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 

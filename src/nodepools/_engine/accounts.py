@@ -67,9 +67,13 @@ class Account:
 
         return await self.ask(read)
 
-    async def overview(self, cluster: ResourceId) -> Overview | None:
-        cost = 0 if cluster.parts in self._listed else 1
-        return await self.ask(lambda client: self.driver(client, cluster).overview(), cost)
+    async def overview(self, cluster: ResourceId, *, afresh: bool = False) -> Overview | None:
+        def read(client: Client) -> Overview | None:
+            if afresh:
+                client.listed.pop(cluster.parts, None)
+            return self.driver(client, cluster).overview()
+
+        return await self.ask(read, 1 if afresh or cluster.parts not in self._listed else 0)
 
     async def fill_gaps(self, id: ResourceId) -> ResourceId:
         if not self.connector.driver.capabilities.fills_gaps:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from nodepools._engine.accounts import Account, Accounts
@@ -15,7 +16,6 @@ from nodepools._engine.connector import Access
 from nodepools._engine.nodes import nodes_of
 from nodepools._engine.refs import ClusterRef
 from nodepools._kube import API_SERVER, KubeClient, Node
-from nodepools._kube.kubeconfig_files import Choice
 from nodepools._kube.listing import NODES, read_pages
 from nodepools._model.access import sandbox_endpoint
 from nodepools._model.errors import InvalidInputError, NodePoolError
@@ -32,6 +32,9 @@ from nodepools.provider import (
     ResourceId,
 )
 from nodepools.provider.registry import providers
+
+if TYPE_CHECKING:
+    from nodepools._kube.kubeconfig_files import Choice
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +54,7 @@ class _Candidate:
 
 
 class ContextSearch:
-    def __init__(self, ctx: Context, choice: Choice, access: Access) -> None:
+    def __init__(self, ctx: Context, choice: "Choice", access: Access) -> None:
         self._ctx = ctx
         self._choice = choice
         self._access = access
@@ -120,7 +123,9 @@ class ContextSearch:
 
     async def _add(self, account: Account, id: ResourceId) -> bool:
         self._read.add(id)
-        if seen := await account.overview(id):
+        if (seen := await account.overview(id)) and not seen.servers:  # A list may not tell.
+            seen = await account.overview(id, afresh=True)
+        if seen:
             self._candidates.append(_Candidate(id, account, seen))
         return bool(seen)
 

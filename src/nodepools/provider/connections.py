@@ -94,7 +94,7 @@ class Client:
         self.refused: set[str] = set()
         """What this call has been refused and does without, so that it asks only once."""
         self.listed: dict[tuple[str, ...], Json] = {}
-        """The clusters that this call's lists have described in full, by their segments."""
+        """The clusters that this call's lists have described, by their segments."""
         self._answers: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, threading.Lock] = {}
 

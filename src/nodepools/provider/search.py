@@ -15,6 +15,8 @@ class PartialListError(UnreachableError):
 
 
 class Wanted(Protocol):
+    """What a search is looking for."""
+
     def __call__(self, name: str, tags: Mapping[str, str] | None = None) -> bool:
         """Whether a pool is looked for. Without its tags, whether it may be."""
 
