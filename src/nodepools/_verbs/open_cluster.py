@@ -195,7 +195,7 @@ class ContextSearch:
             return self._error(
                 InvalidInputError,
                 *self._remarks or ["Its nodes are not machines of a cloud that nodepools knows."],
-                "If it is on one, give its id:",
+                "If it is on a cloud, give its id:",
                 ", ".join(each.ids.template(pool=False) for each in providers()) + ".",
                 Advice("On any cluster, such as kind's, ", Verb("open_nodes"), " drains nodes."),
             )
@@ -214,7 +214,8 @@ class ContextSearch:
 
     def _error(self, kind: type[NodePoolError], *sentences: str) -> NodePoolError:
         opening = f"Cannot tell which cluster {self._title} leads to."
-        return kind(Advice(opening, *(" " + each for each in sentences)))
+        ended = (" " + each + ("" if each.endswith((".", ":")) else ".") for each in sentences)
+        return kind(Advice(opening, *ended))
 
 
 def _address(server: str) -> tuple[str, int] | None:
