@@ -96,9 +96,9 @@ def build(session):
 
 @nox.session(default=False)
 def benchmarks(session):
-    """Run every benchmark, or those named: drain, plan, pools, one_pool, listing."""
+    """Run every benchmark, or those named: drain, plan, pools, one_pool, listing, fleet."""
     install(session, "all,testing")
-    for name in session.posargs or ("drain", "plan", "pools", "one_pool", "listing"):
+    for name in session.posargs or ("drain", "plan", "pools", "one_pool", "listing", "fleet"):
         session.run("python", "-m", f"tests.benchmarks.{name}")
 
 

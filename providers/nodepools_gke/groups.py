@@ -125,6 +125,24 @@ def read_managers(client: GkeClient, pools: Sequence[Json]) -> list[list[Json]]:
     return [list(filter(None, map(found.get, places))) for places in wanted]
 
 
+def listed_managers(client: GkeClient, pool: Json) -> list[Json] | None:
+    """Describe a pool's groups from lists that all clusters share. None if those lack any."""
+
+    def in_zone(path: str) -> dict[str, Json]:
+        try:
+            managers = client.items("GET", path, filter="name eq gke-.*")
+        except (NodePoolError, Missing):
+            return {}
+        return {each["name"]: each for each in checked(managers, [{"name!": str}], path)}
+
+    def look_up(place: _Place) -> Json:
+        path = _collection(*place[:2])
+        return client.once(path, partial(in_zone, path)).get(place[2], {})
+
+    found = client.connection.map(look_up, map(_located, pool.get("instanceGroupUrls", ())))
+    return found if all(found) else None
+
+
 def _list(client: GkeClient, path: str, names: list[str]) -> list[Json]:
     if len(names) > _FEW_GROUPS and path not in client.refused:
         try:

@@ -2,8 +2,9 @@
 
 from nodepools._api.aio import run_async
 from nodepools._api.cluster import Cluster
+from nodepools._api.find import clusters, find_pools
 from nodepools._api.nodes import Nodes, open_nodes
-from nodepools._api.open import clusters, open_cluster, open_pool
+from nodepools._api.open import open_cluster, open_pool
 from nodepools._api.pool import NodePool
 from nodepools._drain import DrainPolicy
 from nodepools._engine.pool_set import ALL
@@ -15,6 +16,7 @@ __all__ = [
     "NodePool",
     "Nodes",
     "clusters",
+    "find_pools",
     "open_cluster",
     "open_nodes",
     "open_pool",

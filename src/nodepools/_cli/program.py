@@ -15,7 +15,7 @@ from nodepools._cli.changes import plan
 from nodepools._cli.conformance import conformance
 from nodepools._cli.demo import demo
 from nodepools._cli.exits import Exit, Sigterm, UnexpectedError, exit_for, stopped_by
-from nodepools._cli.reads import describe, list_
+from nodepools._cli.reads import describe, find, list_
 from nodepools._cli.wording import for_shell
 
 _TRACEBACK_VARIABLE = "NODEPOOLS_TRACEBACK"
@@ -38,17 +38,17 @@ class _Program(click.Group):
 @click.group(
     "nodepools",
     cls=_Program,
-    commands=[demo, list_, describe, plan, *plan.commands.values(), conformance],
+    commands=[demo, list_, find, describe, plan, *plan.commands.values(), conformance],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="nodepools")
 def program() -> None:
     """Retire Kubernetes node pools safely on EKS, GKE, AKS and ACK.
 
-    New here? `nodepools demo` needs no account.
+    New here? `nodepools demo` needs no account, and `nodepools list` no ID.
 
     \b
-    A pool's ID is one of these, or an ARN, a GKE resource name or an ARM id.
+    A pool's ID is one of these, an ARN, a GKE resource name, an ARM id or a console's URL.
     A cluster's lacks the last part.
       eks://ACCOUNT/REGION/CLUSTER/POOL     aks://SUBSCRIPTION/GROUP/CLUSTER/POOL
       gke://PROJECT/LOCATION/CLUSTER/POOL   ack://REGION/CLUSTER_ID/POOL

@@ -70,6 +70,7 @@ class FindingCode(StrEnum):
     NOT_PUT_BACK = "not-put-back"
     NOT_READY = "not-ready"
     NOT_RECREATED = "not-recreated"
+    NOT_SEARCHED = "not-searched"
     NOT_STOPPING = "not-stopping"
     OBJECT_ABSENT = "object-absent"
     OBJECT_REMAINS = "object-remains"

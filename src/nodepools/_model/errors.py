@@ -1,6 +1,7 @@
 """The errors that a call can raise."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from nodepools._model.findings import Finding
@@ -107,7 +108,19 @@ class OperationFailedError(NodePoolError):
 
 
 class PartialFailureError(NodePoolError):
-    """A call on several pools failed for some of them. `results` has an entry for each."""
+    """A call failed for some of its pools, or a search for some of its scopes.
+
+    For pools, `results` has an entry for each.
+    """
+
+    found: Sequence[Any] = ()
+    """The handles that a search did find."""
+    failures: Mapping[str, NodePoolError] = MappingProxyType({})
+    """Why it may have missed some, by the id of each scope or cluster that failed."""
+
+    def to_dict(self) -> dict[str, Any]:
+        search = {"found": [each.id for each in self.found], "failures": plain(self.failures)}
+        return super().to_dict() | (search if self.failures else {})
 
 
 def refuse_blockers(what: str, findings: Iterable[Finding]) -> None:

@@ -21,6 +21,7 @@ from nodepools._model.wording import Advice, Option, Verb, allow
 from nodepools._runtime import Deadline, Mismatch, RetryableError
 from nodepools._runtime.retry import retry_after
 from nodepools.provider.capabilities import Capabilities
+from nodepools.provider.clues import Clues, Page
 from nodepools.provider.connections import POOL_SIZE, Client, Connection, close_pools
 from nodepools.provider.documents import Json, at, merged, pruned, without
 from nodepools.provider.driver import ClusterDriver, PoolDriver
@@ -37,6 +38,7 @@ from nodepools.provider.replies import (
     unless_refused,
     well_formed,
 )
+from nodepools.provider.search import Overview, PartialListError, Read, Wanted
 from nodepools.provider.specs import inheriting, read_taints, refuse_spec_fields, taint_constants
 from nodepools.provider.states import (
     MARK_PREFIX,
@@ -66,6 +68,7 @@ __all__ = [
     "Capabilities",
     "Change",
     "Client",
+    "Clues",
     "ClusterDriver",
     "ClusterState",
     "Connection",
@@ -82,16 +85,21 @@ __all__ = [
     "Missing",
     "NodeTemplate",
     "Option",
+    "Overview",
+    "Page",
+    "PartialListError",
     "Poll",
     "PoolDriver",
     "PoolState",
     "Provider",
+    "Read",
     "ResourceId",
     "RetryableError",
     "Segment",
     "Sizing",
     "Stores",
     "Verb",
+    "Wanted",
     "allow",
     "at",
     "checked",
