@@ -96,9 +96,10 @@ def build(session):
 
 @nox.session(default=False)
 def benchmarks(session):
-    """Run every benchmark, or those named: drain, plan, pools, one_pool, listing, forecast."""
+    """Run every benchmark, or those named."""
     install(session, "all,testing")
-    for name in session.posargs or ("drain", "plan", "pools", "one_pool", "listing", "forecast"):
+    every = ("drain", "plan", "pools", "one_pool", "listing", "fleet", "forecast")
+    for name in session.posargs or every:
         session.run("python", "-m", f"tests.benchmarks.{name}")
 
 

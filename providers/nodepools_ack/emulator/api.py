@@ -43,6 +43,9 @@ class AckEmulator(AckCloud):
     def owns(self, request: Request) -> bool:
         return "x-acs-action" in request.headers
 
+    def is_about_cluster(self, request: Request) -> bool:
+        return self.key in request.path.split("/")
+
     def is_write(self, request: Request) -> bool:
         return request.method != "GET" and request.headers["x-acs-action"] != "CheckServiceRole"
 
@@ -121,6 +124,7 @@ class AckEmulator(AckCloud):
             "state": self.cluster_state(),
             "size": sum(len(pool.machines) for pool in self.pools.values()),
             "deletion_protection": self.protected,
+            "tags": [{"key": key, "value": value} for key, value in self.cluster_tags.items()],
             "vpc_id": "vpc-bp1sandbox",
             "vswitch_ids": list(VSWITCH_ZONES),
         }

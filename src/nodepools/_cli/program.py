@@ -16,7 +16,7 @@ from nodepools._cli.conformance import conformance
 from nodepools._cli.contents import list_nodes, list_workloads
 from nodepools._cli.demo import demo
 from nodepools._cli.exits import Exit, Sigterm, UnexpectedError, exit_for, stopped_by
-from nodepools._cli.reads import describe, list_
+from nodepools._cli.reads import describe, find, list_
 from nodepools._cli.replace import replace
 from nodepools._cli.wording import for_shell
 from nodepools._display.tracebacks import TRACEBACK_VARIABLE
@@ -44,6 +44,7 @@ class _Program(click.Group):
     commands=[
         demo,
         list_,
+        find,
         describe,
         list_nodes,
         list_workloads,
@@ -57,10 +58,10 @@ class _Program(click.Group):
 def program() -> None:
     """Retire Kubernetes node pools safely on EKS, GKE, AKS and ACK.
 
-    New here? `nodepools demo` needs no account.
+    New here? `nodepools demo` needs no account, and `nodepools list` no ID.
 
     \b
-    A pool's ID is one of these, or an ARN, a GKE resource name or an ARM id.
+    A pool's ID is one of these, an ARN, a GKE resource name, an ARM id or a console's URL.
     A cluster's lacks the last part.
       eks://ACCOUNT/REGION/CLUSTER/POOL     aks://SUBSCRIPTION/GROUP/CLUSTER/POOL
       gke://PROJECT/LOCATION/CLUSTER/POOL   ack://REGION/CLUSTER_ID/POOL

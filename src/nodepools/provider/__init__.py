@@ -22,6 +22,7 @@ from nodepools._model.wording import Advice, Option, Verb, allow
 from nodepools._runtime import Deadline, Mismatch, RetryableError
 from nodepools._runtime.retry import retry_after
 from nodepools.provider.capabilities import Capabilities
+from nodepools.provider.clues import Clues, Page
 from nodepools.provider.connections import POOL_SIZE, Client, Connection, close_pools
 from nodepools.provider.documents import Json, at, merged, pruned, without
 from nodepools.provider.driver import ClusterDriver, PoolDriver
@@ -38,6 +39,7 @@ from nodepools.provider.replies import (
     unless_refused,
     well_formed,
 )
+from nodepools.provider.search import Overview, PartialListError, Read, Wanted
 from nodepools.provider.specs import (
     image_of,
     inheriting,
@@ -75,6 +77,7 @@ __all__ = [
     "Capabilities",
     "Change",
     "Client",
+    "Clues",
     "ClusterDriver",
     "ClusterState",
     "Connection",
@@ -91,16 +94,21 @@ __all__ = [
     "Missing",
     "NodeTemplate",
     "Option",
+    "Overview",
+    "Page",
+    "PartialListError",
     "Poll",
     "PoolDriver",
     "PoolState",
     "Provider",
+    "Read",
     "ResourceId",
     "RetryableError",
     "Segment",
     "Sizing",
     "Stores",
     "Verb",
+    "Wanted",
     "about_version",
     "allow",
     "at",
