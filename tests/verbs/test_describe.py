@@ -137,3 +137,9 @@ def test_a_fleets_table_names_each_cluster_and_each_failure(nodepools_sandbox):
     assert f"blue of {boxes[1].cluster_id}: Timed out" in drawn
     with pytest.raises(nodepools.AccessDeniedError):
         pools.to_pandas(timeout=5)
+
+
+def test_every_cloud_tells_version_image_zones_and_spot(box):
+    info = box.add_pool("blue").describe()
+    assert re.match(r"1\.\d+", info.version)
+    assert (bool(info.image), bool(info.zones), info.spot) == (True, True, False)

@@ -27,7 +27,7 @@ def clusters(
     endpoint: str | None = None,
     timeout: Timeout = READ_TIMEOUT,
     cancel: Cancel = None,
-) -> list[Cluster]:
+) -> Listing[Cluster]:
     """Return a handle on each cluster whose id begins with `scope`.
 
     That is `eks://ACCOUNT/REGION`, `gke://PROJECT[/LOCATION]`, `aks://SUBSCRIPTION[/GROUP]` or
@@ -40,7 +40,7 @@ def clusters(
     connector = Connector(provider, Access(credentials, endpoint))
     ctx = CallOptions(timeout, cancel).context(connector.access.runtime, writes=False)
     found, gap = read(ctx, Account(ctx, resource, connector).clusters(resource))
-    handles = Listing(connector.cluster_class(ClusterRef(id, connector)) for id in found)
+    handles = Listing((connector.cluster_class(ClusterRef(id, connector)) for id in found), Cluster)
     refuse_partial(handles, "cluster", {str(resource): gap} if gap else {})
     return handles
 
@@ -108,7 +108,7 @@ def search(
 
 def handles_of(matches: Iterable[Match]) -> Listing[NodePool]:
     refs = (match.pool for match in matches)
-    return Listing(ref.cluster.connector.cluster_class.pool_class(ref) for ref in refs)
+    return Listing((ref.cluster.connector.cluster_class.pool_class(ref) for ref in refs), NodePool)
 
 
 def refuse_partial(found: Sequence[Any], noun: str, failures: Mapping[str, NodePoolError]) -> None:

@@ -60,11 +60,11 @@ endpoint = click.option("--endpoint", metavar="URL", help="Send the cloud's API 
 read_timeout = _timeout("1m", default="1m")
 reading = together(read_timeout, as_json, endpoint)
 
-access = together(
+kubernetes = together(
     click.option("--kubeconfig", metavar="FILE", help="Reach Kubernetes with this file."),
     click.option("--context", metavar="NAME", help="Use this context of the kubeconfig."),
-    endpoint,
 )
+access = together(kubernetes, endpoint)
 
 pool = click.argument("id")
 

@@ -136,9 +136,10 @@ def find(
 
 @click.command()
 @click.argument("id")
+@options.kubernetes
 @options.reading
-def describe(id: str, timeout: float, as_json: bool, endpoint: str | None) -> None:
+def describe(id: str, timeout: float, as_json: bool, **given: Any) -> None:
     """Show a pool or a cluster as it is now."""
-    clock = _Time(timeout)
-    handle = open_either(id_to_read(id, endpoint, clock.left()), {"endpoint": endpoint})
+    access, clock = take_access(given), _Time(timeout)
+    handle = open_either(id_to_read(id, access["endpoint"], clock.left()), access)
     output.show_value(handle.describe(timeout=clock.left()), as_json=as_json)

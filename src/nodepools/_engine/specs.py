@@ -1,7 +1,7 @@
 """How a pool differs from a spec."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cmp_to_key
 from typing import Any
@@ -11,6 +11,7 @@ from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.record import can_grow, sizing_of, within
 from nodepools._engine.refs import ClusterRef
 from nodepools._engine.secrets import masked
+from nodepools._kube import Node
 from nodepools._kube.selectors import LABEL_KEY, LABEL_VALUE
 from nodepools._model.errors import InvalidInputError
 from nodepools._model.info import Autoscaling, Phase
@@ -51,7 +52,10 @@ async def running_version(pool: PoolScope) -> str | None:
         return pool.state.spec.version
     if not await pool.cluster.with_retry(pool.list_machines):
         return None
-    nodes = nodes_of(pool.machines, await checked_nodes(pool.cluster, [pool]))
+    return oldest_kubelet(nodes_of(pool.machines, await checked_nodes(pool.cluster, [pool])))
+
+
+def oldest_kubelet(nodes: Iterable[Node]) -> str | None:
     versions = filter(None, (read_version(node.kubelet_version) for node in nodes))
     return min(versions, key=cmp_to_key(compare_versions), default=None)
 

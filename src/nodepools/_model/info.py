@@ -164,7 +164,7 @@ class PoolInfo(Value, Printed):
     tags: Mapping[str, str] = field(default_factory=dict)
     """The cloud's tags on it, without our marks. On GKE, its resource labels."""
     version: str | None = None
-    """The Kubernetes version of its next node, where the cloud tells."""
+    """The Kubernetes version of its next node. Where the cloud keeps none, of its oldest."""
     image: str | None = None
     zones: tuple[str, ...] = ()
     spot: bool | None = None

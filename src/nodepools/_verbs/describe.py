@@ -5,15 +5,17 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from nodepools._engine.cluster_scope import ClusterScope
-from nodepools._engine.cordons import count_cordoned
+from nodepools._engine.glance import glance
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.reading import read_pool, read_pools
 from nodepools._engine.record import is_retired
 from nodepools._engine.refs import ClusterRef, PoolRef
+from nodepools._engine.specs import oldest_kubelet
+from nodepools._kube import Node
 from nodepools._model.errors import BlockedError, NodePoolError
 from nodepools._model.info import ClusterInfo, PoolInfo
 from nodepools._runtime import Context
-from nodepools.provider import with_marks
+from nodepools.provider import PoolState, with_marks
 
 Descriptions: TypeAlias = dict[PoolRef | ClusterRef, PoolInfo | ClusterInfo | NodePoolError]
 
@@ -68,10 +70,10 @@ async def _describe_some(
 
 
 async def _infos(cluster: ClusterScope, pools: Sequence[PoolScope]) -> list[PoolInfo]:
-    return list(map(pool_info, pools, await count_cordoned(cluster, pools)))
+    return list(map(_info, pools, await glance(cluster, pools)))
 
 
-def pool_info(pool: PoolScope, cordoned: int | None = None) -> PoolInfo:
+def _info(pool: PoolScope, nodes: Sequence[Node] | None) -> PoolInfo:
     state, secrets = pool.state, pool.cluster.secrets
     record, problems = None, state.problems
     try:
@@ -93,10 +95,16 @@ def pool_info(pool: PoolScope, cordoned: int | None = None) -> PoolInfo:
         raw=secrets.hidden_in(state.raw),
         detail=state.sizing.detail,
         tags=with_marks(state.tags, {}),
-        version=state.spec.version,
+        version=state.spec.version or oldest_kubelet(nodes or ()),
         image=state.spec.image,
-        zones=tuple(state.template.zones),
+        zones=_zones(state, nodes or ()),
         spot=state.spec.spot,
         retired=is_retired(state, pool.capabilities),
-        cordoned=cordoned,
+        cordoned=None if nodes is None else sum(node.unschedulable for node in nodes),
     )
+
+
+def _zones(pool: PoolState, nodes: Sequence[Node]) -> tuple[str, ...]:
+    """Azure calls having no zone zone 0."""
+    zones = pool.template.zones or {node.zone for node in nodes}
+    return tuple(sorted(set(zones) - {"", "0"}))

@@ -1,10 +1,10 @@
-"""Which of a pool's nodes are cordoned, for a read that must do without Kubernetes too."""
+"""A brief look at pools' nodes, for a read that must do without Kubernetes too."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 
 from nodepools._engine.cluster_scope import ClusterScope
-from nodepools._engine.nodes import machine_key, nodes_of
+from nodepools._engine.nodes import nodes_of
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._kube import API_SERVER, Node
 from nodepools._kube.listing import NODES, read_pages
@@ -16,25 +16,29 @@ _SILENCE_REMEMBERED = 60.0
 """A private endpoint drops packets, and a loop over pools must not wait for it each time."""
 
 
-async def count_cordoned(cluster: ClusterScope, pools: Sequence[PoolScope]) -> list[int | None]:
-    """Return how many nodes of each pool are cordoned, or None where that is not known."""
-    nodes = await _nodes(cluster) if any(pool.machines for pool in pools) else None
-    machines = (machine for pool in pools for machine in pool.machines)
-    if nodes is None or not (cluster.access.kubeconfig is None or nodes_of(machines, nodes)):
-        return [None if pool.machines else 0 for pool in pools]
-    cordoned = {machine_key(node) for node in nodes if node.unschedulable} - {""}
-    return [sum(machine_key(each) in cordoned for each in pool.machines) for pool in pools]
+async def glance(cluster: ClusterScope, pools: Sequence[PoolScope]) -> list[list[Node] | None]:
+    """Return each pool's nodes, or None where they are not known.
+
+    Those that take pods are left out, unless they tell what the cloud does not.
+    """
+    # A kubeconfig may lead to another cluster, which only the uncordoned nodes can rule out.
+    is_trusted = cluster.access.kubeconfig is None
+    only_cordoned = is_trusted and all(
+        p.state.spec.version and p.state.template.zones for p in pools
+    )
+    query = {"fieldSelector": "spec.unschedulable=true"} if only_cordoned else {}
+    machines = [machine for pool in pools for machine in pool.machines]
+    nodes = await _nodes(cluster, query) if machines else None
+    if nodes is None or not (is_trusted or nodes_of(machines, nodes)):
+        return [None if pool.machines else [] for pool in pools]
+    return [nodes_of(pool.machines, nodes) for pool in pools]
 
 
-async def _nodes(cluster: ClusterScope) -> list[Node] | None:
+async def _nodes(cluster: ClusterScope, query: dict[str, str]) -> list[Node] | None:
     """Ask once, and briefly."""
     ctx, silences = cluster.ctx, cluster.ref.connector.kubernetes_silent_until
     if not cluster.state.serves_kubernetes or ctx.clock.time() < silences.get(cluster.id, 0):
         return None
-    # A kubeconfig may lead to another cluster, which only the uncordoned nodes can rule out.
-    query = (
-        {"fieldSelector": "spec.unschedulable=true"} if cluster.access.kubeconfig is None else {}
-    )
     nodes, is_silent = None, True
 
     async def ask() -> None:
