@@ -23,13 +23,14 @@ def test_the_tour():
 
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     tables = "".join(output.get("data", {}).get("text/html", "") for output in outputs)
-    for text in ("team=shop", "blocked", "local-data", "Timeline", "parked", "nothing changed"):
+    answers = ("7 workloads with 22 pods", "8.75/11.8", "Expected on", "The drain takes about")
+    for text in (*answers, "blocked", "local-data", "Timeline", "parked", "nothing changed"):
         assert text in tables
     assert "<progress" not in tables
     assert "".join(output.get("text", "") for output in outputs).splitlines() == [
-        "Fewest ready pods of web: 3",
+        "Fewest ready pods of web: 7",
         "Pods lost with a machine: 0",
-        "Pools left: ['green']",
+        "Pools left: ['batch', 'green']",
     ]
 
 

@@ -73,10 +73,10 @@ def _node_row(node: NodeInfo, *, with_pool: bool) -> dict[str, Cell]:
         "Pool": node.pool or Faint("none") if with_pool else "",
         "State": _state(node),
         **_fullness([node]),
+        "Age": "" if node.age is None else text.age(node.age),
         "Zone": node.zone or "",
         "Type": node.machine_type or "",
         "Version": node.version or "",
-        "Age": "" if node.age is None else text.age(node.age),
         "Instance": Faint(instance if is_news else ""),
     }
 
