@@ -256,6 +256,66 @@ def test_an_unfinished_call_can_be_taken_up_with_more_nodes(box, blue, interrupt
     assert_gone(box, before, before[:2], 1)
 
 
+@pytest.mark.parametrize(("first", "second"), [VERBS, VERBS[::-1]])
+def test_a_call_never_removes_the_node_of_a_later_one(sandbox, first, second):
+    box = sandbox("eks")
+    blue = box.add_pool("blue")
+    (a, b, _), refusals = box.machines("blue"), []
+
+    def call_beside(event):
+        if isinstance(event, Changed) and event.description.startswith("remove i-"):
+            with pytest.raises(BlockedError, match="other-call") as caught:
+                getattr(box.open_pool("blue"), second)([b], wait=False)
+            refusals.append(caught.value)
+
+    getattr(blue, first)([a], on_event=call_beside)
+    assert refusals
+    assert (b in box.machines("blue"), len(box.machines("blue"))) == (True, size_after(first))
+
+
+def test_a_job_that_has_no_record_yet_locks_nobody_out(gke):
+    blue = gke.add_pool("blue")
+    a, b, _ = gke.machines("blue")
+    blue.remove_nodes([a], wait=False)
+    blue.restore()
+    blue.replace_nodes([b])
+    assert (a in gke.machines("blue"), b in gke.machines("blue")) == (True, False)
+
+
+def test_machines_that_someone_adds_meanwhile_stay(box, blue, interrupt):
+    old = box.machines("blue")[2]
+    with pytest.raises(KeyboardInterrupt):
+        blue.replace_nodes([old], on_event=interrupt)
+    before = set(box.machines("blue"))
+    box.resize_pool("blue", len(before) + 1)
+    box.advance(300)
+    added = set(box.machines("blue")) - before
+    blue.replace_nodes([old])
+    assert added < set(box.machines("blue"))
+    assert len(box.machines("blue")) == 4
+
+
+def test_the_way_back_leaves_size_and_bounds_as_they_were(box, interrupt):
+    blue = box.add_pool("blue", autoscaling=Autoscaling(1, 3))
+    box.add_workload("web", replicas=3, max_unavailable=1)
+    with pytest.raises(KeyboardInterrupt) as caught:
+        blue.replace_nodes(box.machines("blue")[2:], on_event=interrupt)
+    assert "uncordon() and then scale(3) to go back" in caught.value.__notes__[-1]
+    blue.uncordon()
+    blue.scale(3)
+    assert_gone(box, [], [], 3, Autoscaling(1, 3))
+
+
+def test_a_pool_whose_growth_was_stopped_stays_so(box, blue):
+    blue.drain(stop_growth=True)
+    for node in box.machines("blue")[:2]:
+        blue.remove_nodes([node])
+    info = blue.describe()
+    assert (info.size, info.autoscaling, info.status) == (1, None, "parking")
+    blue.restore()
+    assert_gone(box, [], [], 3)
+
+
 def test_a_park_takes_it_over_with_the_recorded_bounds(box, blue, interrupt):
     with pytest.raises(KeyboardInterrupt):
         blue.replace_nodes(box.machines("blue")[:1], on_event=interrupt)

@@ -9,6 +9,7 @@ from nodepools._kube.client import Object, answer_or_refusal
 from nodepools._model.errors import BlockedError
 from nodepools._model.findings import Finding, FindingCode
 
+MACHINES = "nodepools-machines"
 _COLLECTION = "/api/v1/namespaces/kube-system/configmaps"
 
 

@@ -4,16 +4,15 @@ Their cordons say how Ready each workload was. So that a later call can still se
 the counts are copied to a ConfigMap first.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from nodepools._drain import Baseline, Drainer
 from nodepools._engine.cluster_scope import ClusterScope
-from nodepools._engine.config_map import ConfigMap
+from nodepools._engine.config_map import MACHINES, ConfigMap
 from nodepools._engine.nodes import nodes_of
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.preflight import preflight
 from nodepools._engine.ready_counts import ReadyCounts, counts_in
-from nodepools._engine.removal_log import CONFIG_MAP
 from nodepools._kube import Node
 from nodepools._runtime import Wait
 from nodepools.provider import Change, Impossible, Intent, Machine
@@ -60,7 +59,7 @@ class OwedWorkloads:
 
     def __init__(self, cluster: ClusterScope) -> None:
         loss = "If this call stops, the next cannot check what ran on the machines that go early"
-        self._stored = ConfigMap(cluster, CONFIG_MAP, loss)
+        self._stored = ConfigMap(cluster, MACHINES, loss)
         self._clock = cluster.ctx.clock
         self._keys: set[str] = set()
         self.exist = False
@@ -88,8 +87,14 @@ class OwedWorkloads:
         self._stored.report_refusal()
 
     async def forget(self, pool: PoolScope | None = None) -> None:
-        """Drop one pool's counts, or all."""
-        keys = self._keys & {_key(pool)} if pool else set(self._keys)
+        """Drop those that this call has seen: one pool's, or all."""
+        await self._drop(self._keys & {_key(pool)} if pool else set(self._keys))
+
+    async def abandon(self, pools: Iterable[PoolScope]) -> None:
+        """Drop what an earlier call has left on pools that are put back in service."""
+        await self._drop(set(map(_key, pools)))
+
+    async def _drop(self, keys: set[str]) -> None:
         if keys and await self._stored.read():
             await self._stored.write(dict.fromkeys(keys))
         self._keys -= keys

@@ -303,7 +303,7 @@ class PoolScope:
         marks, sizing = with_record(self.state.marks, record), self.state.sizing
         if record is None and not (sizing.size or can_grow(sizing, self.capabilities)):
             marks[EMPTY] = "v1"  # It is back as it was, which was empty.
-        rests = record is not None and record.phase in (Phase.PARKING, Phase.PARKED)
+        rests = record is not None and record.phase in (Phase.PARKING, Phase.PARKED, Phase.REMOVING)
         if not (rests and is_retired(self.state, self.capabilities)):
             marks.pop(RETIRED, None)
         words = f"record it as {record.phase}" if record else "remove its record"

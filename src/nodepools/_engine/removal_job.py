@@ -1,22 +1,32 @@
 """What `remove_nodes` and `replace_nodes` share: the pool is held while named machines go."""
 
-import hashlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
+from nodepools._engine.call import is_blocked_by
 from nodepools._engine.machine_names import machine_named, names_of, pool_with
 from nodepools._engine.nodes import checked_nodes, nodes_of, zone_of
 from nodepools._engine.pause import acquire_record, pause_steps
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.readiness import why_stopped
 from nodepools._engine.reading import read_pools
-from nodepools._engine.record import is_in, record_to_keep
-from nodepools._engine.removal_log import Batch, Job, Log, LogStore, NamedMachine
+from nodepools._engine.record import is_in, record_to_keep, sizing_of
+from nodepools._engine.removal_log import (
+    Batch,
+    Job,
+    Log,
+    LogStore,
+    NamedMachine,
+    digest,
+    machines_for,
+)
 from nodepools._engine.resize import release_pool
-from nodepools._kube import Node
+from nodepools._kube import Node, list_nodes
 from nodepools._model.errors import BlockedError, InvalidInputError, NotFoundError
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.info import Phase
+from nodepools._model.results import Plan
 from nodepools._model.values import listed
 from nodepools._model.wording import Advice, Option, Step, Verb
 from nodepools._runtime import Task
@@ -24,8 +34,6 @@ from nodepools.provider import Change, Machine, Sizing
 
 _NAME_IS_OURS_FOR = 24 * 3600.0
 """So long after its removal, a name still means the machine that went."""
-_TIME_TO_BEGIN = 600.0
-"""How long the write of a record may take."""
 
 
 class RemovalJob:
@@ -41,6 +49,7 @@ class RemovalJob:
         self._replaces = replaces
         self._missing_ok = missing_ok
         self._log = LogStore(pool)
+        self._claimed: Sequence[NamedMachine] = ()
 
     # Planning
 
@@ -60,13 +69,14 @@ class RemovalJob:
             return list(error.findings)
         return findings
 
-    def steps_around(self, steps: Sequence[str]) -> tuple[str, ...]:
-        before = [Step(each, self.pool.id) for each in pause_steps(self.pool, store=True)]
-        return (
-            *before,
-            *steps,
-            Step("put its autoscaling back, and remove its record", self.pool.id),
-        )
+    def around(self, plan: Plan) -> Plan:
+        """Return `plan` between the steps that hold the pool and release it."""
+        pool = self.pool
+        if self.job and self.job.found_in:
+            return plan
+        before = (Step(each, pool.id) for each in pause_steps(pool, store=True))
+        after = Step("put its autoscaling back, and remove its record", pool.id)
+        return Plan(tuple(before)) + plan + Plan((after,))
 
     def active(self, named: Sequence[NamedMachine]) -> list[NamedMachine]:
         """Return those that the cloud is not removing yet."""
@@ -115,30 +125,31 @@ class RemovalJob:
 
     def _claim(self, log: Log) -> Log:
         """Return the log with this call's job, which takes up an unfinished one."""
-        pool, now = self.pool, self.pool.ctx.clock.time()
-        if log.job and not self._stands(log.job):
+        pool = self.pool
+        is_held = is_in(pool.state, [Phase.REMOVING])
+        if log.job and not is_held:  # A job ends with its record, which any verb may take.
             gone = [each for each in log.job.machines if not self._exists(each)]
-            log = replace(log.without(gone, now), job=None)
-        job, size = log.job, pool.state.sizing.size
-        known = job.machines if job else []
-        self._refuse_rival([m for m in self.active(known) if set(m.names).isdisjoint(self._names)])
-        fresh = list(self._fresh(log, known))
-        if not (job or fresh or is_in(pool.state, [Phase.REMOVING])):
-            return log
-        if job is None:
-            job = Job(int(now), size, replaces=True, machines=[])
-        if not fresh and (job.replaces == self._replaces or not self.active(known)):
-            return replace(log, job=job)
-        # Its size already leaves out what it was going to remove.
-        size = job.size + (0 if job.replaces else len(self.active(known)))
-        size -= 0 if self._replaces else len(self.active([*known, *fresh]))
-        changed = Job(job.at, size, self._replaces, [*known, *fresh], job.batch)
-        return replace(log, job=changed)
+            log = replace(log.without(gone, pool.ctx.clock.time()), job=None)
+        job = log.job or self._new_job()
+        self._refuse_rival([m for m in job.machines if self._exists(m) and not self._names_it(m)])
+        fresh = list(self._fresh(log, job.machines))
+        return replace(log, job=self._taken_up(job, fresh)) if fresh or is_held else log
 
-    def _stands(self, job: Job) -> bool:
-        """A job ends with its record, which `restore` or any other verb may have taken."""
-        is_beginning = not job.batch and self.pool.ctx.clock.time() - job.at < _TIME_TO_BEGIN
-        return is_beginning or is_in(self.pool.state, [Phase.REMOVING])
+    def _new_job(self) -> Job:
+        record = self.pool.standing_record
+        found_in = record.phase if record and record.phase in (Phase.PARKING, Phase.PARKED) else ""
+        return Job(self.pool.state.sizing.size, self._replaces, found_in, [])
+
+    def _taken_up(self, job: Job, fresh: Sequence[NamedMachine]) -> Job:
+        """Return it with these machines too, and as this call's verb."""
+        if not (left := self.active([*job.machines, *fresh])):
+            return job
+        with_them = job.size + (0 if job.replaces else len(self.active(job.machines)))
+        size = with_them - (0 if self._replaces else len(left))
+        return replace(job, size=size, replaces=self._replaces, machines=[*job.machines, *fresh])
+
+    def _names_it(self, machine: NamedMachine) -> bool:
+        return not set(machine.names).isdisjoint(self._names)
 
     def _fresh(self, log: Log, known: Sequence[NamedMachine]) -> Iterator[NamedMachine]:
         taken = {name for each in known for name in each.names}
@@ -164,38 +175,45 @@ class RemovalJob:
     async def run(self, remove_batches: Callable[[], Task[None]]) -> None:
         """Hold the pool, have the machines removed, and release it."""
         pool = self.pool
+        if self.job and pool.busy:  # That may be an earlier step's record, on its way.
+            await pool.reconcile()
         self.job = self.job and (await self._log.update(self._claim, rereads_pool=True)).job
         if self.job is None:
             return
+        self._claimed = self.job.machines
         try:
-            await acquire_record(pool, (Phase.REMOVING,), store=bool(self.job.machines))
-            if self.job.machines:  # Else an earlier call may have put the bounds back.
+            await acquire_record(pool, (Phase.REMOVING,), store=bool(self._claimed))
+            if self._claimed:  # Else an earlier call may have put the bounds back.
                 await pool.reconcile(pool.stop_growth)
                 await remove_batches()
             await self._release()
-        except BlockedError:
-            if not await self._twin_has_finished():
+        except BlockedError as error:
+            if not (is_blocked_by(error, FindingCode.OPPOSITE_CALL) and await self._is_over()):
                 raise
         await self._log.update(lambda log: log if _has_work(log) else replace(log, job=None))
 
     async def next_batch(
         self, most: int | None, same_zone: Callable[[list[NamedMachine]], Task[list[str]]] | None
-    ) -> tuple[Batch, list[NamedMachine]] | None:
-        """Return the batch that is under way, or else begin one. None if no machine is left."""
-        pool = self.pool
-        while (job := (await self._log.read()).job) and job.machines:
-            self.job = job
-            if job.batch and (own := [m for m in job.machines if m.id in job.batch.ids]):
-                return job.batch, own
-            await pool.refresh()
-            chosen = job.machines[:most]
-            zoned = await same_zone(chosen) if same_zone else []
-            batch = Batch([m.id for m in chosen], zoned, [digest(m.id) for m in pool.active])
-            # An autoscaler may have moved the size until it was paused.
-            size = job.size if job.batch else self._size_after(job)
-            begun = replace(job, size=size, batch=batch)
-            await self._log.update(lambda log: replace(log, job=begun) if log.job == job else log)  # noqa: B023
-        return None
+    ) -> Job | None:
+        """Return the job with a batch under way, or None if no machine is left."""
+        while True:
+            job = self._if_still_ours(await self._log.read())
+            if not job.machines:
+                return None
+            await self.pool.refresh()
+            self.nodes = await list_nodes(self.pool.ctx, self.pool.cluster.kube)
+            if not (more := [m for m in self._due(job, most) if m not in job.under_way]):
+                return job
+            begun = self._with_batch(job, more, await same_zone(more) if same_zone else [])
+            await self._log.update(partial(_swapping, job, begun))
+
+    async def note_spares(self, ids: Collection[str]) -> Job:
+        def edit(log: Log) -> Log:
+            job = self._if_still_ours(log)
+            batch = job.batch and replace(job.batch, spares=sorted({*job.batch.spares, *ids}))
+            return replace(log, job=replace(job, batch=batch))
+
+        return self._if_still_ours(await self._log.update(edit))
 
     async def end_batch(self, gone: Sequence[NamedMachine]) -> None:
         def edit(log: Log) -> Log:
@@ -204,9 +222,31 @@ class RemovalJob:
 
         await self._log.update(edit)
 
-    def _size_after(self, job: Job) -> int:
-        size = self.pool.state.sizing.size
-        return size if job.replaces else max(size - len(self.active(job.machines)), 0)
+    def _if_still_ours(self, log: Log) -> Job:
+        """A later call may have named other machines, or used the other verb."""
+        job, message = log.job, f"Another call has taken over the removal from {self.pool.id}."
+        if job and all(m in self._claimed and job.replaces == self._replaces for m in job.machines):
+            self.job = job
+            return job
+        fix = "Let that call finish, and then repeat this one."
+        finding = self.pool.finding(FindingCode.OPPOSITE_CALL, message, fix, blocking=True)
+        raise BlockedError(message, findings=[finding])
+
+    def _due(self, job: Job, most: int | None) -> list[NamedMachine]:
+        """Dead nodes go first, and together: their pods may hold the others' budgets shut."""
+        ready = {node.uid for node in self.nodes if node.ready}
+        dead = [each for each in self.active(job.machines) if each.uid not in ready]
+        return job.machines if most is None else dead or job.under_way or job.machines[:most]
+
+    def _with_batch(self, job: Job, more: Sequence[NamedMachine], same_zone: list[str]) -> Job:
+        pool, batch = self.pool, job.batch
+        if batch is None:  # An autoscaler may have moved the size until it was paused.
+            leaving = 0 if job.replaces else len(self.active(job.machines))
+            job = replace(job, size=max(pool.state.sizing.size - leaving, 0))
+        if not (batch and job.under_way):
+            batch = Batch([], [], [digest(machine.id) for machine in pool.active], [])
+        ids = [*batch.ids, *(each.id for each in more)]
+        return replace(job, batch=replace(batch, ids=ids, same_zone=[*batch.same_zone, *same_zone]))
 
     async def _release(self) -> None:
         pool, job = self.pool, self.job
@@ -218,40 +258,33 @@ class RemovalJob:
             size = max(job.size, len(pool.active))
             return None if size == pool.state.sizing.size else await pool.resize(Sizing(size))
 
-        def goal() -> Sizing:
-            return Sizing(pool.state.sizing.size, record.autoscaling, record.detail)
-
         record = pool.record or record_to_keep(pool.state, pool.capabilities)
         if not (record.autoscaling and record.autoscaling == pool.state.sizing.autoscaling):
             await pool.reconcile(set_size)
-        await release_pool(pool, goal)
+        if job.found_in:
+            await pool.reconcile(pool.stop_growth)
+            pool.owned_phases = (Phase.REMOVING, phase := Phase(job.found_in))
+            await pool.reconcile(lambda: pool.set_record(replace(record, phase=phase)))
+        else:
+            await release_pool(
+                pool, lambda: replace(sizing_of(record), size=pool.state.sizing.size)
+            )
 
-    async def _twin_has_finished(self) -> bool:
+    async def _is_over(self) -> bool:
+        """Whether its machines are gone, and a twin or a later call has seen to the rest."""
         pool = self.pool
         pool.owned_phases = ()
         await pool.refresh()
+        self.nodes = await list_nodes(pool.ctx, pool.cluster.kube)
         log = await self._log.read()
-        ours = self.job.machines if self.job else ()
-        are_gone = all(self._was_just_removed(each.names[0], log) for each in ours)
-        return are_gone and pool.standing_record is None
+        left = log.job.machines if log.job else []
+        if any(each in left or self._exists(each) for each in self._claimed):
+            return False
+        return bool(left) or not is_in(pool.state, [Phase.REMOVING])
 
 
-def machines_for(
-    named: Sequence[NamedMachine], machines: Sequence[Machine], nodes: Collection[Node]
-) -> list[Machine]:
-    """Where an id can come back, a machine with another Node that has booted since is another."""
-
-    def is_it(was: NamedMachine, machine: Machine) -> bool:
-        node = next(iter(nodes_of([machine], nodes)), None)
-        if node is None or not was.uid:
-            return True
-        return node.uid == was.uid or bool(was.boot_id and node.boot_id == was.boot_id)
-
-    return [m for m in machines if any(each.id == m.id and is_it(each, m) for each in named)]
-
-
-def digest(machine_id: str) -> str:
-    return hashlib.sha256(machine_id.encode()).hexdigest()[:8]
+def _swapping(old: Job, new: Job, log: Log) -> Log:
+    return replace(log, job=new) if log.job == old else log
 
 
 def _has_work(log: Log) -> bool:

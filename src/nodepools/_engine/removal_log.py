@@ -3,22 +3,25 @@
 Clouds give a name to a later machine. Without this log, a repeated call would remove that one too.
 """
 
+import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
-from nodepools._engine.config_map import ConfigMap
+from nodepools._engine.config_map import MACHINES, ConfigMap
+from nodepools._engine.nodes import nodes_of
 from nodepools._engine.pool_scope import PoolScope
+from nodepools._kube import Node
 from nodepools._model.errors import refuse_blockers
 from nodepools._model.shapes import Misfit, compiled
+from nodepools.provider import Machine
 
-CONFIG_MAP = "nodepools-machines"
 _FORMAT = 1
 _MOST_REMOVED = 200
 _MACHINE = {"id!": str, "node!": str, "uid!": str, "boot_id!": str, "zone!": str, "names!": [str]}
-_JOB = {"at!": int, "size!": int, "replaces!": bool, "machines!": [_MACHINE]}
-_BATCH = {"ids!": [str], "same_zone!": [str], "peers!": [str]}
+_JOB = {"size!": int, "replaces!": bool, "found_in!": str, "machines!": [_MACHINE]}
+_BATCH = {"ids!": [str], "same_zone!": [str], "peers!": [str], "spares!": [str]}
 _check = compiled(
     {
         "v!": int,
@@ -53,19 +56,26 @@ class Batch:
     same_zone: list[str]
     """Those whose successor must be in their zone."""
     peers: list[str]
-    """A digest of the id of each machine that the pool had before. Any other is a successor."""
+    """A digest of the id of each machine that the pool had before. Any other is new."""
+    spares: list[str]
+    """The ids of the new machines that landed in the wrong zone, and go again."""
 
 
 @dataclass(frozen=True)
 class Job:
-    at: int
     size: int
     """The pool's size once it is done."""
     replaces: bool
+    found_in: str
+    """The phase to go back to, if an earlier call had taken the pool out of service."""
     machines: list[NamedMachine]
     """Those that have not been seen gone."""
     batch: Batch | None = None
-    """The latest. There is one as soon as the pool has its record."""
+    """The latest."""
+
+    @property
+    def under_way(self) -> list[NamedMachine]:
+        return [each for each in self.machines if self.batch and each.id in self.batch.ids]
 
 
 @dataclass(frozen=True)
@@ -108,10 +118,28 @@ def _job(machines: list[Any], batch: Any = None, **rest: Any) -> Job:
     )
 
 
+def machines_for(
+    named: Sequence[NamedMachine], machines: Sequence[Machine], nodes: Collection[Node]
+) -> list[Machine]:
+    """Where an id can come back, a machine with another Node that has booted since is another."""
+
+    def is_it(was: NamedMachine, machine: Machine) -> bool:
+        node = next(iter(nodes_of([machine], nodes)), None)
+        if node is None or not was.uid:
+            return True
+        return node.uid == was.uid or bool(was.boot_id and node.boot_id == was.boot_id)
+
+    return [m for m in machines if any(each.id == m.id and is_it(each, m) for each in named)]
+
+
+def digest(machine_id: str) -> str:
+    return hashlib.sha256(machine_id.encode()).hexdigest()[:8]
+
+
 class LogStore:
     def __init__(self, pool: PoolScope) -> None:
         loss = "A repeat of this call could not tell these machines from later ones of their names"
-        self._stored = ConfigMap(pool.cluster, CONFIG_MAP, loss)
+        self._stored = ConfigMap(pool.cluster, MACHINES, loss)
         self._pool = pool
 
     async def read(self) -> Log:

@@ -54,6 +54,7 @@ class PoolDrain:
     """Whether none of them had our cordon then."""
     cordoned_before: Collection[str] | None = None
     """The nodes that had our cordon when a call to grow the pool began."""
+    grows: bool = False
     emptied_at: float | None = None
     _arrivals: int = 0
 
@@ -272,7 +273,8 @@ class SharedDrain:
         doomed = [] if keeps else [pool for pool in pools if not pool.deleting]
         drains = any(member.choose(member, ()) for member in self.members)
         uncordons &= any(pool.active for pool in pools)
-        may_owe = request.may_remove and not drains
+        may_remove = request.may_remove and not any(member.grows for member in self.members)
+        may_owe = may_remove and not drains
         if drains or uncordons or any(map(has_stopped_machines, doomed)):
             nodes: list[Node] | None = await checked_nodes(cluster, pools)
         else:
@@ -282,7 +284,7 @@ class SharedDrain:
         findings = await stopped_data(cluster, doomed, nodes, request.consent)
         is_resumed = any(n.cordon for pool in pools for n in nodes_of(pool.active, nodes))
         owed = None
-        if request.may_remove and (is_resumed or not drains):
+        if may_remove and (is_resumed or not drains):
             owed = await self.owed.load(pools, nodes)
         if not (drains or owed):
             ours = (node for pool in pools for node in nodes_of(pool.active, nodes))

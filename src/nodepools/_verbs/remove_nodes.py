@@ -1,32 +1,27 @@
 """`remove_nodes`: exactly the named machines go, and the pool gets smaller by as many."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 
-from nodepools._drain import DrainRequest, nodes_to_spare
+from nodepools._drain import nodes_to_spare
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.machine_names import checked_names
 from nodepools._engine.nodes import nodes_of
 from nodepools._engine.operation import RESTORE, Operation, accept
-from nodepools._engine.pool_report import PoolPlan
 from nodepools._engine.pool_scope import PoolScope
-from nodepools._engine.pool_set import PoolOperation
 from nodepools._engine.preflight import preflight
 from nodepools._engine.record import record_to_keep
 from nodepools._engine.refs import PoolRef
-from nodepools._engine.removal import reconcile_drained, until_shut_down
-from nodepools._engine.removal_job import RemovalJob, machines_for
-from nodepools._engine.removal_log import NamedMachine
-from nodepools._engine.shared_drain import PoolDrain
-from nodepools._kube import Node, Purpose
+from nodepools._engine.removal_job import RemovalJob
+from nodepools._engine.removal_log import NamedMachine, machines_for
+from nodepools._engine.remove_machines import RemoveMachines
 from nodepools._model.findings import Finding, FindingCode
-from nodepools._model.info import Phase
 from nodepools._model.results import Plan
 from nodepools._model.values import listed
 from nodepools._model.wording import Advice, Verb, allow
-from nodepools.provider import Change, Intent, Machine, PoolState
+from nodepools.provider import Intent
 
 
 @dataclass(frozen=True)
@@ -43,36 +38,35 @@ class RemoveNodes(Operation[ClusterScope]):
         object.__setattr__(self, "nodes", checked_names(self.nodes))
 
     async def run(self, cluster: ClusterScope) -> None:
-        job = self._job(cluster)
-        accept(cluster.ctx, await self._plan(job))
-        await job.run(partial(self._remove, job))
+        removal = self._job(cluster)
+        accept(cluster.ctx, await self._plan(removal))
+        await removal.run(partial(self._remove, removal))
 
-    async def _remove(self, job: RemovalJob) -> None:
-        while turn := await job.next_batch(most=None, same_zone=None):
-            await self._removal(turn[1]).run(job.pool.cluster)
-            await job.end_batch(turn[1])
+    async def _remove(self, removal: RemovalJob) -> None:
+        while job := await removal.next_batch(most=None, same_zone=None):
+            await self._remove_machines(job.under_way).run(removal.pool.cluster)
+            await removal.end_batch(job.under_way)
 
     async def plan(self, cluster: ClusterScope) -> Plan:
         return await self._plan(self._job(cluster))
 
-    async def _plan(self, job: RemovalJob) -> Plan:
-        findings, pool = await job.read(), job.pool
-        if job.job is None:
+    async def _plan(self, removal: RemovalJob) -> Plan:
+        findings, pool = await removal.read(), removal.pool
+        if not (job := removal.job):
             return Plan(findings=tuple(findings))
-        if going := job.active(job.job.machines):
-            findings += _outside_bounds(pool, job.job.size)
-            findings += self.consent.applied(await _uneven_zones(job, going))
-        if going and not job.job.size:
+        if going := removal.active(job.machines):
+            findings += () if job.found_in else _outside_bounds(pool, job.size)
+            findings += self.consent.applied(await _uneven_zones(removal, going))
+        if going and not job.size:
             findings += self.consent.applied(await preflight(pool, Intent.SCALE_TO_ZERO, ()))
-        plan = await self._removal(job.job.machines).plan(pool.cluster)
-        steps = job.steps_around(plan.steps)
-        return replace(plan, steps=steps, findings=(*findings, *plan.findings))
+        drain = await self._remove_machines(job.machines).plan(pool.cluster)
+        return removal.around(Plan(findings=tuple(findings)) + drain)
 
     def _job(self, cluster: ClusterScope) -> RemovalJob:
         pool, names = PoolScope(cluster, self.pool), checked_names(self.nodes)
         return RemovalJob(pool, names, replaces=False, missing_ok=self.missing_ok)
 
-    def _removal(self, named: Sequence[NamedMachine]) -> "RemoveMachines":
+    def _remove_machines(self, named: Sequence[NamedMachine]) -> RemoveMachines:
         return RemoveMachines(
             self.pool,
             named=named,
@@ -80,40 +74,6 @@ class RemoveNodes(Operation[ClusterScope]):
             allow=self.consent,
             policy=self.policy,
         )
-
-
-@dataclass(frozen=True, kw_only=True)
-class RemoveMachines(PoolOperation):
-    """Drain some machines of a pool that a `RemovalJob` holds, and remove them."""
-
-    named: Sequence[NamedMachine]
-    choose: Callable[[PoolScope, Collection[Node]], Sequence[Machine]]
-    has_successors: bool = False
-    cloned: Mapping[str, str] = field(default_factory=dict)
-    purpose: Purpose = Purpose.SCALE
-    reports: bool = False
-
-    async def run_pool(self, pool: PoolScope, drain: PoolDrain, plan: PoolPlan) -> None:
-        async def next_change() -> Change | None:
-            return await pool.remove_machines(drain.machines) if drain.machines else None
-
-        pool.owned_phases, pool.record = (Phase.REMOVING,), pool.standing_record
-        await drain.start()
-        await reconcile_drained(drain, next_change)
-        await until_shut_down(pool)
-
-    async def plan_pool(self, pool: PoolScope, others: Sequence[PoolState]) -> PoolPlan:
-        pool.refuse_if_deleting()
-        steps = [f"remove {listed(each.title for each in self.named)}"] if self.named else []
-        found = self.consent.applied(await preflight(pool, Intent.SHRINK, others))
-        return PoolPlan(Intent.SHRINK, after_drain=steps, findings=found)
-
-    def drain_request(self) -> DrainRequest:
-        request = super().drain_request()
-        return replace(request, has_successors=self.has_successors, cloned=self.cloned)
-
-    def departing(self, drain: PoolDrain, nodes: Collection[Node]) -> Sequence[Machine]:
-        return self.choose(drain.pool, nodes)
 
 
 def _outside_bounds(pool: PoolScope, size: int) -> Iterator[Finding]:
@@ -127,9 +87,9 @@ def _outside_bounds(pool: PoolScope, size: int) -> Iterator[Finding]:
         yield pool.finding(FindingCode.OUTSIDE_BOUNDS, message, fix, blocking=True)
 
 
-async def _uneven_zones(job: RemovalJob, going: Sequence[NamedMachine]) -> list[Finding]:
+async def _uneven_zones(removal: RemovalJob, going: Sequence[NamedMachine]) -> list[Finding]:
     """The cloud's own drain keeps budgets for a while, and knows nothing of data or of marks."""
-    pool, cluster = job.pool, job.pool.cluster
+    pool, cluster = removal.pool, removal.pool.cluster
     counts = Counter(dict.fromkeys(pool.state.template.zones, 0))
     counts.update(machine.zone for machine in pool.active)
     counts.subtract(each.zone for each in going)
@@ -143,7 +103,7 @@ async def _uneven_zones(job: RemovalJob, going: Sequence[NamedMachine]) -> list[
         "drain and replace one of its own choice."
     )
     fix = Advice("Call ", Verb("replace_nodes"), " and then ", Verb("scale"))
-    if at_risk := [node.name for node in nodes_of(exposed, job.nodes) if node.name in spared]:
+    if at_risk := [node.name for node in nodes_of(exposed, removal.nodes) if node.name in spared]:
         message += f" That may be {listed(at_risk)}, with its local data or protected pods."
         fix = Advice(fix, ", or pass ", allow(code))
     return [pool.finding(code, message, fix + ".", blocking=bool(at_risk))]

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import Any
 
 from nodepools._drain import DrainPolicy
 from nodepools._engine.cluster_scope import ClusterScope
@@ -12,14 +11,14 @@ from nodepools._engine.nodes import nodes_of
 from nodepools._engine.operation import RESTORE, Operation, accept
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.refs import PoolRef
-from nodepools._engine.removal_job import RemovalJob, machines_for
-from nodepools._engine.removal_log import Batch, Job, NamedMachine
-from nodepools._engine.successors import Placement, Succession, place_successors
+from nodepools._engine.removal_job import RemovalJob
+from nodepools._engine.removal_log import NamedMachine, machines_for
+from nodepools._engine.remove_machines import Choice, RemoveMachines
+from nodepools._engine.swap import Placement, Swap, add_successors, place_successors
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.results import Plan
 from nodepools._model.values import counted
 from nodepools._model.wording import Advice, Step, Verb, allow
-from nodepools._verbs.remove_nodes import RemoveMachines
 
 
 @dataclass(frozen=True)
@@ -36,44 +35,45 @@ class ReplaceNodes(Operation[ClusterScope]):
         object.__setattr__(self, "nodes", checked_names(self.nodes))
 
     async def run(self, cluster: ClusterScope) -> None:
-        job = self._job(cluster)
-        accept(cluster.ctx, await self._plan(job))
-        await job.run(partial(self._replace, job))
+        removal = self._job(cluster)
+        accept(cluster.ctx, await self._plan(removal))
+        await removal.run(partial(self._replace, removal))
 
-    async def _replace(self, job: RemovalJob) -> None:
-        pool, ctx = job.pool, job.pool.ctx
-        while turn := await job.next_batch(self._at_once, partial(_same_zone, job)):
-            assert job.job
-            succession = Succession(*turn, job.job.size)
-            ctx.undo = Advice(Verb("scale", (job.job.size,)))  # A restore would wait for them too.
-            await succession.add_successors(pool)
-            ctx.undo = RESTORE
-            await self._removal(succession.old, choose=succession.departing).run(pool.cluster)
-            await job.end_batch(succession.old)
+    async def _replace(self, removal: RemovalJob) -> None:
+        cluster = removal.pool.cluster
+        while job := await removal.next_batch(self._at_once, partial(_same_zone, removal)):
+            # A restore would keep the new machines, or wait for them.
+            cluster.ctx.undo = Advice(Verb("uncordon"), " and then ", Verb("scale", (job.size,)))
+            swap = await add_successors(removal, job)
+            await self._remove_machines(swap.old, swap.departing).run(cluster)
+            await removal.end_batch(swap.old)
 
     async def plan(self, cluster: ClusterScope) -> Plan:
         return await self._plan(self._job(cluster))
 
-    async def _plan(self, job: RemovalJob) -> Plan:
+    async def _plan(self, removal: RemovalJob) -> Plan:
         """Judge all batches as one, with a copy of each old node for its successor."""
-        findings, pool = await job.read(), job.pool
-        if job.job is None:
+        findings, pool, steps = await removal.read(), removal.pool, []
+        if not (job := removal.job):
             return Plan(findings=tuple(findings))
-        named, steps = job.job.machines, []
-        placements = await _place(job, _without_successor(job, job.job))
-        if placements:
+        ready = Swap.of(job).ready_successors(pool, removal.nodes)
+        lacking = [each for each in removal.active(job.machines) if each.id not in ready]
+        if placements := await _place(removal, lacking):
             findings += self._about_growth(pool, await _offer(pool), placements)
             pace = f", {self._at_once} at a time" if len(placements) > self._at_once else ""
             steps.append(Step(f"add {counted(len(placements), 'machine')}{pace}", pool.id))
             steps.append(Step("wait for Ready nodes", pool.id))
-        plan = await self._removal(
-            named,
-            choose=lambda pool, nodes: machines_for(named, pool.active, nodes),
-            cloned={each.old.node: _as_labelled(job, each.zone) for each in placements},
+        as_one = self._remove_machines(
+            job.machines, lambda pool, nodes: machines_for(job.machines, pool.active, nodes)
+        )
+        drain = await replace(
+            as_one,
+            cloned={each.old.node: _as_labelled(removal, each.zone) for each in placements},
+            policy=replace(self.policy or DrainPolicy(), max_nodes=self._at_once),
         ).plan(pool.cluster)
         # A pool whose machines have not joined gets a node with its first successor.
-        findings += (f for f in plan.findings if f.code != FindingCode.NO_NODES or not placements)
-        return replace(plan, steps=job.steps_around([*steps, *plan.steps]), findings=(*findings,))
+        found = (f for f in drain.findings if f.code != FindingCode.NO_NODES or not placements)
+        return removal.around(Plan((*steps,), (*findings,)) + replace(drain, findings=(*found,)))
 
     def _about_growth(
         self, pool: PoolScope, offered: Sequence[Finding], placements: Sequence[Placement]
@@ -98,20 +98,15 @@ class ReplaceNodes(Operation[ClusterScope]):
         pool, names = PoolScope(cluster, self.pool), checked_names(self.nodes)
         return RemovalJob(pool, names, replaces=True, missing_ok=self.missing_ok)
 
-    def _removal(self, named: Sequence[NamedMachine], **terms: Any) -> RemoveMachines:
-        consent, policy = self.consent, self.policy
-        if len(named) > self._at_once:  # In a plan, which must count the batches' rounds.
-            policy = replace(policy or DrainPolicy(), max_nodes=self._at_once)
+    def _remove_machines(self, named: Sequence[NamedMachine], choose: Choice) -> RemoveMachines:
         return RemoveMachines(
-            self.pool, named=named, has_successors=True, allow=consent, policy=policy, **terms
+            self.pool,
+            named=named,
+            choose=choose,
+            has_successors=True,
+            allow=self.consent,
+            policy=self.policy,
         )
-
-
-def _without_successor(removal: RemovalJob, job: Job) -> list[NamedMachine]:
-    batch = job.batch or Batch([], [], [])
-    under_way = Succession(batch, [m for m in job.machines if m.id in batch.ids], job.size)
-    ready = under_way.ready_successors(removal.pool, removal.nodes)
-    return [each for each in removal.active(job.machines) if each.id not in ready]
 
 
 async def _offer(pool: PoolScope) -> Sequence[Finding]:
@@ -121,18 +116,18 @@ async def _offer(pool: PoolScope) -> Sequence[Finding]:
     return change.findings if change else ()
 
 
-async def _place(job: RemovalJob, machines: Sequence[NamedMachine]) -> list[Placement]:
+async def _place(removal: RemovalJob, machines: Sequence[NamedMachine]) -> list[Placement]:
     if not machines:
         return []
-    buys = any(each.code == FindingCode.BUYS_MACHINES for each in await _offer(job.pool))
-    return await place_successors(job.pool, machines, job.nodes, may_retry=not buys)
+    buys = any(each.code == FindingCode.BUYS_MACHINES for each in await _offer(removal.pool))
+    return await place_successors(removal.pool, machines, removal.nodes, may_retry=not buys)
 
 
-async def _same_zone(job: RemovalJob, machines: Sequence[NamedMachine]) -> list[str]:
-    return [each.old.id for each in await _place(job, machines) if each.is_required]
+async def _same_zone(removal: RemovalJob, machines: Sequence[NamedMachine]) -> list[str]:
+    return [each.old.id for each in await _place(removal, machines) if each.is_required]
 
 
-def _as_labelled(job: RemovalJob, zone: str) -> str:
+def _as_labelled(removal: RemovalJob, zone: str) -> str:
     """Azure calls a machine's zone 1, and its node's zone eastus-1."""
-    there = nodes_of((each for each in job.pool.machines if each.zone == zone), job.nodes)
+    there = nodes_of((each for each in removal.pool.machines if each.zone == zone), removal.nodes)
     return there[0].zone if there else zone

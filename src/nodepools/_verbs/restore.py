@@ -73,6 +73,7 @@ class Restore(PoolOperation):
     async def verify(self, pools: Sequence[PoolScope], drain: SharedDrain) -> None:
         states = [pool.state for pool in pools if pool.active or self.to]
         if states and not self.is_successor:
+            await drain.owed.abandon(pools)
             await parked_workloads.verify(pools[0].cluster, states, self.consent)
 
     async def plan_pool(self, pool: PoolScope, others: Sequence[PoolState]) -> PoolPlan:

@@ -63,6 +63,8 @@ class Scale(PoolOperation):
         await unless_twin_finishes(
             pool, self._resize(drain, goal), partial(_has_sizing, pool, goal)
         )
+        if drain.grows:
+            await drain.shared.owed.abandon([pool])
         if wakes and self.drain:
             await parked_workloads.forget(pool.cluster, pool.state)
 
@@ -102,8 +104,9 @@ class Scale(PoolOperation):
         return choose_surplus(drain.pool.active, nodes, self.size, drain.shared.protected_nodes)
 
     async def check_kubernetes(self, drain: PoolDrain, plan: PoolPlan) -> Sequence[Finding]:
-        grows = plan.intent is Intent.UPDATE and self.size
-        return await check_before_growing(drain) if grows else ()
+        drain.grows = self.size > drain.pool.state.sizing.size
+        awaits_nodes = plan.intent is Intent.UPDATE and self.size
+        return await check_before_growing(drain) if awaits_nodes else ()
 
     def _goal(self, pool: PoolScope) -> Sizing:
         record = pool.record or record_to_keep(pool.state, pool.capabilities)

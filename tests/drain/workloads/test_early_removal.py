@@ -217,7 +217,51 @@ def test_a_dead_node_is_replaced(stage):
     assert stage.box.fewest_ready("db") == 2
 
 
+def test_a_dead_node_is_replaced_before_the_others(stage):
+    blue, dead = one_member_is_on_a_dead_node(stage, max_unavailable=1)
+    healthy = min(set(stage.box.machines("blue")) - {dead})
+    blue.replace_nodes([healthy, dead])
+    assert {healthy, dead}.isdisjoint(stage.box.machines("blue"))
+    assert (len(stage.box.machines("blue")), stage.box.fewest_ready("db")) == (3, 2)
+
+
+def test_a_successor_is_not_taken_to_be_as_sick_as_its_node(stage):
+    blue = stage.pool("blue", 1)
+    (node,) = stage.box.machines("blue")
+    stage.give_gpu(node)
+    stage.app("model", pod_spec=stage.asking({"nvidia.com/gpu": "1"}))
+    stage.patch("Node", node, spec={"taints": [{"key": "sick", "effect": "NoSchedule"}]})
+    stage.patch("Node", node, status={"allocatable": {"nvidia.com/gpu": "0"}})
+    assert not blue.plan("replace_nodes", [node]).blocked
+
+
+@pytest.mark.parametrize("way_back", [lambda pool: pool.restore(), lambda pool: pool.scale(3)])
+def test_the_counts_of_a_call_that_was_undone_are_dropped(stage, way_back):
+    blue, _ = one_member_is_on_a_dead_node(stage)
+
+    def interrupt(event):
+        if isinstance(event, Changed) and event.description.startswith("remove i-"):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        blue.scale_to_zero(on_event=interrupt)
+    assert kept(stage) == ["blue.workloads"]
+    way_back(blue)
+    assert kept(stage) == []
+
+
 # Zones
+
+
+@pytest.mark.parametrize("stage", ["aks", "ack"], indirect=True)
+def test_the_last_node_of_a_zone_is_replaced_there(stage):
+    def zones():
+        return sorted(node["metadata"]["labels"][ZONE] for node in stage.nodes().values())
+
+    blue = stage.pool("blue", 3)
+    before = zones()
+    blue.replace_nodes(stage.box.machines("blue")[1:2])
+    assert zones() == before
 
 
 @every_cloud

@@ -1,6 +1,6 @@
 """Empty machines stay until the workloads have recovered, unless they are what those wait for."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from nodepools._drain.plan import health
@@ -59,11 +59,32 @@ def left_pending(owner: Ref) -> Finding:
     )
 
 
-def dead_nodes(sim: Simulation, empty: Collection[str], awaited: Collection[Ref]) -> set[str]:
-    """Return the empty nodes on which a dead pod keeps its name from an awaited workload."""
-    down = (name for name in empty if not sim.snapshot.nodes.items[name].ready)
-    pods = (pod for name in down for pod in sim.snapshot.pods_on(name) if pod.owner in awaited)
-    return {pod.node for pod in pods if sim.goes_with_dead_node(pod)}
+def in_the_way(
+    sim: Simulation,
+    empty: frozenset[str],
+    short: Collection[Ref],
+    moving: Iterable[Ref],
+    now: float,
+) -> set[str]:
+    """Return the `empty` nodes that hold up a workload which is `short` of pods, or `moving`."""
+    snapshot = sim.snapshot
+    dead = {name for name in empty if not snapshot.nodes.items[name].ready}
+    pending = {pod.owner for pod in snapshot.pods_on("") if pod.needs.spreads}
+    if not (dead or pending):
+        return set()
+    awaited = {*short, *moving}
+    counted_by = {owner: obstruction(sim, owner, empty, now).nodes for owner in pending & awaited}
+    counted = set[str]().union(*counted_by.values())
+
+    def waits_for_removal(owner: Ref) -> bool:
+        for_a_later_one = owner in sim.obstructed and pending_for_spread(sim, owner, now)
+        return bool(counted_by.get(owner) or for_a_later_one)
+
+    # A live node is still the way back for any other workload that has left it.
+    if any(sim.baseline.homes[o] & counted for o in short if not waits_for_removal(o)):
+        counted &= dead
+    lingering = (pod for name in dead for pod in snapshot.pods_on(name) if pod.owner in awaited)
+    return counted | {pod.node for pod in lingering if sim.goes_with_dead_node(pod)}
 
 
 def pending_for_spread(sim: Simulation, owner: Ref, now: float) -> list[Pod]:

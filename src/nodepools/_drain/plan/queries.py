@@ -1,6 +1,7 @@
 """What a verb needs to know of a cluster before a drain, or without one."""
 
 from collections.abc import Collection
+from typing import Any
 
 from nodepools._drain.consent import Consent
 from nodepools._drain.plan import annotations, daemons, data
@@ -8,7 +9,7 @@ from nodepools._drain.plan.backends import dead_webhooks
 from nodepools._drain.plan.caller import Caller, caller_on
 from nodepools._drain.plan.load import SnapshotLoader
 from nodepools._drain.plan.successors import tied_to_their_zone
-from nodepools._kube import API_SERVER, KubeClient, Pod, list_nodes
+from nodepools._kube import API_SERVER, KubeClient, Pod, Store, list_nodes
 from nodepools._kube.listing import PODS, read_pages
 from nodepools._model.findings import Finding
 from nodepools._runtime import Context
@@ -51,7 +52,8 @@ async def nodes_tied_to_zone(ctx: Context, client: KubeClient, names: Collection
     """A drain's plan names a missing right."""
     loader = SnapshotLoader(ctx, client)
     snapshot = loader.snapshot
-    await ctx.together([loader.fill(snapshot.volumes), loader.fill(snapshot.pods)])
+    stores: list[Store[Any]] = [snapshot.nodes, snapshot.volumes, snapshot.pods]
+    await ctx.together(map(loader.fill, stores))
     return tied_to_their_zone(snapshot, names)
 
 

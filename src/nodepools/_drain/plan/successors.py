@@ -1,31 +1,37 @@
 """The machines that are to take the place of some nodes, before they exist."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 from nodepools._drain.plan.scheduling.growth import ZONE_KEY
+from nodepools._drain.plan.scheduling.shapes import is_device
 from nodepools._drain.plan.snapshot import Snapshot
+from nodepools._drain.request import DrainRequest, NodeGroup
 from nodepools._kube import Node, Pod
+from nodepools._kube.selectors import matches, matches_any
 
 _HOSTNAME = "kubernetes.io/hostname"
-_OF_ITS_CONDITION = ("node.kubernetes.io/", "ToBeDeletedByClusterAutoscaler")
 
 
-def add_successors(snapshot: Snapshot, zones: Mapping[str, str]) -> None:
-    """Add a healthy, empty copy of each of these nodes, in the zone that is given for it."""
-    for name, zone in zones.items():
+def foresee_successors(snapshot: Snapshot, request: DrainRequest) -> None:
+    """Add a healthy, empty copy of each node that is to be cloned."""
+    for name, zone in request.cloned.items():
         if node := snapshot.nodes.items.get(name):
-            snapshot.nodes.offer(_successor(snapshot, node, zone))
+            pools = (g for g in request.groups if g.identity and matches(g.identity, node.labels))
+            snapshot.nodes.offer(_successor(snapshot, node, zone, next(pools, None)))
 
 
 def successor_of(name: str) -> str:
     return f"successor of {name}"
 
 
-def _successor(snapshot: Snapshot, node: Node, zone: str) -> Node:
-    name, room = successor_of(node.name), Counter(node.allocatable)
-    for pod in snapshot.pods_on(node.name):
-        if pod.live and pod.owner.kind in ("DaemonSet", "Node"):
+def _successor(snapshot: Snapshot, node: Node, zone: str, pool: NodeGroup | None) -> Node:
+    """A sick node may have taints of its own, and may list fewer devices than its pods hold."""
+    name, pods = successor_of(node.name), [pod for pod in snapshot.pods_on(node.name) if pod.live]
+    held = sum((Counter(dict(pod.holds)) for pod in pods), Counter[str]())
+    room = Counter(node.allocatable) | Counter({k: n for k, n in held.items() if is_device(k)})
+    for pod in pods:
+        if pod.owner.kind in ("DaemonSet", "Node"):
             room.subtract(dict(pod.holds))
     labels = {
         key: name if value == node.name or key == _HOSTNAME else value
@@ -39,7 +45,7 @@ def _successor(snapshot: Snapshot, node: Node, zone: str) -> Node:
         version=snapshot.nodes.version + 1,
         provider_id="",
         labels=labels,
-        taints=tuple(each for each in node.taints if not each.key.startswith(_OF_ITS_CONDITION)),
+        taints=tuple(each for each in node.taints if pool and each in pool.taints),
         allocatable=room,
         ready=True,
         silent=False,
@@ -60,4 +66,8 @@ def tied_to_their_zone(snapshot: Snapshot, names: Collection[str]) -> set[str]:
         return any(map(ZONE_KEY.search, keys))
 
     pods = (pod for name in names for pod in snapshot.pods_on(name) if not pod.finished)
-    return {pod.node for pod in pods if pod.owner.kind != "DaemonSet" and is_tied(pod)}
+    tied = {pod.node for pod in pods if pod.owner.kind != "DaemonSet" and is_tied(pod)}
+    # A pod that has left already may be waiting for a node in the zone of its disk.
+    disks = [v.terms for pod in snapshot.pods_on("") for v in snapshot.volumes_of(pod) if v.terms]
+    nodes = filter(None, map(snapshot.nodes.items.get, names))
+    return tied | {n.name for n in nodes if any(matches_any(each, n.selectable) for each in disks)}

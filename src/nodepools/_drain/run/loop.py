@@ -15,7 +15,7 @@ from nodepools._drain.plan.planner import make_plan
 from nodepools._drain.plan.scheduling.capacity import Fit
 from nodepools._drain.plan.shortage import not_recovered
 from nodepools._drain.plan.simulation import Simulation
-from nodepools._drain.plan.successors import add_successors
+from nodepools._drain.plan.successors import foresee_successors
 from nodepools._drain.request import DrainRequest
 from nodepools._drain.run import cordon, explain, pacing, patches
 from nodepools._drain.run.actuator import Actuator
@@ -87,7 +87,7 @@ class Drainer:
         """Read the cluster, and change nothing."""
         ctx, loader = self._ctx, self._loader
         await loader.read(self._request)
-        add_successors(self._snapshot, self._request.cloned)
+        foresee_successors(self._snapshot, self._request)
         self._informer.heard_at = ctx.clock.monotonic()
         self._state = DrainState(ctx, self._snapshot, self._request, self._queue)
         self._actuator = Actuator(ctx, self._client, self._state)

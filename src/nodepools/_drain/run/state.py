@@ -122,25 +122,11 @@ class DrainState:
 
     def obstacles(self) -> set[str]:
         """Return the empty nodes that must go before the drain can get on."""
-        sim, now, empty = self.sim, self._ctx.clock.time(), self._empty()
-        if not (empty and self._request.may_remove):
+        if not (self._request.may_remove and (empty := self._empty())):
             return set()
-        pending = {pod.owner for pod in self.snapshot.pods_on("") if pod.needs.spreads}
-        if not pending and all(self.snapshot.nodes.items[name].ready for name in empty):
-            return set()
-        awaited = {*self.recovery.shortages, *(e.pod.owner for e in self.queue.evictions.values())}
-        nodes = {o: obstacles.obstruction(sim, o, empty, now).nodes for o in pending & awaited}
-        spread = set[str]().union(*nodes.values())
-
-        def can_do_without(owner: Ref) -> bool:
-            is_next = owner in sim.obstructed and obstacles.pending_for_spread(sim, owner, now)
-            return bool(nodes.get(owner) or is_next)
-
-        # They are still the way back for any other workload that has left them.
-        others = (o for o in self.recovery.shortages if not can_do_without(o))
-        if any(not sim.baseline.homes[owner].isdisjoint(spread) for owner in others):
-            spread = {name for name in spread if not self.snapshot.nodes.items[name].ready}
-        return spread | obstacles.dead_nodes(sim, empty, awaited)
+        moving = (each.pod.owner for each in self.queue.evictions.values())
+        now = self._ctx.clock.time()
+        return obstacles.in_the_way(self.sim, empty, self.recovery.shortages, moving, now)
 
     def is_only_obstructed(self, owner: Ref) -> bool:
         """Whether the removal of the empty nodes is all that it lacks."""
