@@ -8,6 +8,10 @@ from nodepools.provider import Clues, Page
 _CONSOLE = re.compile(r"cs(?:new|-intl)?\.console\.(?:aliyun|alibabacloud)\.com")
 _CLUSTER = re.compile(r"\bc[0-9a-f]{32}\b")
 _POOL = re.compile(r"\bnp[0-9a-f]{32}\b")
+_TAB = re.compile(
+    r"/(?:c[0-9a-f]{32}(?:/v2)?(?:/info(?:/\w+)?|/node[pP]ools?|/nodes)?|clusters?)/?$"
+)
+"""The cluster's own pages. That of something in it must not pass for one in a delete."""
 _NODE = re.compile(r"(?:alicloud://)?([a-z0-9-]+)\.i-\w+")
 
 
@@ -18,7 +22,7 @@ def shown_on(page: Page) -> list[str] | None:
     cluster = _CLUSTER.findall(f"{page.path} {page.query.get('clusterid')}")[:1]
     pool = _POOL.findall(f"{page.path} {page.query.get('nodepoolid')}")[:1]
     if cluster:
-        return [region, *cluster, *pool]
+        return [region, *cluster, *pool] if pool or _TAB.search(page.path) else None
     return [region] if page.path.endswith(("/cluster/list", "/clusters")) else None
 
 

@@ -23,7 +23,10 @@ def shown_on(page: Page) -> list[str] | None:
         return None
     path = unquote(page.path)  # A blade's parameters may be encoded twice.
     if cluster := _CLUSTER.search(path):
-        return [*cluster.groups(), *_POOL.findall(path)[:1]]
+        pool, rest = _POOL.findall(path)[:1], path[cluster.end() :]
+        # Any other blade is about something in the cluster, which a delete must not take for it.
+        is_a_tab = path[: cluster.start()].endswith("/resource") and rest.strip("/").count("/") == 0
+        return [*cluster.groups(), *pool] if pool or is_a_tab else None
     return list(filter(None, scope.groups())) if (scope := _SCOPE.fullmatch(path)) else None
 
 

@@ -9,7 +9,15 @@ from functools import partial
 from azure.core import MatchConditions
 from azure.core.credentials import AccessToken
 
-from nodepools import AccessDeniedError, Cluster, Finding, FindingCode, PoolSpec, State
+from nodepools import (
+    AccessDeniedError,
+    Cluster,
+    Finding,
+    FindingCode,
+    NotFoundError,
+    PoolSpec,
+    State,
+)
 from nodepools.provider import (
     Capabilities,
     Change,
@@ -84,7 +92,9 @@ class AksClusterDriver(ClusterDriver[AksClient]):
     def list_clusters(cls, client: AksClient, scope: ResourceId) -> Sequence[tuple[str, ...]]:
         clusters, parent = client.sdk.managed_clusters, replace(scope, parts=scope.parts[:2])
         method = clusters.list_by_resource_group if parent.parts[1:] else clusters.list
-        listed = unless_missing(client.list_all, method, parent, shapes.LISTED_CLUSTER) or ()
+        listed = unless_missing(client.list_all, method, parent, shapes.LISTED_CLUSTER)
+        if listed is None:
+            raise NotFoundError(f"Azure says that there is no {parent}.")
         found = {id.parts: each for each in listed if (id := IDS.parse(each["id"]))}
         client.listed.update(found)
         return list(filter(scope.contains, found))

@@ -11,7 +11,7 @@ _CONSOLE = re.compile(
     rf"(?:(?P<account>\d{{12}})-\w+\.)?(?:(?P<region>{_REGION})\.)?"
     r"console\.(?:aws\.amazon\.com|amazonaws-us-gov\.com|amazonaws\.cn)"
 )
-_PAGE = re.compile(r"/eks(?:/home)?/clusters\b/?([^/]+)?(?:/node-?groups/([^/]+))?(?:/.*)?")
+_PAGE = re.compile(r"/eks(?:/home)?/clusters\b/?([^/]+)?(?:/node-?groups/([^/]+)(?:/.*)?)?/?")
 _ARN = re.compile(r"arn:aws[a-z-]*:eks:([^:]+):(\d{12}):cluster/([\w-]+)")
 _EKSCTL = re.compile(rf"([\w-]+)\.({_REGION})\.eksctl\.io$")
 _SERVER = re.compile(rf"\.({_REGION})\.(?:eks\.amazonaws\.com(?:\.cn)?|api\.aws)$")

@@ -10,8 +10,8 @@ _CLUSTER = r"/([a-z-]+\d+(?:-[a-z]\w*)?)/([^/]+)"
 _PAGES = (
     r"/kubernetes/list(?:/.*)?",
     rf"/kubernetes/nodepool(?:/details?)?{_CLUSTER}/([^/]+)(?:/.*)?",
-    # Its own pages, and those of a node or a workload in it.
-    rf"/kubernetes/\w+(?:/details?)?{_CLUSTER}(?:/.*)?",
+    # Only its tabs: the page of a workload must not pass for the cluster's in a delete.
+    rf"/kubernetes/clusters(?:/details?)?{_CLUSTER}(?:/[^/]*)?",
 )
 
 

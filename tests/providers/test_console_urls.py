@@ -32,7 +32,6 @@ PAGES = {
     f"{GOOGLE}/list/overview?project=shop": "gke://shop",
     f"{GOOGLE}/clusters/details/us-east1/prod/nodes?hl=de&project=shop": "gke://shop/us-east1/prod",
     f"{GOOGLE}/clusters/details/us-east1-b/prod;tab=x?project=shop": "gke://shop/us-east1-b/prod",
-    f"{GOOGLE}/deployment/us-east1/prod/default/web?project=shop": "gke://shop/us-east1/prod",
     f"{GOOGLE}/nodepool/us-east1/prod/blue?a=1&project=shop": "gke://shop/us-east1/prod/blue",
     f"{GOOGLE}/nodepool/us-east1/a/b?project=example.com%3As": "gke://example.com:s/us-east1/a/b",
     f"{AZURE}/subscriptions/{SUBSCRIPTION}/overview": f"aks://{SUBSCRIPTION}",
@@ -40,7 +39,6 @@ PAGES = {
     f"{AZURE}{ARM}/overview": f"{AKS}/prod",
     f"{AZURE}{ARM}/agentPools": f"{AKS}/prod",
     f"{AZURE}{ARM}/agentPools/blue/overview": f"{AKS}/prod/blue",
-    f"{BLADE}/aksClusterId/{quote(ARM, safe='')}/resource~/%7B%22a%22%3A1%7D": f"{AKS}/prod",
     f"{BLADE}/resourceId/{quote(f'{ARM}/agentPools/blue', safe='')}": f"{AKS}/prod/blue",
     f"{BLADE}/aksClusterId/{quote(ARM, safe='')}/nodePoolName/blue": f"{AKS}/prod/blue",
     "https://cs.console.aliyun.com/#/k8s/cluster/list?region=cn-beijing": "ack://cn-beijing",
@@ -95,6 +93,16 @@ def test_what_a_url_lacks_is_asked_for(url, form):
         f"https://example.org/#{ARM}",
         ALIBABA.replace("//cs.", "//ecs.") + "?region=cn-shanghai",
         "https://[",
+        # Something in a cluster, which a delete must not take for the cluster.
+        f"{AWS}/clusters/prod/node-pools/general-purpose",
+        f"{AWS}/clusters/prod/fargate-profiles/x",
+        f"{AWS}/clusters/prod/nodegroups/",
+        f"{GOOGLE}/deployment/us-east1/prod/default/web?project=shop",
+        f"{GOOGLE}/nodepools/details/us-east1/prod/blue?project=shop",
+        f"{GOOGLE}/nodepool/us-east1/prod/?project=shop",
+        f"{BLADE}/aksClusterId/{quote(ARM, safe='')}/resource~/%7B%22agentPoolName%22%3A1%7D",
+        f"{ALIBABA}/nodePool/np2b2b?region=cn-shanghai",
+        f"{ALIBABA}/workload/deployment/web?region=cn-shanghai",
     ],
 )
 def test_another_page_is_no_id(url):

@@ -143,3 +143,11 @@ def test_every_cloud_tells_version_image_zones_and_spot(box):
     info = box.add_pool("blue").describe()
     assert re.match(r"1\.\d+", info.version)
     assert (bool(info.image), bool(info.zones), info.spot) == (True, True, False)
+
+
+def test_a_kept_pool_that_takes_pods_again_is_not_called_retired(gke):
+    blue = gke.add_pool("blue")
+    blue.replace(old="keep")
+    assert blue.describe().status == "retired"
+    blue.uncordon()
+    assert blue.describe().status == "ready"

@@ -310,3 +310,8 @@ def test_bad_input_is_refused_before_any_request(cluster, scopes, options, compl
     with pytest.raises(InvalidInputError, match=complaint):
         find_pools(scopes, **options)
     assert box.requests() == []
+
+
+def test_a_resource_group_that_does_not_exist_is_no_empty_one(cluster):
+    scope = account(cluster("aks", "dev", blue=DEV)) + "/mistyped"
+    assert isinstance(partial(scope).failures[scope], NotFoundError)

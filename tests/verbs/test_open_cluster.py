@@ -114,6 +114,15 @@ def test_the_same_address_under_another_authority_is_another_cluster(pair, conte
         open_cluster()
 
 
+def test_a_private_address_that_another_cluster_has_too_confirms_nothing(pair, context):
+    dev, prod = pair("ack")
+    inside(prod).emulator.kubernetes = inside(dev).kubernetes  # Its VPC has the same addresses.
+    inside(dev).emulator.cluster_exists = False  # It is in another account.
+    context(dev, usual_names(dev))
+    with pytest.raises(InvalidInputError, match="Cannot tell which cluster"):
+        open_cluster()
+
+
 @every_cloud
 def test_a_name_alone_confirms_nothing(pair, context, cloud):
     dev, _ = pair(cloud)

@@ -67,6 +67,18 @@ def test_a_rerun_after_any_change_finds_the_same_successor(box, nth, size, old):
     assert (result.successor, set(box.pools()) - {"blue"}) == (nth(2), {nth(2)})
 
 
+@pytest.mark.parametrize("old", ["park", "delete"])
+def test_a_pool_that_was_drained_first_gets_one_successor(gke, old):
+    blue = gke.add_pool("blue")
+    blue.drain()
+    for _ in range(40):
+        if gke.open_pool("blue").replace(old=old, wait=False).done:
+            break
+        gke.advance(30)
+    assert set(gke.pools()) - {"blue"} == {"blue-2"}
+    assert not blue.plan("replace", old=old).steps
+
+
 def test_twins_make_one_successor(box, blue, nth):
     twins = together(box, box.open_pool("blue").replace, box.open_pool("blue").replace)
     assert {twin.result().successor for twin in twins} == {nth(2)}

@@ -7,6 +7,7 @@ from nodepools._engine.nodes import machine_key
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._kube import Node
 from nodepools._model.errors import InvalidInputError
+from nodepools._model.lookup import host_name
 from nodepools._model.values import listed
 from nodepools.provider import Machine
 
@@ -29,8 +30,7 @@ def names_of(machine: Machine | None, node: Node | None) -> set[str]:
     names = {machine.id, machine.provider_id} if machine else set()
     if node:
         names |= {node.name, node.uid, node.provider_id, node.provider_id.rpartition(".")[2]}
-    if node and not node.name.partition(".")[2][:1].isdigit():  # On ACK an address follows.
-        names.add(node.name.partition(".")[0])
+        names.add(host_name(node.name))
     # Each scale set has a machine 0.
     return {name for name in map(_plain, names) if name and not name.isdecimal()}
 

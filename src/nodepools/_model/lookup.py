@@ -56,4 +56,10 @@ def _aliases(row: Any) -> set[str]:
     """A node also goes by what kubectl's `-o name` and a shell's prompt call it."""
     if not hasattr(row, "provider_id"):
         return set()
-    return {f"node/{row.name}", row.name.partition(".")[0], row.provider_id} - {""}
+    return {f"node/{row.name}", host_name(row.name), row.provider_id} - {""}
+
+
+def host_name(node: str) -> str:
+    """On ACK, a node's name is its region and its address, and has no domain to drop."""
+    host, _, rest = node.partition(".")
+    return node if rest[:1].isdigit() else host

@@ -52,7 +52,7 @@ class Plan(Value, Printed):
     """How full the pools that stay are, before the drain and after it."""
     estimate: Estimate | None = None
     """How long the drain takes, without the cloud's own steps. None if there is none, or no end."""
-    verb: str = ""
+    verb: str = field(default="", compare=False)
     subject: str = ""
     """The id of the pool or the cluster, or the selector of `Nodes`."""
 
@@ -93,7 +93,7 @@ class Result(Value, Printed):
     """Why this pool failed, in an entry of an error's `results`."""
     subject: str = ""
     """The id of the pool or the cluster."""
-    verb: str = ""
+    verb: str = field(default="", compare=False)
     elapsed: float | None = field(default=None, compare=False)
     """How many seconds the call took. In an entry of `results`, until that pool was done."""
     successor: str | None = None

@@ -72,6 +72,10 @@ class PoolSpec(Value):
             if (given := getattr(self, name)) is not None or name in ("name", "native"):
                 object.__setattr__(self, name, tidy(f"PoolSpec.{name}", given))
 
+    def to_dict(self) -> dict[str, Any]:
+        """Return the fields as plain data, with no name if it has none."""
+        return {key: value for key, value in super().to_dict().items() if value or key != "name"}
+
     def __repr__(self) -> str:
         # Which of the native fields are secret depends on the cloud, which a spec does not know.
         native = ", ".join(f"{key!r}: ..." for key in self.native)

@@ -80,6 +80,8 @@ def _info(pool: PoolScope, nodes: Sequence[Node] | None) -> PoolInfo:
         record = pool.standing_record
     except BlockedError as damage:
         problems += tuple(finding.message for finding in damage.findings)
+    cordoned = None if nodes is None else sum(node.unschedulable for node in nodes)
+    is_uncordoned = bool(pool.active) and cordoned == 0
     return PoolInfo(
         id=pool.id,
         name=state.spec.name,
@@ -99,8 +101,8 @@ def _info(pool: PoolScope, nodes: Sequence[Node] | None) -> PoolInfo:
         image=state.spec.image,
         zones=_zones(state, nodes or ()),
         spot=state.spec.spot,
-        retired=is_retired(state, pool.capabilities),
-        cordoned=None if nodes is None else sum(node.unschedulable for node in nodes),
+        retired=is_retired(state, pool.capabilities) and not is_uncordoned,
+        cordoned=cordoned,
     )
 
 

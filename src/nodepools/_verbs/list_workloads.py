@@ -17,6 +17,8 @@ from nodepools._kube.selectors import equal_to
 from nodepools._model.contents import WorkloadInfo
 from nodepools._model.display import Listing
 from nodepools._model.errors import AccessDeniedError
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.values import counted
 from nodepools.provider import PoolState
 
 
@@ -24,7 +26,7 @@ async def list_workloads(
     cluster: ClusterScope, only: PoolRef | None = None
 ) -> Listing[WorkloadInfo]:
     pools = [await read_pool(PoolScope(cluster, only))] if only else await read_pools(cluster)
-    if not any(pool.machines for pool in pools):
+    if only and not pools[0].machines:
         return Listing([], WorkloadInfo)
     listing = await cluster.pools_if_allowed() if only else [pool.state for pool in pools]
 
@@ -41,7 +43,11 @@ async def list_workloads(
     for pool in pools:
         if names := sorted(node.name for node in nodes_of(pool.machines, nodes)):
             census.add(pool.ref.name, names, _deletion(cluster, [pool], listing))
-    unseen = (replace(f, fix="", blocking=False) for p in pools for f in missing_nodes(p, nodes))
+    unseen = [replace(f, fix="", blocking=False) for p in pools for f in missing_nodes(p, nodes)]
+    managed = nodes_of((m for pool in pools for m in (*pool.machines, *pool.stopped)), nodes)
+    if not only and (others := len(nodes) - len(managed)):
+        message = f"What runs on {counted(others, 'node')} of no managed pool is not listed."
+        unseen.append(Finding(FindingCode.OTHER_KIND, message))
     return Listing(census.rows(), WorkloadInfo, [*loader.findings, *unseen])
 
 

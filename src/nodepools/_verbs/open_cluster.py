@@ -75,6 +75,7 @@ class ContextSearch:
         self._leads: dict[ResourceId, Provider] = {}
         self._logins: dict[str, Access] = {}
         self._read: set[ResourceId] = set()
+        self._named: set[ResourceId] = set()
         self._candidates: list[_Candidate] = []
         self._failures: list[NodePoolError] = []
         self._remarks: list[str] = []
@@ -113,6 +114,7 @@ class ContextSearch:
             return
         account = self._accounts.of(provider, target, access)
         if not widely:
+            self._named.add(target)
             if not await self._add(account, target):
                 self._remarks.append(f"There is no cluster {target}.")
             return
@@ -141,9 +143,11 @@ class ContextSearch:
         """Private addresses repeat, and so may that of a cluster which was built again."""
         if self._servers.isdisjoint(map(_address, candidate.seen.servers)):
             return False
-        is_number = bool(re.fullmatch(r"[\d.:]+", self._clues.host))
-        can_compare = is_number and self._authorities and candidate.seen.authority
-        return not can_compare or self._has_authority(candidate)
+        if not re.fullmatch(r"[\d.:]+", self._clues.host):
+            return True
+        if self._authorities and candidate.seen.authority:
+            return self._has_authority(candidate)
+        return candidate.id in self._named
 
     def _has_authority(self, candidate: _Candidate) -> bool:
         with suppress(ValueError):

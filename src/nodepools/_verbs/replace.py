@@ -22,7 +22,7 @@ from nodepools._engine.succession import find_successor, is_in_service, name_suc
 from nodepools._kube import Purpose
 from nodepools._model.errors import InvalidInputError, NodePoolError, NotFoundError, refuse_blockers
 from nodepools._model.findings import Finding, FindingCode
-from nodepools._model.info import ParkedRecord, Phase
+from nodepools._model.info import ParkedRecord, Phase, State
 from nodepools._model.results import Plan, Result
 from nodepools._model.spec import LATEST, Difference, PoolSpec
 from nodepools._model.wording import Advice, Option, Step, Verb
@@ -136,6 +136,9 @@ class Replace(Operation[ClusterScope]):
             return Plan(findings=tuple(blockers))
         if old.absence:
             return Plan(findings=(old.absence,))
+        is_parked = is_retired(old.state, old.capabilities) and is_in(old.state, [Phase.PARKED])
+        if new and not new.standing_record and is_parked and self.old != "delete":
+            return Plan()
         # A stopped pool does not tell its size, and takes no change but its deletion.
         knows_size = new or self.spec.size is not None
         if not (knows_size and self.old == "delete") and (stopped := why_stopped(old)):
@@ -244,6 +247,7 @@ class Replace(Operation[ClusterScope]):
         try:
             if not old.absence:
                 await self._drain(old).run(old.cluster)
+                await self._mark_as_retired(old)
         except NodePoolError as error:
             try:  # A twin, or an earlier run, may be removing it already.
                 await old.refresh()
@@ -252,9 +256,13 @@ class Replace(Operation[ClusterScope]):
             if not old.deleting:
                 raise error
 
-    async def _retire(self, old: PoolScope) -> None:
-        if self.old != "delete" and not old.absence:
+    async def _mark_as_retired(self, old: PoolScope) -> None:
+        """Before its successor loses its record, or a rerun would make another successor."""
+        takes_no_mark = old.state.state in (State.STOPPED, State.FAILED)
+        if not (takes_no_mark and self.old == "delete"):
             await old.reconcile(lambda: old.set_retired(True))
+
+    async def _retire(self, old: PoolScope) -> None:
         if self.old != "keep" and not old.absence:
             verb, title = Delete if self.old == "delete" else ScaleToZero, f"{self.old} {old.id}"
             await verb(old.ref, allow=self.consent, policy=self.policy, title=title).run(

@@ -241,7 +241,7 @@ def test_a_clusters_description_holds_no_secret(box):
 
 
 @pytest.mark.parametrize(
-    ("below", "found"), [((), 1), (("sandbox-rg",), 1), (("gone",), 0), (("sandbox-rg", "x"), 0)]
+    ("below", "found"), [((), 1), (("sandbox-rg",), 1), (("sandbox-rg", "x"), 0)]
 )
 def test_clusters_are_listed_by_subscription_or_group(box, connect, below, found):
     parts = IDS.parse(box.cluster_id).parts
