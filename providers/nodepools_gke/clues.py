@@ -11,7 +11,7 @@ _PAGES = (
     r"/kubernetes/list(?:/.*)?",
     rf"/kubernetes/nodepool(?:/details?)?{_CLUSTER}/([^/]+)(?:/.*)?",
     # Only its tabs: the page of a workload must not pass for the cluster's in a delete.
-    rf"/kubernetes/clusters(?:/details?)?{_CLUSTER}(?:/[^/]*)?",
+    rf"/kubernetes/(?:clusters|clusters/details?){_CLUSTER}(?:/[^/]*)?",
 )
 
 

@@ -26,6 +26,7 @@ def checked_version(what: str, given: object) -> str:
 
 
 def minor_of(version: str) -> str:
+    """Return the minor version in a longer one, such as `1.34`."""
     return ".".join(version.split(".")[:2])
 
 

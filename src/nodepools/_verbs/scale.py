@@ -33,7 +33,7 @@ from nodepools._engine.surplus import choose_surplus
 from nodepools._kube import Node, Purpose
 from nodepools._model.errors import BlockedError
 from nodepools._model.findings import Finding, FindingCode
-from nodepools._model.info import Phase, checked_count
+from nodepools._model.info import Phase, State, checked_count
 from nodepools._model.values import counted
 from nodepools._model.wording import Advice, Verb
 from nodepools._verbs.scale_to_zero import ScaleToZero
@@ -58,6 +58,7 @@ class Scale(PoolOperation):
             await pool.reconcile()
         wakes = RECORD in pool.state.marks and not pool.state.sizing.size
         self._choose_undo(pool)
+        await self._call_off_failed_growth(pool)
         goal = await self._acquire_record(pool, planned)
         await drain.start()
         await unless_twin_finishes(
@@ -141,6 +142,21 @@ class Scale(PoolOperation):
         if pool.ctx.undo and not (self._surplus(pool) and self._needs_record(pool)):
             is_idle = not pool.active and can_grow(pool.state.sizing, pool.capabilities)
             pool.ctx.undo = "" if is_idle else Advice(Verb("scale", (len(pool.active),)))
+
+    async def _call_off_failed_growth(self, pool: PoolScope) -> None:
+        """On AKS every write asks for that size again, so the record's would fail too."""
+
+        async def next_change() -> Change | None:
+            sizing = pool.state.sizing
+            is_short = len(await pool.list_machines()) <= self.size < sizing.size
+            return (
+                await pool.resize(Sizing(self.size))
+                if is_short and not sizing.autoscaling
+                else None
+            )
+
+        if pool.state.state is State.FAILED and RECORD in pool.state.marks:
+            await pool.reconcile(next_change)
 
     async def _acquire_record(self, pool: PoolScope, goal: Sizing) -> Sizing:
         """Take the pool over, stop its growth if it is to shrink, and return its final sizing."""
