@@ -67,7 +67,7 @@ class Census:
     def _objections(self, sim: Simulation) -> Iterator[Finding]:
         yield from blockers.to_emptying(sim, self._caller)
         for pods in sim.evictees.values():
-            for pod in pods:
+            for pod in {_likeness(pod): pod for pod in pods}.values():
                 sim.snapshot.check()
                 yield from blockers.to_evicting(sim, pod, sim.snapshot.budgets_of(pod))
         if not all(node.standing_cordon for node in sim.departing_nodes()):
@@ -117,6 +117,12 @@ def _by_workload(pods: Iterable[Pod]) -> Mapping[Ref, list[Pod]]:
         else:
             found[pod.owner].append(pod)
     return found
+
+
+def _likeness(pod: Pod) -> tuple[object, ...]:
+    """What tells the pods of one workload apart, as far as a blocker of their eviction goes."""
+    marks = (*pod.labels.items(), *pod.annotations.items(), pod.critical)
+    return marks, pod.ready, pod.phase, pod.finite, pod.ordinal, pod.claims, pod.local_volumes
 
 
 def _outlook(sim: Simulation, pod: Pod) -> Outlook:
