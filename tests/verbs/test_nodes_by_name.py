@@ -342,6 +342,18 @@ def test_zones_that_eks_would_even_out_block_only_with_something_at_stake(sandbo
     assert not blue.plan("remove_nodes", [lone], allow={"uneven-zones"}).blocked
 
 
+def test_a_machine_that_is_leaving_already_is_waited_for(gke):
+    blue = gke.add_pool("blue")
+    pool = emulated_pool(gke, "blue")
+    old = pool.machines[0]
+    with inside(gke).timeline.lock:
+        inside(gke).emulator.set_target(pool, pool.groups[0], 0)
+    assert old.state == "leaving"
+    blue.remove_nodes([old.node])
+    assert (old.node in gke.machines("blue"), blue.describe().size) == (False, 2)
+    assert not blue.remove_nodes([old.node]).changed
+
+
 def test_the_last_machine_can_go(box):
     blue = box.add_pool("blue", size=1)
     blue.remove_nodes(box.machines("blue"))

@@ -142,11 +142,12 @@ class RemovalJob:
 
     def _taken_up(self, job: Job, fresh: Sequence[NamedMachine]) -> Job:
         """Return it with these machines too, and as this call's verb."""
-        if not (left := self.active([*job.machines, *fresh])):
-            return job
+        machines = [*job.machines, *fresh]
+        if not (left := self.active(machines)):
+            return replace(job, machines=machines)
         with_them = job.size + (0 if job.replaces else len(self.active(job.machines)))
         size = with_them - (0 if self._replaces else len(left))
-        return replace(job, size=size, replaces=self._replaces, machines=[*job.machines, *fresh])
+        return replace(job, size=size, replaces=self._replaces, machines=machines)
 
     def _names_it(self, machine: NamedMachine) -> bool:
         return not set(machine.names).isdisjoint(self._names)

@@ -75,6 +75,24 @@ def test_two_spread_workloads_beside_a_plain_one(real):
     assert (real.box.machines("blue"), real.box.casualties()) == ([], [])
 
 
+def test_a_spread_over_two_pools_that_go_together(real):
+    real.pool("red", 1)
+    spread_over_hosts(real, 6, others=3)
+    real.box.open_cluster().delete_pools(["blue", "red"], timeout=120)
+    assert (real.box.pools(), real.box.casualties(), kept(real)) == (["green"], [], [])
+    assert (real.box.ready_pods("web"), real.box.fewest_ready("web")) == (6, 5)
+
+
+def test_a_spread_by_zone_frees_the_machines_of_the_zone_that_goes(real):
+    blue = real.pool("blue", 3)
+    real.app("web", 3, pod_spec=hard_spread("web", ZONE), max_unavailable=1)
+    real.pool("green", 2)
+    assert "goes-early" in codes(blue.plan("delete"))
+    blue.delete(timeout=120)
+    real.assert_retired(web=3)
+    assert real.box.fewest_ready("web") == 2
+
+
 def test_step_by_step_it_is_done_only_once_the_last_pod_is_ready(real):
     spread_over_hosts(real, 6, 3, 3)
     step_by_step(real, lambda **how: real.box.open_pool("blue").delete(**how), pause=0.3)
