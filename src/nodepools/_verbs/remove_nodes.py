@@ -44,6 +44,9 @@ class RemoveNodes(Operation[ClusterScope]):
 
     async def _remove(self, removal: RemovalJob) -> None:
         while job := await removal.next_batch(most=None, same_zone=None):
+            if going := removal.active(job.under_way):  # The pool may have grown since the plan.
+                uneven = self.consent.applied(await _uneven_zones(removal, going))
+                accept(removal.pool.ctx, Plan(findings=tuple(uneven)))
             await self._remove_machines(job.under_way).run(removal.pool.cluster)
             await removal.end_batch(job.under_way)
 
