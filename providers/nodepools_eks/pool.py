@@ -6,6 +6,7 @@ from functools import partial
 
 from nodepools import Finding, NodePool, PoolSpec
 from nodepools.provider import (
+    RECORD,
     Change,
     ClusterState,
     Intent,
@@ -24,6 +25,7 @@ from nodepools_eks.groups import group_of, machines_in, terminate
 from nodepools_eks.hold import LaunchHold
 from nodepools_eks.ids import names_of
 from nodepools_eks.node_role import NodeRoleCheck
+from nodepools_eks.rebalancing import RebalancingHold
 from nodepools_eks.sizing import Scaling
 from nodepools_eks.states import as_read, auto_mode, failed_delete, pool_state
 from nodepools_eks.updates import Update
@@ -53,6 +55,7 @@ class EksPoolDriver(PoolDriver[EksClient]):
     ) -> Sequence[Finding]:
         # Each raises on a value from a later release.
         self._hold(state).is_ours()
+        self._rebalancing(state).is_ours()
         max_unavailable.tag_on(self.id, state.raw)
         if intent is Intent.UPDATE:
             return []
@@ -84,7 +87,9 @@ class EksPoolDriver(PoolDriver[EksClient]):
 
     def set_autoscaling(self, state: PoolState, goal: Sizing) -> Change | None:
         wanted = Scaling.of(Sizing(state.sizing.size, goal.autoscaling))
-        return self._scale(state, wanted, f"set its bounds to {wanted.min}-{wanted.max}")
+        bounds = self._scale(state, wanted, f"set its bounds to {wanted.min}-{wanted.max}")
+        # Under a record, a removal may be about to make the zones uneven.
+        return bounds or (None if RECORD in state.marks else self._rebalancing(state).release())
 
     def resize(self, state: PoolState, goal: Sizing) -> Change | None:
         if goal.size == state.sizing.size:
@@ -106,7 +111,9 @@ class EksPoolDriver(PoolDriver[EksClient]):
         minimum = min(now.min, max(now.desired - len(active), 0))
         room = self._scale(state, replace(now, min=minimum), f"lower its minimum to {minimum}")
         send = partial(terminate, self.client, state.raw, active[0])
-        return room or Change(f"remove {active[0].id}", send)
+        rebalancing = self._rebalancing(state)
+        removal = Change(f"remove {active[0].id}", send, rebalancing.findings(active))
+        return room or rebalancing.take(active) or removal
 
     def update(self, state: PoolState, changes: PoolSpec) -> Change:
         body = specs.config_changes(state.spec, changes)
@@ -167,6 +174,9 @@ class EksPoolDriver(PoolDriver[EksClient]):
 
     def _hold(self, state: PoolState) -> LaunchHold:
         return LaunchHold(self.client, self.id, as_read(state).group)
+
+    def _rebalancing(self, state: PoolState) -> RebalancingHold:
+        return RebalancingHold(self.client, self.id, as_read(state).group)
 
     def _keep_unavailable(self, state: PoolState, kept: str | None) -> Change | None:
         if kept == max_unavailable.tag_on(self.id, state.raw):

@@ -106,9 +106,7 @@ def has_lost_the_named(change):
     def holds(world, pool):
         (named, *others), now = world.first_nodes, {machine.node for machine in machines(pool)}
         is_sized = any(has_size(n + change)(world, pool) for n in world.sizes_seen[pool.name])
-        # An EKS group evens its zones out by itself, and the call has said so.
-        has_warned = any("[uneven-zones]" in line for line in world.story)
-        return named not in now and (now.issuperset(others) or has_warned) and is_sized
+        return named not in now and now.issuperset(others) and is_sized
 
     return holds
 

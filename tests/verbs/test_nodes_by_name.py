@@ -328,20 +328,6 @@ def test_the_autoscalers_minimum_is_kept(box, codes):
     assert "outside-bounds" in codes(blue.plan("remove_nodes", box.machines("blue")[:1]))
 
 
-def test_zones_that_eks_would_even_out_block_only_with_something_at_stake(sandbox, codes):
-    box = sandbox("eks")
-    blue = box.add_pool("blue", size=4)
-    fullest, lone, *_ = box.machines("blue")
-    assert "uneven-zones" not in codes(blue.plan("remove_nodes", [fullest]))
-    plan = blue.plan("remove_nodes", [lone])
-    assert ("uneven-zones" in codes(plan), plan.blocked) == (True, False)
-
-    mark, home = {"karpenter.sh/do-not-disrupt": "true"}, {"kubernetes.io/hostname": fullest}
-    box.add_workload("training", annotations=mark, node_selector=home)
-    assert blue.plan("remove_nodes", [lone]).blocked
-    assert not blue.plan("remove_nodes", [lone], allow={"uneven-zones"}).blocked
-
-
 def test_a_machine_that_is_leaving_already_is_waited_for(gke):
     blue = gke.add_pool("blue")
     pool = emulated_pool(gke, "blue")

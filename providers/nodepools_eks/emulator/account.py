@@ -117,7 +117,8 @@ class Account(Emulator[NodeGroup]):
     def _rebalance(self, pool: NodeGroup) -> None:
         counts = [pool.count_in(zone) for zone in pool.zones]
         can_launch = not self.out_of_stock and "Launch" not in pool.suspended
-        if self.holds(pool) and max(counts) - min(counts) > 1 and can_launch:
+        is_due = max(counts) - min(counts) > 1 and "AZRebalance" not in pool.suspended
+        if self.holds(pool) and is_due and can_launch:
             self.release(pool, _oldest_in_fullest_zone(pool))
             self.set_size(pool, pool.size)
 

@@ -31,7 +31,6 @@ CODES = (
     FindingCode.NOT_RECREATED,
     FindingCode.OPERATION_FAILED,
     FindingCode.ORPHANED_LOAD_BALANCERS,
-    FindingCode.UNEVEN_ZONES,
     FindingCode.WORKLOAD_DEGRADED,
     FindingCode.WORKLOAD_UNHEALTHY,
 )

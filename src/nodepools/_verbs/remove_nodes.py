@@ -5,10 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 
-from nodepools._drain import nodes_to_spare
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.machine_names import checked_names
-from nodepools._engine.nodes import nodes_of
 from nodepools._engine.operation import RESTORE, Operation, accept
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.preflight import preflight
@@ -19,8 +17,7 @@ from nodepools._engine.removal_log import NamedMachine, machines_for
 from nodepools._engine.remove_machines import RemoveMachines
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.results import Plan
-from nodepools._model.values import listed
-from nodepools._model.wording import Advice, Verb, allow
+from nodepools._model.wording import Advice, Verb
 from nodepools.provider import Intent
 
 
@@ -44,9 +41,6 @@ class RemoveNodes(Operation[ClusterScope]):
 
     async def _remove(self, removal: RemovalJob) -> None:
         while job := await removal.next_batch(most=None, same_zone=None):
-            if going := removal.active(job.under_way):  # The pool may have grown since the plan.
-                uneven = self.consent.applied(await _uneven_zones(removal, going))
-                accept(removal.pool.ctx, Plan(findings=tuple(uneven)))
             await self._remove_machines(job.under_way).run(removal.pool.cluster)
             await removal.end_batch(job.under_way)
 
@@ -59,7 +53,7 @@ class RemoveNodes(Operation[ClusterScope]):
             return Plan(findings=tuple(findings))
         if going := removal.active(job.machines):
             findings += () if job.found_in else _outside_bounds(pool, job.size)
-            findings += self.consent.applied(await _uneven_zones(removal, going))
+            findings += _uneven_zones(pool, going)
         if going and not job.size:
             findings += self.consent.applied(await preflight(pool, Intent.SCALE_TO_ZERO, ()))
         drain = await self._remove_machines(job.machines).plan(pool.cluster)
@@ -90,23 +84,14 @@ def _outside_bounds(pool: PoolScope, size: int) -> Iterator[Finding]:
         yield pool.finding(FindingCode.OUTSIDE_BOUNDS, message, fix, blocking=True)
 
 
-async def _uneven_zones(removal: RemovalJob, going: Sequence[NamedMachine]) -> list[Finding]:
-    """The cloud's own drain keeps budgets for a while, and knows nothing of data or of marks."""
-    pool, cluster = removal.pool, removal.pool.cluster
+def _uneven_zones(pool: PoolScope, going: Sequence[NamedMachine]) -> Iterator[Finding]:
     counts = Counter(dict.fromkeys(pool.state.template.zones, 0))
     counts.update(machine.zone for machine in pool.active)
     counts.subtract(each.zone for each in going)
-    fewest, ids = min(counts.values()), {each.id for each in going}
-    exposed = [m for m in pool.active if counts[m.zone] > fewest + 1 and m.id not in ids]
-    if not (pool.capabilities.rebalances_zones and exposed):
-        return []
-    code, spared = FindingCode.UNEVEN_ZONES, await nodes_to_spare(pool.ctx, cluster.kube)
-    message = (
-        f"The zones of {pool.id} will differ by more than one machine, so {cluster.cloud} may then "
-        "drain and replace one of its own choice."
-    )
-    fix = Advice("Call ", Verb("replace_nodes"), " and then ", Verb("scale"))
-    if at_risk := [node.name for node in nodes_of(exposed, removal.nodes) if node.name in spared]:
-        message += f" That may be {listed(at_risk)}, with its local data or protected pods."
-        fix = Advice(fix, ", or pass ", allow(code))
-    return [pool.finding(code, message, fix + ".", blocking=bool(at_risk))]
+    if pool.capabilities.rebalances_zones and max(counts.values()) > min(counts.values()) + 1:
+        message = (
+            f"The zones of {pool.id} will differ by more than one machine. Its rebalancing, which "
+            "would replace a healthy machine, stays suspended until a later call finds them even."
+        )
+        fix = Advice("To keep them even, call ", Verb("replace_nodes"), " and ", Verb("scale"), ".")
+        yield pool.finding(FindingCode.UNEVEN_ZONES, message, fix)

@@ -1,0 +1,51 @@
+"""Keeping a group from evening out its zones after we have removed particular machines.
+
+Once its zones differ by more than one, it would replace a machine that nobody has drained.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from nodepools import Finding, FindingCode
+from nodepools.provider import MARK_PREFIX, Change, Machine, MachineState
+from nodepools_eks.groups import machines_in
+from nodepools_eks.suspension import ACTIONS, Suspension
+
+_SERVING = (MachineState.STARTING, MachineState.RUNNING)
+
+
+class RebalancingHold(Suspension):
+    process, tag = "AZRebalance", MARK_PREFIX + "zones"
+
+    def take(self, going: Sequence[Machine]) -> Change | None:
+        if self._is_denied or not self._would_rebalance(going):
+            return None
+        return Change("suspend its zone rebalancing, until its zones are even", self._suspend)
+
+    def release(self) -> Change | None:
+        if self._is_denied or not (self.is_ours() and self._is_even(without=())):
+            return None
+        return Change("resume its zone rebalancing", self._resume_if_allowed)
+
+    def findings(self, going: Sequence[Machine]) -> tuple[Finding, ...]:
+        if not self._would_rebalance(going):
+            return ()
+        message = (
+            f"The zone rebalancing of {self.pool} cannot be suspended. Its zones will be uneven, "
+            "so the group may replace a machine of its own choice."
+        )
+        return (Finding(FindingCode.MISSING_RIGHT, message, (self.pool,), f"Grant {ACTIONS}."),)
+
+    def _would_rebalance(self, going: Sequence[Machine]) -> bool:
+        return not (self._is_suspended or self._is_even(without=going))
+
+    def _is_even(self, without: Sequence[Machine]) -> bool:
+        ids = {machine.id for machine in without}
+        counts = Counter(dict.fromkeys(self.group.get("AvailabilityZones", ()), 0))
+        staying = (machine for machine in machines_in(self.group) if machine.id not in ids)
+        counts.update(machine.zone for machine in staying if machine.state in _SERVING)
+        return max(counts.values(), default=0) - min(counts.values(), default=0) <= 1
+
+    def _resume_if_allowed(self) -> None:
+        with self._doing_without(self._right):
+            self._resume()
