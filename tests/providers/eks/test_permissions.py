@@ -69,6 +69,8 @@ CALLS = {
     "scale_to_zero": lambda box, blue: blue.scale_to_zero(),
     "restore": after(lambda box, blue: blue.scale_to_zero(), lambda blue: blue.restore()),
     "scale": lambda box, blue: blue.scale(1),
+    "replace_nodes": lambda box, blue: blue.replace_nodes(box.machines("blue")[:1]),
+    "remove_nodes": lambda box, blue: blue.remove_nodes(box.machines("blue")[:1]),
     "delete": lambda box, blue: blue.delete(),
     "delete_pools": lambda box, blue: blue.cluster.delete_pools(["blue"]),
     "ensure_pool": ensure,
