@@ -108,7 +108,7 @@ class WorkloadInfo(Value, Printed):
     """Likewise, in bytes."""
     gpus: float = 0
     budget: str | None = None
-    """The rule of its PodDisruptionBudget, such as `maxUnavailable: 1`."""
+    """The rule of its PodDisruptionBudget, which is its `minAvailable` or `maxUnavailable`."""
     disruptions_allowed: int | None = None
     """How many evictions that budget allows now."""
     blockers: tuple[Finding, ...] = ()
