@@ -3,6 +3,8 @@
 import typing
 
 from nodepools import events
+from nodepools._model.contents import NodeInfo, NodeState, Outlook, WorkloadInfo
+from nodepools._model.display import Listing
 from nodepools._model.errors import (
     AccessDeniedError,
     BlockedError,
@@ -18,6 +20,7 @@ from nodepools._model.errors import (
     UnreachableError,
 )
 from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.forecast import Estimate, PoolForecast, WorkloadForecast
 from nodepools._model.info import (
     Autoscaling,
     ClusterInfo,
@@ -30,6 +33,7 @@ from nodepools._model.info import (
 from nodepools._model.lazy import lazy_exports
 from nodepools._model.results import Hold, Plan, PodMove, Result
 from nodepools._model.spec import Difference, PoolSpec
+from nodepools._model.usage import Usage
 
 if typing.TYPE_CHECKING:
     from nodepools._api import (
@@ -39,6 +43,7 @@ if typing.TYPE_CHECKING:
         NodePool,
         Nodes,
         clusters,
+        find_pools,
         open_cluster,
         open_nodes,
         open_pool,
@@ -58,21 +63,27 @@ __all__ = [
     "DeadlineError",
     "Difference",
     "DrainPolicy",
+    "Estimate",
     "Finding",
     "FindingCode",
     "Hold",
     "InvalidInputError",
+    "Listing",
     "MissingExtraError",
+    "NodeInfo",
     "NodePool",
     "NodePoolError",
+    "NodeState",
     "Nodes",
     "NotFoundError",
     "OperationFailedError",
+    "Outlook",
     "ParkedRecord",
     "PartialFailureError",
     "Phase",
     "Plan",
     "PodMove",
+    "PoolForecast",
     "PoolInfo",
     "PoolSpec",
     "RecreatedError",
@@ -80,8 +91,12 @@ __all__ = [
     "State",
     "Taint",
     "UnreachableError",
+    "Usage",
+    "WorkloadForecast",
+    "WorkloadInfo",
     "clusters",
     "events",
+    "find_pools",
     "open_cluster",
     "open_nodes",
     "open_pool",

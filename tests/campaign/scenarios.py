@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from nodepools import Autoscaling, ParkedRecord, PoolSpec
-from nodepools.provider.marks import with_record
+from nodepools.provider.marks import REPLACES, with_record
 from tests.campaign.mishaps import remove_cluster, remove_pool
 from tests.campaign.world import FOREIGN_LABELS, REPLICAS, Sizing, World, machines
 from tests.inside import inside
@@ -102,6 +102,15 @@ def has_size(size):
     return holds
 
 
+def has_lost_the_named(change):
+    def holds(world, pool):
+        (named, *others), now = world.first_nodes, {machine.node for machine in machines(pool)}
+        is_sized = any(has_size(n + change)(world, pool) for n in world.sizes_seen[pool.name])
+        return named not in now and now.issuperset(others) and is_sized
+
+    return holds
+
+
 def is_unmarked(pool):
     return "nodepools-record" not in pool.tags
 
@@ -111,17 +120,22 @@ def is_updated(world, pool):
     return shrunk and pool.labels.get("tier") == "web" and is_unmarked(pool)
 
 
-def is_created(world):
-    pool = world.emulator.pools.get("green")
+def is_created(world, name="green"):
+    pool = world.emulator.pools.get(name)
     return bool(pool) and sum(machine.state == "running" for machine in pool.machines) >= 2
 
 
-def is_replaced(world):
-    blue, green = world.named["blue"], world.emulator.pools.get("green")
-    if not (is_created(world) and is_unmarked(green) and is_parked(world, blue)):
+def is_replaced(world, name="green"):
+    blue, green = world.named["blue"], world.emulator.pools.get(name)
+    if not (is_created(world, name) and is_unmarked(green) and is_parked(world, blue)):
         return False
     bounds = world.original["blue"].autoscaling
     return green.autoscaling == bounds and world.box.ready_pods("web") == REPLICAS
+
+
+def is_refreshed(world):
+    made = [name for name, pool in world.emulator.pools.items() if REPLACES in pool.tags]
+    return made in (["blue-2"], ["blue2"]) and is_replaced(world, *made)
 
 
 def cluster_is_gone(world):
@@ -143,6 +157,18 @@ def app_is_gone(world):
 
 def on_blue(verb, *args, **fixed):
     return lambda caller, **options: getattr(caller.pools["blue"], verb)(*args, **fixed, **options)
+
+
+def on_a_node(verb):
+    def call(caller, **options):
+        return getattr(caller.pools["blue"], verb)(caller.world.first_nodes[:1], **options)
+
+    return call
+
+
+def name_a_node(world):
+    nodes = world.box.machines("blue")
+    world.first_nodes = world.dice.sample(nodes, len(nodes))
 
 
 def on_cluster(verb, *args, **fixed):
@@ -192,6 +218,12 @@ SCENARIOS = {
     ),
     "scale-down": Scenario(on_blue("scale", 1), each_pool(has_size(1))),
     "scale-up": Scenario(on_blue("scale", 4), each_pool(has_size(4))),
+    "replace_nodes": Scenario(
+        on_a_node("replace_nodes"), each_pool(has_lost_the_named(0)), prepare=name_a_node
+    ),
+    "remove_nodes": Scenario(
+        on_a_node("remove_nodes"), each_pool(has_lost_the_named(-1)), prepare=name_a_node
+    ),
     "scale_to_zero": Scenario(on_blue("scale_to_zero"), each_pool(is_parked), **_PARKS),
     "restore": Scenario(on_blue("restore"), each_pool(is_restored), starts_parked=True),
     "delete": Scenario(on_blue("delete"), each_pool(is_gone), accepts_absence=True),
@@ -206,6 +238,7 @@ SCENARIOS = {
         on_blue("wait_until_ready"), each_pool(lambda w, pool: w.exists(pool)), writes=False
     ),
     "replace": Scenario(on_blue("replace", PoolSpec("green", disk_gb=200)), is_replaced),
+    "refresh": Scenario(on_blue("replace"), is_refreshed),
     "delete_pools": Scenario(
         on_set("delete_pools"), each_pool(is_gone), _BOTH, accepts_absence=True
     ),

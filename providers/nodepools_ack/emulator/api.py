@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from nodepools.testing.emulator import Json, Request, Response, Routes, Trouble
 from nodepools_ack.emulator.cloud import AckCloud
-from nodepools_ack.emulator.model import CREATED, REGION, VSWITCH_ZONES, AckPool, Task
+from nodepools_ack.emulator.model import CREATED, REGION, VERSION, VSWITCH_ZONES, AckPool, Task
 from nodepools_ack.emulator.refusals import (
     REQUEST_ID,
     check_creation,
@@ -42,6 +42,9 @@ def _accepted(task: Task, **more: str) -> Response:
 class AckEmulator(AckCloud):
     def owns(self, request: Request) -> bool:
         return "x-acs-action" in request.headers
+
+    def is_about_cluster(self, request: Request) -> bool:
+        return self.key in request.path.split("/")
 
     def is_write(self, request: Request) -> bool:
         return request.method != "GET" and request.headers["x-acs-action"] != "CheckServiceRole"
@@ -116,11 +119,12 @@ class AckEmulator(AckCloud):
             "cluster_type": "ManagedKubernetes",
             "cluster_spec": "ack.pro.small",
             "profile": "Default",
-            "current_version": "1.32.1-aliyun.1",
+            "current_version": VERSION,
             "created": CREATED,
             "state": self.cluster_state(),
             "size": sum(len(pool.machines) for pool in self.pools.values()),
             "deletion_protection": self.protected,
+            "tags": [{"key": key, "value": value} for key, value in self.cluster_tags.items()],
             "vpc_id": "vpc-bp1sandbox",
             "vswitch_ids": list(VSWITCH_ZONES),
         }

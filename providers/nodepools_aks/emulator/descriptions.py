@@ -1,12 +1,12 @@
 """How Azure describes things."""
 
 import base64
+from urllib.parse import urlsplit
 
 from nodepools.testing.emulator import Json, Machine
 from nodepools_aks.emulator.cloud import Cloud
 from nodepools_aks.emulator.model import (
     LOCATION,
-    NODE_IMAGE,
     VERSION,
     AgentPool,
     Lock,
@@ -37,12 +37,18 @@ def cluster(cloud: Cloud) -> Json:
         "name": cloud.name,
         "type": _TYPE,
         "location": LOCATION,
+        **({"tags": cloud.cluster_tags} if cloud.cluster_tags else {}),
         **_etag(cloud, cloud.cluster),
         "properties": {
             **cloud.cluster.status(),
             "resourceUID": cloud.uid,
             "kubernetesVersion": VERSION,
             "currentKubernetesVersion": f"{VERSION}.3",
+            "fqdn": urlsplit(cloud.kubernetes.server).netloc,
+            "agentPoolProfiles": [
+                {"name": each.name, **pool(cloud, each)["properties"]}
+                for each in cloud.pools.values()
+            ],
             "nodeResourceGroup": cloud.names.node_group,
             "servicePrincipalProfile": {"clientId": "msi"},
             **(entra if cloud.entra else {}),
@@ -52,7 +58,7 @@ def cluster(cloud: Cloud) -> Json:
 
 def pool(cloud: Cloud, subject: AgentPool) -> Json:
     properties = subject.properties() | subject.status() | _etag(cloud, subject)
-    properties |= {"currentOrchestratorVersion": f"{VERSION}.3", "nodeImageVersion": NODE_IMAGE}
+    properties |= {"currentOrchestratorVersion": subject.version, "nodeImageVersion": subject.image}
     if "localDNSProfile" in properties:
         properties["localDNSProfile"] = properties["localDNSProfile"] | {"state": "Enabled"}
     if "blank-taints" in cloud.quirks:

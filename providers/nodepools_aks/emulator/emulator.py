@@ -6,7 +6,15 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from nodepools import InvalidInputError
-from nodepools.testing.emulator import Json, Pool, Refusal, Request, Response, Trouble
+from nodepools.testing.emulator import (
+    Json,
+    Pool,
+    Refusal,
+    Request,
+    Response,
+    Trouble,
+    checked_version,
+)
 from nodepools_aks.emulator import api, descriptions, validation
 from nodepools_aks.emulator.cloud import Cloud
 from nodepools_aks.emulator.errors import aks_error, arm_error, throttled
@@ -43,11 +51,25 @@ class AksEmulator(Cloud):
         "no-suboperations": "The latest operation does not say what a PUT was for.",
         "no-machine-ids": "In the mode Machines, a machine has a node's name and no resource id.",
     }
-    POOL_OPTIONS = ("mode", "zones", "spot", "deallocate", "stopped", "lock", "entra", "properties")
+    POOL_OPTIONS = (
+        "version",
+        "mode",
+        "zones",
+        "spot",
+        "deallocate",
+        "stopped",
+        "lock",
+        "entra",
+        "properties",
+    )
     DEFAULT_NAME = "Sandbox"  # AKS keeps the case that it was given, and ids lose it.
 
     def owns(self, request: Request) -> bool:
         return request.path.lower().startswith("/subscriptions/")
+
+    def is_about_cluster(self, request: Request) -> bool:
+        ours = (self.names.cluster_id, self.names.node_group_id)
+        return f"{request.path}/".lower().startswith(tuple(f"{each}/".lower() for each in ours))
 
     def is_write(self, request: Request) -> bool:
         return request.method != "GET" and not request.path.endswith("Credential")
@@ -95,7 +117,9 @@ class AksEmulator(Cloud):
         except Refusal as refusal:
             raise InvalidInputError(f"AKS has no such pool: {refusal.response.body!r}") from None
         self.entra = options.get("entra", self.entra)
-        pool = self.new_pool(new.name, goal)
+        if "version" in options:
+            goal["orchestratorVersion"] = checked_version("version", options["version"])
+        pool = self.new_pool(new.name, goal, newest_image=False)
         if options.get("lock"):
             self.locks.append(Lock(pool.id, options["lock"]))
         if options.get("stopped"):
@@ -138,7 +162,8 @@ class AksEmulator(Cloud):
         if subscription != SUBSCRIPTION:
             message = f"The subscription '{subscription}' could not be found."
             raise arm_error(404, "SubscriptionNotFound", message)
-        if kind == "resourcegroups" and group not in (GROUP.lower(), self.names.node_group.lower()):
+        groups = [GROUP, self.names.node_group] if self.cluster_exists else [GROUP]
+        if kind == "resourcegroups" and group not in map(str.lower, groups):
             message = f"Resource group '{group}' could not be found."
             raise arm_error(404, "ResourceGroupNotFound", message)
 
@@ -163,11 +188,12 @@ class AksEmulator(Cloud):
         match = next(filter(None, (re.match(pattern, line) for pattern in _BUCKETS)))
         size, rate = _BUCKETS[match.re.pattern]
         now = self.timeline.time() / self.pace
-        level, then = self.buckets.get(match[0], (size, now))
+        buckets = self.neighbours[0].buckets  # They are the subscription's.
+        level, then = buckets.get(match[0], (size, now))
         level = min(level + (now - then) * rate, size)
         if level < 1:
             raise throttled(math.ceil((1 - level) / rate * self.pace))
-        self.buckets[match[0]] = (level - 1, now)
+        buckets[match[0]] = (level - 1, now)
 
 
 def _properties(new: Pool, options: Json) -> Json:

@@ -36,6 +36,8 @@ class Project(Emulator[NodePool]):
         self.project_number = "123456789012"
         self.denied: set[str] = set()
         """The IAM permissions that callers lack."""
+        self.missing_zones: list[str] = []
+        """Those that do not answer when clusters are listed."""
         self.cluster: Json = {}
         """The fields of the cluster's description that vary."""
         self.operations: dict[str, Operation] = {}
@@ -46,6 +48,9 @@ class Project(Emulator[NodePool]):
     def node_labels(self, pool: NodePool, machine: Machine) -> Mapping[str, str]:
         spot = {"cloud.google.com/gke-spot": "true"} if pool.settings["config"].get("spot") else {}
         return {"cloud.google.com/gke-nodepool": pool.name, **spot}
+
+    def kubelet_version(self, pool: NodePool, machine: Machine) -> str:
+        return f"v{pool.settings['version']}"
 
     # Pools and their groups
 

@@ -1,7 +1,7 @@
 """The abstract node pool."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Unpack, overload
 
 from nodepools._api import options as kw
@@ -20,6 +20,8 @@ from nodepools._engine.operation import Allow, Operation
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.refs import PoolRef
 from nodepools._engine.specs import checked_spec
+from nodepools._model.contents import NodeInfo, WorkloadInfo
+from nodepools._model.display import Listing
 from nodepools._model.info import ParkedRecord, PoolInfo
 from nodepools._model.results import Plan, Result
 from nodepools._model.spec import Difference, PoolSpec
@@ -28,7 +30,11 @@ from nodepools._verbs.describe import describe_pool
 from nodepools._verbs.diff import diff_pool
 from nodepools._verbs.drain import Drain
 from nodepools._verbs.exists import pool_exists
-from nodepools._verbs.replace import Fate, Replace
+from nodepools._verbs.list_nodes import list_nodes
+from nodepools._verbs.list_workloads import list_workloads
+from nodepools._verbs.remove_nodes import RemoveNodes
+from nodepools._verbs.replace import Fate, replacement
+from nodepools._verbs.replace_nodes import ReplaceNodes
 from nodepools._verbs.restore import Restore
 from nodepools._verbs.scale import scale_to
 from nodepools._verbs.scale_to_zero import ScaleToZero
@@ -59,7 +65,9 @@ class NodePool(CloudHandle):
         "scale_to_zero": ScaleToZero,
         "restore": Restore,
         "delete": Delete,
-        "replace": Replace,
+        "replace": replacement,
+        "replace_nodes": ReplaceNodes,
+        "remove_nodes": RemoveNodes,
         "wait_until_gone": WaitUntilGone,
         "wait_until_ready": WaitUntilReady,
     }
@@ -86,6 +94,18 @@ class NodePool(CloudHandle):
     def exists(self, *, timeout: Timeout = READ_TIMEOUT, cancel: Cancel = None) -> bool:
         """Return False only if the cloud says that the pool or its cluster is gone."""
         return self._read(timeout, cancel, lambda c: pool_exists(PoolScope(c, self._ref)))
+
+    def list_nodes(
+        self, *, timeout: Timeout = READ_TIMEOUT, cancel: Cancel = None
+    ) -> Listing[NodeInfo]:
+        """Return each of its machines, joined or not, and how full its node is."""
+        return self._read(timeout, cancel, lambda c: list_nodes(c, self._ref))
+
+    def list_workloads(
+        self, *, timeout: Timeout = READ_TIMEOUT, cancel: Cancel = None
+    ) -> Listing[WorkloadInfo]:
+        """Return what runs on it, and what would block the move of each. The blocked come first."""
+        return self._read(timeout, cancel, lambda c: list_workloads(c, self._ref))
 
     def drain(
         self,
@@ -221,12 +241,12 @@ class NodePool(CloudHandle):
 
         What the cloud filled in or respelled is no difference, nor is a size that autoscales.
         """
-        spec = checked_spec(self._home, spec)
+        spec = checked_spec(self._home, spec, needs_name=False)
         return self._read(timeout, cancel, lambda c: diff_pool(PoolScope(c, self._ref), spec))
 
     def replace(
         self,
-        spec: PoolSpec,
+        spec: PoolSpec | None = None,
         *,
         old: Fate = "park",
         allow: Allow = (),
@@ -237,14 +257,65 @@ class NodePool(CloudHandle):
         on_event: Listener | None = None,
         progress: bool | None = None,
     ) -> Result:
-        """Clone the pool under the spec's name and with its changes, and move the pods there.
+        """Clone the pool with the spec's changes, and move the pods there.
+
+        With no spec, or one without a name, the clone is named after this pool and gets the newest
+        image. `successor` in the result is its name.
 
         Once the moved workloads are healthy, `old` says what becomes of this pool: `"park"`,
         `"delete"` or `"keep"` (drained). It is untouched until the new pool has Ready nodes.
         """
-        operation = Replace(self._ref, spec, old, allow=allow, policy=policy)
+        operation = replacement(self._ref, spec, old, allow=allow, policy=policy)
         return self._run(
             "replace", operation, CallOptions(timeout, cancel, wait, on_event, progress)
+        )
+
+    def replace_nodes(
+        self,
+        nodes: Iterable[str],
+        *,
+        missing_ok: bool = False,
+        allow: Allow = (),
+        policy: DrainPolicy | None = None,
+        timeout: Timeout = CHANGE_TIMEOUT,
+        cancel: Cancel = None,
+        wait: bool = True,
+        on_event: Listener | None = None,
+        progress: bool | None = None,
+    ) -> Result:
+        """Add a machine for each of these nodes, drain them, and remove exactly their machines.
+
+        They go one at a time, or `policy.max_nodes` at a time. The pool ends with its size and its
+        autoscaling. Give node names or instance ids. A repeat changes nothing, and a name that the
+        pool has never had raises `NotFoundError`, unless `missing_ok`.
+        """
+        operation = ReplaceNodes(
+            self._ref, nodes, missing_ok=missing_ok, allow=allow, policy=policy
+        )
+        return self._run(
+            "replace_nodes", operation, CallOptions(timeout, cancel, wait, on_event, progress)
+        )
+
+    def remove_nodes(
+        self,
+        nodes: Iterable[str],
+        *,
+        missing_ok: bool = False,
+        allow: Allow = (),
+        policy: DrainPolicy | None = None,
+        timeout: Timeout = CHANGE_TIMEOUT,
+        cancel: Cancel = None,
+        wait: bool = True,
+        on_event: Listener | None = None,
+        progress: bool | None = None,
+    ) -> Result:
+        """Drain these nodes as one, remove exactly their machines, and lower the size by as many.
+
+        Nodes are named as for `replace_nodes`.
+        """
+        operation = RemoveNodes(self._ref, nodes, missing_ok=missing_ok, allow=allow, policy=policy)
+        return self._run(
+            "remove_nodes", operation, CallOptions(timeout, cancel, wait, on_event, progress)
         )
 
     def wait_until_gone(
@@ -297,7 +368,19 @@ class NodePool(CloudHandle):
     def plan(self, verb: Literal["delete"], /, **options: Unpack[kw.Deleting]) -> Plan: ...
     @overload
     def plan(
-        self, verb: Literal["replace"], /, spec: PoolSpec, **options: Unpack[kw.Replacing]
+        self,
+        verb: Literal["replace"],
+        /,
+        spec: PoolSpec | None = None,
+        **options: Unpack[kw.Replacing],
+    ) -> Plan: ...
+    @overload
+    def plan(
+        self,
+        verb: Literal["replace_nodes", "remove_nodes"],
+        /,
+        nodes: Iterable[str],
+        **options: Unpack[kw.RemovingNodes],
     ) -> Plan: ...
     @overload
     def plan(

@@ -57,13 +57,14 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, erro
 yes = click.option("--yes", "-y", is_flag=True, help="Do not ask. Required without a terminal.")
 endpoint = click.option("--endpoint", metavar="URL", help="Send the cloud's API calls here.")
 
-reading = together(_timeout("1m", default="1m"), as_json, endpoint)
+read_timeout = _timeout("1m", default="1m")
+reading = together(read_timeout, as_json, endpoint)
 
-access = together(
+kubernetes = together(
     click.option("--kubeconfig", metavar="FILE", help="Reach Kubernetes with this file."),
     click.option("--context", metavar="NAME", help="Use this context of the kubeconfig."),
-    endpoint,
 )
+access = together(kubernetes, endpoint)
 
 pool = click.argument("id")
 
@@ -139,6 +140,15 @@ running = together(
 shrinking = together(
     no_drain,
     _switch_off("record", "Store no record on the pool. Keep the output for restore --to."),
+    eviction,
+    running,
+)
+nodes_of_pool = together(
+    pool,
+    click.argument("nodes", metavar="NODE...", nargs=-1, required=True, callback=split_commas),
+    click.option(
+        "--missing-ok", is_flag=True, help="Pass over a name that the pool has never had."
+    ),
     eviction,
     running,
 )

@@ -13,12 +13,15 @@ from nodepools import InvalidInputError, NodePoolError
 from nodepools._cli import output
 from nodepools._cli.changes import plan
 from nodepools._cli.conformance import conformance
+from nodepools._cli.contents import list_nodes, list_workloads
 from nodepools._cli.demo import demo
 from nodepools._cli.exits import Exit, Sigterm, UnexpectedError, exit_for, stopped_by
-from nodepools._cli.reads import describe, list_
+from nodepools._cli.reads import describe, find, list_
+from nodepools._cli.replace import replace
 from nodepools._cli.wording import for_shell
+from nodepools._display.tracebacks import TRACEBACK_VARIABLE
 
-_TRACEBACK_VARIABLE = "NODEPOOLS_TRACEBACK"
+plan.add_command(replace)
 
 
 class _Program(click.Group):
@@ -38,17 +41,27 @@ class _Program(click.Group):
 @click.group(
     "nodepools",
     cls=_Program,
-    commands=[demo, list_, describe, plan, *plan.commands.values(), conformance],
+    commands=[
+        demo,
+        list_,
+        find,
+        describe,
+        list_nodes,
+        list_workloads,
+        plan,
+        *plan.commands.values(),
+        conformance,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="nodepools")
 def program() -> None:
     """Retire Kubernetes node pools safely on EKS, GKE, AKS and ACK.
 
-    New here? `nodepools demo` needs no account.
+    New here? `nodepools demo` needs no account, and `nodepools list` no ID.
 
     \b
-    A pool's ID is one of these, or an ARN, a GKE resource name or an ARM id.
+    A pool's ID is one of these, an ARN, a GKE resource name, an ARM id or a console's URL.
     A cluster's lacks the last part.
       eks://ACCOUNT/REGION/CLUSTER/POOL     aks://SUBSCRIPTION/GROUP/CLUSTER/POOL
       gke://PROJECT/LOCATION/CLUSTER/POOL   ack://REGION/CLUSTER_ID/POOL
@@ -80,7 +93,7 @@ def run(arguments: Sequence[str]) -> int:
     except click.Abort:
         error = stopped_by(KeyboardInterrupt())
     except Exception as failure:
-        if os.environ.get(_TRACEBACK_VARIABLE):
+        if os.environ.get(TRACEBACK_VARIABLE):
             raise
         error = failure if isinstance(failure, NodePoolError) else _unexpected(failure)
     if as_json:
@@ -91,5 +104,5 @@ def run(arguments: Sequence[str]) -> int:
 
 def _unexpected(failure: Exception) -> NodePoolError:
     error = UnexpectedError(f"Unexpected {type(failure).__name__}: {failure}")
-    error.advice = f"Set {_TRACEBACK_VARIABLE}=1 to see where it came from."
+    error.advice = f"Set {TRACEBACK_VARIABLE}=1 to see where it came from."
     return error

@@ -106,9 +106,9 @@ def _keywords(given: dict[str, Any]) -> dict[str, Any]:
 def _ask_and_perform(request: Request) -> Result:
     require_terminal("delete without being asked")
     plan = request.plan()
-    refuse_blockers("delete", plan.findings)
+    refuse_blockers(request.verb.removesuffix("_pools"), plan.findings)
     if not plan.steps:  # Going on could only delete something that has appeared since.
-        return Result(changed=False, done=True, findings=plan.findings)
+        return Result(False, True, plan.findings, subject=plan.subject, verb=plan.verb)
     if request.arguments == (ALL,):  # A yes covers no pool that appears during the question.
         request = replace(request, arguments=(_pools_in(plan, request),))
     elif request.verb == "delete" and isinstance(request.handle, Cluster):
@@ -116,7 +116,7 @@ def _ask_and_perform(request: Request) -> Result:
             shown = _pools_in(plan, request)
             request = replace(request, options=request.options | {"_confirmed": shown})
             for pool in shown:  # On AKS only its machines tell a pool from a successor.
-                pool.describe()
+                pool.exists()
     output.show_value(plan, err=True)
     confirm("Delete, as planned above? It cannot be undone.")
     return request.perform()

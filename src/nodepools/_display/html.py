@@ -7,7 +7,7 @@ colour, and every other colour reads on both light and dark.
 from collections.abc import Iterable
 from xml.etree.ElementTree import Element, tostring
 
-from nodepools._display.cards import Block, Card, Cell, Faint, Status, Strong, Table, Tone
+from nodepools._display.cards import Bar, Block, Card, Cell, Faint, Status, Strong, Table, Tone
 from nodepools._display.text import duration
 from nodepools._display.timeline import Timeline, longest_wait
 from nodepools._model.results import PodMove
@@ -19,15 +19,19 @@ _TINTS = {
     Tone.BAD: "rgba(240,60,50,0.34)",
     Tone.QUIET: "rgba(128,128,128,0.24)",
 }
+_FILLS = {Tone.GOOD: "#3b8fd9", Tone.BUSY: "#e69f00", Tone.BAD: "#e5533d"}
 _COLOURS = ("#3b8fd9", "#e69f00", "#cc79a7", "#1fa583", "#d55e00", "#8c8c8c", "#8f6ee0", "#a3b018")
 _CELL = "text-align:left;vertical-align:top;padding:3px 18px 3px 0;border:0;max-width:none"
 _RULE = "border-bottom:1px solid rgba(128,128,128,0.4)"
 _EMPHASES: dict[type, str] = {Strong: "font-weight:bold", Faint: "opacity:0.7"}
 _UNBROKEN = "white-space:nowrap"
+_LONGEST_UNBROKEN = 48
 
 
 def draw(card: Card) -> str:
-    return _frame(card, [_tag("div", [_block(b)], "margin-top:8px") for b in card.blocks])
+    return _frame(
+        card, [_tag("div", [_block(b)], "margin-top:8px;overflow-x:auto") for b in card.blocks]
+    )
 
 
 def draw_progress(title: str, elapsed: str, share: float | None, lines: Iterable[str]) -> str:
@@ -58,11 +62,24 @@ def _cell(cell: Cell | Element) -> Element:
         case Status(text, tone):
             shape = f"padding:1px 8px;border-radius:9px;{_UNBROKEN}"
             return _tag("span", text, f"background-color:{_TINTS[tone]};{shape}")
+        case Bar():
+            return _meter(cell)
         case tuple():
             return _tag("span", [_cell(each) for part in cell for each in (part, " ")])
         case str():
             return _tag("span", cell, _EMPHASES.get(type(cell), ""))
     return cell
+
+
+def _meter(bar: Bar) -> Element:
+    def fill(share: float, opacity: float) -> Element:
+        place = f"position:absolute;left:0;top:0;height:10px;width:{min(share, 1):.1%}"
+        return _tag("span", "", f"{place};background-color:{_FILLS[bar.tone]};opacity:{opacity}")
+
+    before = bar.share if bar.before is None else min(bar.before, bar.share)
+    track = "display:inline-block;position:relative;width:72px;height:10px"
+    fills = [fill(bar.share, 0.45), fill(before, 1)]
+    return _tag("span", fills, f"{track};background-color:{_TINTS[Tone.QUIET]}")
 
 
 def _block(block: Block) -> Element:
@@ -75,8 +92,13 @@ def _table(rows: Iterable[Iterable[Cell | Element]], columns: Iterable[str]) -> 
     def row(cells: list[Element]) -> Element:
         return _tag("tr", cells, "background:none;border:0")
 
+    def data(content: Element) -> Element:
+        """A browser would break a name or a zone at each hyphen."""
+        is_short = len("".join(content.itertext())) <= _LONGEST_UNBROKEN
+        return _tag("td", [content], f"{_CELL};{_UNBROKEN}" if is_short else _CELL)
+
     head = [_tag("th", column, f"{_CELL};{_RULE};{_UNBROKEN}") for column in columns]
-    body = [row([_tag("td", [_cell(cell)], _CELL) for cell in cells]) for cells in rows]
+    body = [row([data(_cell(cell)) for cell in cells]) for cells in rows]
     parts = [_tag("thead", [row(head)] if head else [], "border:0"), _tag("tbody", body)]
     style = "border-collapse:collapse;table-layout:auto;margin:0;font-size:13px;color:inherit"
     return _tag("table", parts, style)
@@ -101,7 +123,7 @@ def _bar(timeline: Timeline, move: PodMove) -> Element:
         style = f"{place};height:12px;background-color:{_colour(timeline, hold.code)}"
         tooltip = f"{duration(hold.end - hold.start)} on {move.node}: {hold.reason}"
         stretches.append(_tag("div", "", style, title=printable(tooltip)))
-    return _tag("div", stretches, "position:relative;width:260px;height:12px;margin-top:4px")
+    return _tag("div", stretches, "position:relative;width:200px;height:12px;margin-top:4px")
 
 
 def _colour(timeline: Timeline, code: str) -> str:

@@ -14,6 +14,7 @@ from nodepools._engine.readiness import resume_growth, until_ready, why_stopped
 from nodepools._engine.removal import until_shut_down
 from nodepools._engine.specs import (
     changed_settings,
+    running_version,
     setting_differences,
     sizing_differences,
     wanted_sizing,
@@ -65,7 +66,8 @@ class EnsurePool(Operation[ClusterScope]):
         pool.refuse_if_deleting()
         refuse_later_formats(pool.state.marks)
         await pool.refresh(listed=pool.state)
-        differences = setting_differences(pool, self.spec)
+        running = await running_version(pool) if self.spec.version and self.drain else None
+        differences = setting_differences(pool, self.spec, running)
         fix = Advice("Call ", Verb("replace", on="pool"), " with a spec that has a new name.")
         findings = [
             pool.finding(
@@ -92,7 +94,7 @@ class EnsurePool(Operation[ClusterScope]):
                 await checked_nodes(pool.cluster, [pool])
         rest = await scale.plan(pool.cluster) if (scale := self._scale(pool, least)) else Plan()
         steps = [Step(f"change {d.field}", pool.id) for d in differences if d.field != "size"]
-        return Plan((*steps, *rest.steps), (*findings, *rest.findings), rest.moves)
+        return Plan(tuple(steps), tuple(findings)) + rest
 
     @property
     def _first_size(self) -> int:

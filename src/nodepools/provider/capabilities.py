@@ -19,6 +19,10 @@ class Capabilities:
     """Whether autoscaling can be turned off. If not, "off" means bounds pinned to the size."""
     resizes_while_autoscaling: bool = False
     """Whether a pool can be grown without turning its autoscaling off first."""
+    chooses_zone: bool = False
+    """Whether we can say in which zone a machine is added. If not, the emptiest gets it."""
+    rebalances_zones: bool = False
+    """Whether the cloud replaces machines of its own choice once zones differ by more than one."""
     empty_before_delete: bool = False
     """Whether a pool must have no machines when it is deleted."""
     pools_before_cluster: bool = False
@@ -32,6 +36,10 @@ class Capabilities:
     """Whether deleting a pool can harm other nodes, so that `side_effects` is worth asking."""
     ids_name_account: bool = True
     """If not, another account's cluster looks absent."""
+    fills_gaps: bool = False
+    """Whether the credentials can tell a segment of an id, so that `fill_gaps` is worth asking."""
+    tag_keys_ignore_case: bool = False
+    """Whether `Env` and `env` are the same tag."""
     requests_per_listing: int = 1
     """How much of the quota it takes to list the pools."""
     requests_per_listed_pool: int = 0

@@ -1,10 +1,10 @@
 """The plan of a drain: its steps, its blockers and its warnings."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from nodepools._drain.consent import waiver_for
-from nodepools._drain.plan import annotations, backends, blockers, daemons, surge
+from nodepools._drain.plan import annotations, backends, blockers, daemons, obstacles, surge
 from nodepools._drain.plan.blockers import BUDGET_CODES
 from nodepools._drain.plan.budgets import verdict_on, waits_for_operator
 from nodepools._drain.plan.caller import Caller
@@ -18,6 +18,8 @@ from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.results import Plan, PodMove
 from nodepools._model.values import counted, listed
 from nodepools._model.wording import Advice, Option, Step
+
+_MOST_NAMED = 3
 
 
 def make_plan(
@@ -51,7 +53,7 @@ def make_plan(
     awaited = len(sim.leaving) - evicted - deleted
     steps = {
         f"cordon {counted(open_nodes, 'node')}": open_nodes,
-        f"add a replica to {listed(each.title for each in surging)}, and take it back": surging,
+        f"add a replica to {_some(surging)}, and take it back": surging,
         f"evict {counted(evicted, 'pod')}": evicted,
         f"delete {counted(deleted, 'pod')} whose budget is waived": deleted,
         f"wait for {counted(awaited, 'pod')} to end": awaited,
@@ -69,6 +71,12 @@ def make_plan(
     return plan, rights
 
 
+def _some(deployments: Sequence[Ref]) -> str:
+    if len(deployments) > _MOST_NAMED:
+        return f"each of {len(deployments)} Deployments"
+    return listed(each.title for each in deployments)
+
+
 def _warnings(sim: Simulation, now: float) -> Iterator[Finding]:
     for pods in sim.evictees.values():
         sim.snapshot.check()
@@ -76,6 +84,7 @@ def _warnings(sim: Simulation, now: float) -> Iterator[Finding]:
         yield from _about_gap(sim, healthiest)
         yield from _about_waiting(sim, healthiest, now)
     yield from _about_room(sim)
+    yield from obstacles.foreseen(sim)
     yield from _about_services(sim)
     yield from _about_single_pods(sim, now)
     yield from daemons.waits(sim, now).values()

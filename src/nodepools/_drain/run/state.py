@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from nodepools._drain.baseline import owner_in
+from nodepools._drain.plan import obstacles
 from nodepools._drain.plan.planner import ignores_cordon, not_stopping
 from nodepools._drain.plan.simulation import Simulation
 from nodepools._drain.plan.snapshot import Snapshot
@@ -118,6 +119,24 @@ class DrainState:
         if self.recovery.update(self.sim, owners, self._ctx.clock.time()) or anyway:
             self.undecided |= self.waiting_on_others
             self.waiting_on_others = {}
+
+    def obstacles(self) -> set[str]:
+        """Return the empty nodes that must go before the drain can get on."""
+        if not (self._request.may_remove and (empty := self._empty())):
+            return set()
+        moving = (each.pod.owner for each in self.queue.evictions.values())
+        now = self._ctx.clock.time()
+        return obstacles.in_the_way(self.sim, empty, self.recovery.shortages, moving, now)
+
+    def is_only_obstructed(self, owner: Ref) -> bool:
+        """Whether the removal of the empty nodes is all that it lacks."""
+        found = obstacles.obstruction(self.sim, owner, self._empty(), self._ctx.clock.time())
+        return found.is_all
+
+    def _empty(self) -> frozenset[str]:
+        if self.stale:
+            return frozenset()
+        return frozenset(name for name, wait in self.emptied.items() if wait is None)
 
     def _follow(self, pod: Pod | None, eviction: PodEviction | None, now: float) -> None:
         queue, sim = self.queue, self.sim
