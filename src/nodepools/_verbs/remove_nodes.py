@@ -1,17 +1,12 @@
 """`remove_nodes`: exactly the named machines go, and the pool gets smaller by as many."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass
-from functools import partial
+from collections.abc import Iterator, Sequence
 
-from nodepools._engine.cluster_scope import ClusterScope
-from nodepools._engine.machine_names import checked_names
-from nodepools._engine.operation import RESTORE, Operation, accept
+from nodepools._engine.nodes_operation import NodesOperation
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.preflight import preflight
 from nodepools._engine.record import record_to_keep
-from nodepools._engine.refs import PoolRef
 from nodepools._engine.removal_job import RemovalJob
 from nodepools._engine.removal_log import NamedMachine, machines_for
 from nodepools._engine.remove_machines import RemoveMachines
@@ -21,31 +16,13 @@ from nodepools._model.wording import Advice, Verb
 from nodepools.provider import Intent
 
 
-@dataclass(frozen=True)
-class RemoveNodes(Operation[ClusterScope]):
-    pool: PoolRef
-    nodes: Iterable[object]
-    _: KW_ONLY
-    missing_ok: bool = False
+class RemoveNodes(NodesOperation):
+    replaces = False
 
-    undo = RESTORE
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        object.__setattr__(self, "nodes", checked_names(self.nodes))
-
-    async def run(self, cluster: ClusterScope) -> None:
-        removal = self._job(cluster)
-        accept(cluster.ctx, await self._plan(removal))
-        await removal.run(partial(self._remove, removal))
-
-    async def _remove(self, removal: RemovalJob) -> None:
+    async def _run_batches(self, removal: RemovalJob) -> None:
         while job := await removal.next_batch(most=None, same_zone=None):
             await self._remove_machines(job.under_way).run(removal.pool.cluster)
             await removal.end_batch(job.under_way)
-
-    async def plan(self, cluster: ClusterScope) -> Plan:
-        return await self._plan(self._job(cluster))
 
     async def _plan(self, removal: RemovalJob) -> Plan:
         findings, pool = await removal.read(), removal.pool
@@ -58,10 +35,6 @@ class RemoveNodes(Operation[ClusterScope]):
             findings += self.consent.applied(await preflight(pool, Intent.SCALE_TO_ZERO, ()))
         drain = await self._remove_machines(job.machines).plan(pool.cluster)
         return removal.around(Plan(findings=tuple(findings)) + drain)
-
-    def _job(self, cluster: ClusterScope) -> RemovalJob:
-        pool, names = PoolScope(cluster, self.pool), checked_names(self.nodes)
-        return RemovalJob(pool, names, replaces=False, missing_ok=self.missing_ok)
 
     def _remove_machines(self, named: Sequence[NamedMachine]) -> RemoveMachines:
         return RemoveMachines(

@@ -1,16 +1,13 @@
 """`replace_nodes`: batch by batch, new machines first, and then exactly the named ones go."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from nodepools._drain import DrainPolicy
-from nodepools._engine.cluster_scope import ClusterScope
-from nodepools._engine.machine_names import checked_names
 from nodepools._engine.nodes import nodes_of
-from nodepools._engine.operation import RESTORE, Operation, accept
+from nodepools._engine.nodes_operation import NodesOperation
 from nodepools._engine.pool_scope import PoolScope
-from nodepools._engine.refs import PoolRef
 from nodepools._engine.removal_job import RemovalJob
 from nodepools._engine.removal_log import NamedMachine, machines_for
 from nodepools._engine.remove_machines import Choice, RemoveMachines
@@ -21,25 +18,10 @@ from nodepools._model.values import counted
 from nodepools._model.wording import Advice, Step, Verb, allow
 
 
-@dataclass(frozen=True)
-class ReplaceNodes(Operation[ClusterScope]):
-    pool: PoolRef
-    nodes: Iterable[object]
-    _: KW_ONLY
-    missing_ok: bool = False
+class ReplaceNodes(NodesOperation):
+    replaces = True
 
-    undo = RESTORE
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        object.__setattr__(self, "nodes", checked_names(self.nodes))
-
-    async def run(self, cluster: ClusterScope) -> None:
-        removal = self._job(cluster)
-        accept(cluster.ctx, await self._plan(removal))
-        await removal.run(partial(self._replace, removal))
-
-    async def _replace(self, removal: RemovalJob) -> None:
+    async def _run_batches(self, removal: RemovalJob) -> None:
         cluster = removal.pool.cluster
         while job := await removal.next_batch(self._at_once, partial(_same_zone, removal)):
             # A restore would keep the new machines, or wait for them.
@@ -47,9 +29,6 @@ class ReplaceNodes(Operation[ClusterScope]):
             swap = await add_successors(removal, job)
             await self._remove_machines(swap.old, swap.departing).run(cluster)
             await removal.end_batch(swap.old)
-
-    async def plan(self, cluster: ClusterScope) -> Plan:
-        return await self._plan(self._job(cluster))
 
     async def _plan(self, removal: RemovalJob) -> Plan:
         """Judge all batches as one, with a copy of each old node for its successor."""
@@ -93,10 +72,6 @@ class ReplaceNodes(Operation[ClusterScope]):
     @property
     def _at_once(self) -> int:
         return (self.policy and self.policy.max_nodes) or 1
-
-    def _job(self, cluster: ClusterScope) -> RemovalJob:
-        pool, names = PoolScope(cluster, self.pool), checked_names(self.nodes)
-        return RemovalJob(pool, names, replaces=True, missing_ok=self.missing_ok)
 
     def _remove_machines(self, named: Sequence[NamedMachine], choose: Choice) -> RemoveMachines:
         return RemoveMachines(
