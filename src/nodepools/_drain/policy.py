@@ -12,7 +12,7 @@ from nodepools._model.info import checked_flag
 from nodepools._model.values import Value
 from nodepools._model.wording import Advice, Option
 
-ASYNC_GATE = "gate must return True or False, and cannot be async."
+_ASYNC_GATE = "gate must return True or False, and cannot be async."
 WAIT_FOR_JOBS = Advice("Pass ", Option("wait_for_jobs", True, in_policy=True))
 
 
@@ -61,7 +61,7 @@ class DrainPolicy(Value):
         if self.gate is not None and not callable(self.gate):
             raise InvalidInputError(f"gate must be callable, not {self.gate!r}.")
         if inspect.iscoroutinefunction(self.gate):
-            raise InvalidInputError(ASYNC_GATE)
+            raise InvalidInputError(_ASYNC_GATE)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the fields as plain data. Of the gate, it says whether there is one."""
@@ -82,3 +82,11 @@ def _check_share(share: object) -> None:
         raise InvalidInputError(
             f'max_unavailable takes a count from 1, or a share from "1%" to "100%", not {share!r}.'
         )
+
+
+def passes_gate(gate: Callable[[str], bool] | None, pod: str) -> bool:
+    verdict: object = gate(pod) if gate else True
+    if inspect.iscoroutine(verdict):  # Which is truthy, and would let every pod go.
+        verdict.close()
+        raise InvalidInputError(_ASYNC_GATE)
+    return bool(verdict)

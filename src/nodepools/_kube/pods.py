@@ -21,6 +21,7 @@ _BUILT_IN_KINDS = ("Deployment", "StatefulSet", "ReplicaSet", "Job")
 _DISKS = {"awsElasticBlockStore", "azureDisk", "gcePersistentDisk", "iscsi", "rbd", "fc"}
 _CLAIM = "persistentVolumeClaim"
 _STARTING = ("", "ContainerCreating", "PodInitializing")
+_SPREAD_VERDICT = re.compile(r"0/(\d+) nodes are available: .*topology spread constraints")
 _ATTACHER = re.compile(r"attacher|\bcsi\b")
 
 
@@ -201,6 +202,12 @@ class Pod(NamedTuple):
     def live(self) -> bool:
         """Whether it runs or is to run, and has not been told to leave."""
         return self.due is None and not self.finished
+
+    @property
+    def spread_judged_on(self) -> int:
+        """If topology spread keeps it Pending, how many Nodes the scheduler counted then."""
+        verdict = self.unschedulable_since is not None and _SPREAD_VERDICT.match(self.trouble)
+        return int(verdict[1]) if verdict else 0
 
 
 def controller_of(meta: Object) -> tuple[Ref, str] | None:

@@ -49,18 +49,28 @@ class Answer(NamedTuple):
 
 def evict(client: KubeClient, pod: Pod, grace_period: int | None) -> Answer:
     """Ask for this very pod to leave, and not a successor of the same name."""
-    eviction = {
-        "apiVersion": "policy/v1",
-        "kind": "Eviction",
-        "metadata": {"namespace": pod.namespace, "name": pod.name},
-        "deleteOptions": _options(pod, grace_period),
-    }
-    return _ask(client, "POST", f"{pod.path}/eviction", eviction)
+    return _evict(client, pod, _options(pod, grace_period))
+
+
+def evict_if_unchanged(client: KubeClient, pod: Pod) -> Answer:
+    """Evict a Pending pod, unless it has since been given a node, or another verdict."""
+    preconditions = {"uid": pod.uid, "resourceVersion": str(pod.version)}
+    return _evict(client, pod, {"preconditions": preconditions})
 
 
 def delete(client: KubeClient, pod: Pod, grace_period: int | None) -> Answer:
     """Shut a pod down as an eviction would, but without asking its budgets."""
     return _ask(client, "DELETE", pod.path, _options(pod, grace_period))
+
+
+def _evict(client: KubeClient, pod: Pod, options: Object) -> Answer:
+    eviction = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"namespace": pod.namespace, "name": pod.name},
+        "deleteOptions": options,
+    }
+    return _ask(client, "POST", f"{pod.path}/eviction", eviction)
 
 
 def _options(pod: Pod, grace_period: int | None) -> Object:

@@ -227,9 +227,15 @@ class Simulation:
         return shape._replace(needs=shape.needs._replace(terms=terms))
 
     def awaits_removal(self, pod: Pod, now: float) -> bool:
-        """Whether it may be Pending only until an empty Node has gone."""
+        """Whether it may be Pending only until the scheduler has seen an empty Node go."""
         is_due = pod.owner in self.obstructed or now < self.baseline.patient_until
-        return is_due and pod.unschedulable_since is not None and bool(pod.needs.spreads)
+        is_pending = pod.unschedulable_since is not None and bool(pod.needs.spreads)
+        return (is_due and is_pending) or self.has_stale_verdict(pod)
+
+    def has_stale_verdict(self, pod: Pod) -> bool:
+        """Whether a moved workload's pod was found unschedulable beside a Node that has gone."""
+        is_moved = pod.live and pod.owner in self.baseline.ready and self.comes_back(pod)
+        return is_moved and pod.spread_judged_on > len(self.snapshot.nodes.items) > 0
 
     def goes_with_dead_node(self, pod: Pod) -> bool:
         """Whether its name will be free for a successor once this call has removed its machine."""

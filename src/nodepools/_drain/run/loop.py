@@ -23,6 +23,7 @@ from nodepools._drain.run.lease import Lease
 from nodepools._drain.run.owners import OwnerLookup
 from nodepools._drain.run.queue import QUEUED, EvictionQueue, PodEviction, WaitReason
 from nodepools._drain.run.recovery import StallDetector
+from nodepools._drain.run.requeue import Requeuer
 from nodepools._drain.run.state import DrainState
 from nodepools._drain.run.verify import pods_are_current
 from nodepools._kube import Informer, KubeClient, Node, Ref, Store
@@ -104,6 +105,7 @@ class Drainer:
 
     async def keep_draining(self) -> None:
         await self._begin()
+        requeuer = Requeuer(self._ctx, self._client, self._state)
         try:
             while True:
                 await self._observe()
@@ -112,6 +114,7 @@ class Drainer:
                 await self._actuator.act(verdicts)
                 if self._state.waiting_for_turn:
                     await self._act_in_turn()
+                await requeuer.evict_overlooked()
                 await self._sleep()
         finally:
             self._queue.report_outstanding()

@@ -3,7 +3,6 @@
 None of it is needed to resume. A new call starts with an empty queue, and is as safe.
 """
 
-import inspect
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
@@ -15,12 +14,11 @@ from typing import NamedTuple
 
 from nodepools._drain.plan import blockers
 from nodepools._drain.plan.simulation import Simulation, Tier
-from nodepools._drain.policy import ASYNC_GATE, seconds
+from nodepools._drain.policy import passes_gate, seconds
 from nodepools._drain.run.patches import unanswered
 from nodepools._kube import API_SERVER, Budget, KubeClient, Pod, Ref
 from nodepools._kube.listing import is_in_doubt, retryable_among, until_done
 from nodepools._kube.writes import Answer, Outcome, delete, evict
-from nodepools._model.errors import InvalidInputError
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.results import Hold, PodMove
 from nodepools._runtime import Context
@@ -171,7 +169,7 @@ class EvictionQueue:
             return QUEUED
         if ctx.elapsed < eviction.gate_at:
             return _GATE
-        if policy.gate and not _passes(policy.gate, pod.title):
+        if not passes_gate(policy.gate, pod.title):
             eviction.gate_at = ctx.elapsed + _GATE_INTERVAL
             return _GATE
         budgets = sim.snapshot.budgets_of(pod)
@@ -297,11 +295,3 @@ class EvictionQueue:
 
 def _is_held(reason: WaitReason | None) -> bool:
     return reason is not None and reason != NODE_TURN and bool(reason.blocker or reason.on_others)
-
-
-def _passes(gate: Callable[[str], bool], pod: str) -> bool:
-    verdict: object = gate(pod)
-    if inspect.iscoroutine(verdict):  # Which is truthy, and would let every pod go.
-        verdict.close()
-        raise InvalidInputError(ASYNC_GATE)
-    return bool(verdict)

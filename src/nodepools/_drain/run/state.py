@@ -1,5 +1,6 @@
 """Keeps the simulation and the queue in step with the snapshot, at the cost of what has changed."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -42,6 +43,7 @@ class DrainState:
         self.surged: set[tuple[Ref, str]] = set()
         """Each Deployment that has been given a replica, with the UID of the node it was for."""
         self.arrivals = 0
+        self.node_left_at = -math.inf
         self.recovery = Recovery()
         self._changed: set[Ref] = set()
         for node in self.sim.departing_nodes():
@@ -177,6 +179,8 @@ class DrainState:
 
     def _see_node(self, old: Node | None, new: Node | None) -> None:
         self.arrivals += old is None
+        if new is None:
+            self.node_left_at = self._ctx.clock.time()
         if new and not (old and old.uid == new.uid and new.standing_cordon):
             self.emptied.pop(new.name, None)
         if old is None or new is None or _identity(old) != _identity(new):

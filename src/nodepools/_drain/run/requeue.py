@@ -1,0 +1,62 @@
+"""Getting the scheduler to look again at a pod that was Pending because of a Node that has gone.
+
+It can miss the deletion, and then leaves the pod for five minutes: older versions ignore the event,
+and newer ones may retry before they have forgotten the Node (kubernetes/kubernetes#127464).
+So the pod is evicted, which needs no further right, and its controller makes another.
+"""
+
+import math
+from functools import partial
+
+from nodepools._drain.policy import passes_gate
+from nodepools._drain.run.patches import unanswered
+from nodepools._drain.run.state import DrainState
+from nodepools._kube import KubeClient, Pod
+from nodepools._kube.listing import fetch_each
+from nodepools._kube.quantities import moment
+from nodepools._kube.writes import Answer, Outcome, evict_if_unchanged
+from nodepools._runtime import Context
+from nodepools.events import Changed
+
+_TIME_TO_RETRY = 12.0
+"""The scheduler's longest backoff is 10 s."""
+_LOOK_INTERVAL = 1.0
+_CHANGE = "evict it while Pending, for the scheduler to try again"
+
+
+class Requeuer:
+    def __init__(self, ctx: Context, client: KubeClient, state: DrainState) -> None:
+        self._ctx = ctx
+        self._client = client
+        self._state = state
+        self._look_at = -math.inf
+
+    async def evict_overlooked(self) -> None:
+        ctx, gate = self._ctx, self._state.sim.policy.gate
+        if ctx.elapsed < self._look_at:
+            return
+        pods = [pod for pod in self._overlooked() if passes_gate(gate, pod.title)]
+        self._look_at = ctx.elapsed + (_TIME_TO_RETRY if pods else _LOOK_INTERVAL)
+
+        def in_doubt(index: int) -> None:
+            ctx.emit(unanswered(pods[index].ref, _CHANGE))
+
+        def take(index: int, answer: Answer) -> None:
+            if answer.outcome is Outcome.ACCEPTED:
+                ctx.emit(Changed(pods[index].ref, _CHANGE))
+            elif answer.outcome is Outcome.UNKNOWN:
+                in_doubt(index)
+
+        requests = [partial(evict_if_unchanged, self._client, pod) for pod in pods]
+        await fetch_each(ctx, requests, take, in_doubt)
+
+    def _overlooked(self) -> list[Pod]:
+        state, now = self._state, self._ctx.clock.time()
+        if now - state.node_left_at < _TIME_TO_RETRY:
+            return []
+        return [
+            pod
+            for pod in state.snapshot.pods_on("")
+            if state.sim.has_stale_verdict(pod)
+            and now - (moment(pod.unschedulable_since) or 0) >= _TIME_TO_RETRY
+        ]
