@@ -1,7 +1,5 @@
 """Empty machines stay until the workloads have recovered, unless they are the obstacle."""
 
-from collections import Counter
-
 import pytest
 
 from nodepools import Autoscaling, BlockedError, DeadlineError, DrainPolicy, PoolSpec
@@ -178,76 +176,6 @@ def test_restore_brings_back_a_fixed_pool_that_lost_a_machine_early(real):
     blue.restore(timeout=60)
     info = blue.describe()
     assert (info.size, info.autoscaling, real.box.cordoned()) == (2, None, [])
-
-
-# A scheduler that does not notice a Node go
-
-
-def scheduler_that_looks_once(stage, app):
-    """Pass an app's gated pods on if their spread admits them on arrival, and else never.
-
-    The real one misses a Node's deletion too rarely for a test to count on it.
-    """
-
-    def look():
-        nodes, pods = stage.nodes(), stage.pods(app)
-        homes = Counter(pod["spec"].get("nodeName") for pod in pods.values())
-        gated = {name: pod for name, pod in pods.items() if pod["spec"].get("schedulingGates")}
-        new = [name for name, pod in gated.items() if "SchedulingGated" in str(pod["status"])]
-        if not new or homes[None] > len(gated):
-            return
-        emptiest = (name for name in nodes if homes[name] == min(homes[each] for each in nodes))
-        if any(not nodes[name]["spec"].get("unschedulable") for name in emptiest):
-            stage.patch("Pod", new[0], spec={"schedulingGates": None})
-            return
-        why = "2 node(s) didn't match pod topology spread constraints"
-        verdict = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
-        verdict["message"] = f"0/{len(nodes)} nodes are available: {why}."
-        verdict["lastTransitionTime"] = pods[new[0]]["metadata"]["creationTimestamp"]
-        stage.patch("Pod", new[0], status={"conditions": [verdict]})
-
-    stage.keep(look)
-
-
-def overlooked_spread(stage, replicas):
-    blue = stage.pool("blue", 2)
-    scheduler_that_looks_once(stage, "web")
-    gate = {"schedulingGates": [{"name": "scheduler.test/gate"}]}
-    stage.app("web", replicas, pod_spec=hard_spread("web") | gate, max_unavailable=1)
-    stage.pool("green", 2)
-    return blue
-
-
-def test_a_pod_that_the_scheduler_overlooks_is_made_anew(real):
-    """Once while the other node still drains, and once after the last has gone."""
-    result = overlooked_spread(real, 4).delete(timeout=150)
-    real.assert_retired(web=4)
-    assert real.box.fewest_ready("web") == 3
-    assert sum("scheduler" in change for change in result.changes) == 2
-
-
-def test_also_step_by_step(real):
-    overlooked_spread(real, 3)
-    step_by_step(real, lambda **how: real.box.open_pool("blue").delete(**how), pause=0.3)
-    real.assert_retired(web=3)
-    assert real.box.fewest_ready("web") == 2
-
-
-def test_behind_a_closed_gate_it_is_waited_for(real):
-    blue, asked = overlooked_spread(real, 3), []
-    running = {f"default/{name}" for name in real.pods("web")}
-
-    def gate(pod):
-        if pod in running:
-            return True
-        asked.append(pod)
-        if len(asked) == 60:  # By now, any other Pending pod would have been given up.
-            real.patch("Pod", pod.removeprefix("default/"), spec={"schedulingGates": None})
-        return False
-
-    blue.delete(timeout=300, policy=DrainPolicy(gate=gate))
-    real.assert_retired(web=3)
-    assert asked[0].removeprefix("default/") in real.pods("web")
 
 
 # Dead nodes

@@ -118,6 +118,8 @@ def ailments(sim: Simulation, owner: Ref) -> str:
     sentences = [health.describe(snapshot, pod) for pod in ailing[:1]]
     if len(ailing) > 1:
         sentences.append(f"In all, {len(ailing)} are not Ready.")
+    if any(sim.has_stale_verdict(pod, sim.now) for pod in ailing):
+        sentences.append("The scheduler counted a Node that has gone, and retries in five minutes.")
     if rejected := _rejected(sim, owner, sim.now):
         sentences.append(f"{rejected.node} rejects its pods: {rejected.trouble.rstrip('.')}.")
     workload = snapshot.workload(owner)

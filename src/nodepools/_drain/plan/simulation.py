@@ -34,6 +34,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 _PATIENCE_WITHOUT_ROOM = 10.0
 _PATIENCE_WITH_ROOM = 60.0
 _PATIENCE_FOR_ROOM_TO_COME = 600.0
+# The scheduler looks every 30 s for pods that have been unschedulable for five minutes.
+_SCHEDULER_RETRIES_WITHIN = 330.0
 # How long past its grace period a pod is waited for.
 _PATIENCE_WITH_UNREADY_NODE = 10.0
 _PATIENCE_WITH_KUBELET = 60.0
@@ -230,12 +232,17 @@ class Simulation:
         """Whether it may be Pending only until the scheduler has seen an empty Node go."""
         is_due = pod.owner in self.obstructed or now < self.baseline.patient_until
         is_pending = pod.unschedulable_since is not None and bool(pod.needs.spreads)
-        return (is_due and is_pending) or self.has_stale_verdict(pod)
+        return (is_due and is_pending) or self.has_stale_verdict(pod, now)
 
-    def has_stale_verdict(self, pod: Pod) -> bool:
-        """Whether a moved workload's pod was found unschedulable beside a Node that has gone."""
-        is_moved = pod.live and pod.owner in self.baseline.ready and self.comes_back(pod)
-        return is_moved and pod.spread_judged_on > len(self.snapshot.nodes.items) > 0
+    def has_stale_verdict(self, pod: Pod, now: float) -> bool:
+        """Whether the scheduler seems not to have looked at it since the empty Nodes went."""
+        if now >= self.baseline.patient_until + _SCHEDULER_RETRIES_WITHIN:
+            return False
+        is_owed = pod.owner in self.baseline.ready and not self.may_strand(pod.owner)
+        if not (is_owed and pod.live and pod.spread_judged_on and self.comes_back(pod)):
+            return False
+        judged_at, nodes = moment(pod.unschedulable_since) or now, self.snapshot.nodes.items
+        return pod.spread_judged_on > sum(each.joined_at <= judged_at for each in nodes.values())
 
     def goes_with_dead_node(self, pod: Pod) -> bool:
         """Whether its name will be free for a successor once this call has removed its machine."""

@@ -2,7 +2,7 @@
 
 It can miss the deletion, and then leaves the pod for five minutes: older versions ignore the event,
 and newer ones may retry before they have forgotten the Node (kubernetes/kubernetes#127464).
-So the pod is evicted, which needs no further right, and its controller makes another.
+So the pod is evicted, and its controller makes another.
 """
 
 import math
@@ -12,6 +12,7 @@ from nodepools._drain.policy import passes_gate
 from nodepools._drain.run.patches import unanswered
 from nodepools._drain.run.state import DrainState
 from nodepools._kube import KubeClient, Pod
+from nodepools._kube.client import if_permitted
 from nodepools._kube.listing import fetch_each
 from nodepools._kube.quantities import moment
 from nodepools._kube.writes import Answer, Outcome, evict_if_unchanged
@@ -48,7 +49,8 @@ class Requeuer:
                 in_doubt(index)
 
         requests = [partial(evict_if_unchanged, self._client, pod) for pod in pods]
-        await fetch_each(ctx, requests, take, in_doubt)
+        with if_permitted():  # Another user may have drained. The scheduler retries in the end.
+            await fetch_each(ctx, requests, take, in_doubt)
 
     def _overlooked(self) -> list[Pod]:
         state, now = self._state, self._ctx.clock.time()
@@ -57,6 +59,7 @@ class Requeuer:
         return [
             pod
             for pod in state.snapshot.pods_on("")
-            if state.sim.has_stale_verdict(pod)
+            if pod.owner in state.recovery.shortages
+            and state.sim.has_stale_verdict(pod, now)
             and now - (moment(pod.unschedulable_since) or 0) >= _TIME_TO_RETRY
         ]

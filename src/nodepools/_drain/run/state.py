@@ -44,6 +44,7 @@ class DrainState:
         """Each Deployment that has been given a replica, with the UID of the node it was for."""
         self.arrivals = 0
         self.node_left_at = -math.inf
+        """When this call last saw a drained Node go."""
         self.recovery = Recovery()
         self._changed: set[Ref] = set()
         for node in self.sim.departing_nodes():
@@ -179,7 +180,7 @@ class DrainState:
 
     def _see_node(self, old: Node | None, new: Node | None) -> None:
         self.arrivals += old is None
-        if new is None:
+        if new is None and old and old.cordon:
             self.node_left_at = self._ctx.clock.time()
         if new and not (old and old.uid == new.uid and new.standing_cordon):
             self.emptied.pop(new.name, None)

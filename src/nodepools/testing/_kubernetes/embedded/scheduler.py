@@ -14,7 +14,8 @@ _REQUIRED = "affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecutio
 
 
 def schedule(store: Store) -> None:
-    if not (pending := [pod for pod in store.pods_on("") if pod.is_active]):
+    ungated = (pod for pod in store.pods_on("") if not dig(pod, "spec.schedulingGates"))
+    if not (pending := [pod for pod in ungated if pod.is_active]):
         return
     nodes = sorted(store.all("Node"), key=lambda each: each.name)
     hosts = [_Host(node, store.pods_on(node.name)) for node in nodes]
