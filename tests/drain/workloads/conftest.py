@@ -7,9 +7,10 @@ import pytest
 from nodepools import BlockedError
 from nodepools.events import PodEvicted
 from nodepools.testing import Sandbox
-from tests.inside import inside, on_control_plane
+from tests.inside import equipped, inside, on_control_plane
 
 PACE = "sandbox.nodepools.dev/{}-seconds"
+HOST = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
 OPERATORS = "operators.test/v1"
 NAMESPACED = {
@@ -44,20 +45,20 @@ SYMPTOMS = {
 }
 
 
-def open_sandbox(cloud, control_plane):
+def open_sandbox(cloud, control_plane, *, with_users=False):
     """Return a sandbox, and a way to call its Kubernetes. Nothing else here looks inside one."""
     if control_plane:
         box = on_control_plane(control_plane, Sandbox, cloud)
     else:
-        box = Sandbox(cloud, clock="virtual")
+        box = equipped(cloud) if with_users else Sandbox(cloud, clock="virtual")
     return box, inside(box).kubernetes.request
 
 
 class Stage:
     """A sandbox, and the people and controllers that act on its cluster beside the library."""
 
-    def __init__(self, cloud, control_plane=None):
-        self.box, self._request = open_sandbox(cloud, control_plane)
+    def __init__(self, cloud, control_plane=None, *, with_users=False):
+        self.box, self._request = open_sandbox(cloud, control_plane, with_users=with_users)
         self._beat = 0.2 if control_plane else 1
         self._symptoms = {}
 
@@ -336,6 +337,21 @@ class Stage:
         assert pool not in self.box.pools()
         assert self.box.casualties() == []
         assert {app: self.box.ready_pods(app) for app in ready} == ready
+
+
+def hard_spread(app, key=HOST):
+    spread = {"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": "DoNotSchedule"}
+    return {
+        "topologySpreadConstraints": [spread | {"labelSelector": {"matchLabels": {"app": app}}}]
+    }
+
+
+def step_by_step(stage, call, pause=20):
+    for _ in range(200):
+        if call(wait=False).done:
+            return
+        stage.box.advance(pause)
+    pytest.fail("It never finished.")
 
 
 def paced(**seconds):

@@ -4,18 +4,10 @@ import pytest
 
 from nodepools import Autoscaling, BlockedError, DeadlineError, DrainPolicy, PoolSpec
 from nodepools.events import Changed
-from tests.drain.workloads.conftest import ZONE, Stage
+from tests.drain.workloads.conftest import ZONE, Stage, hard_spread, step_by_step
 from tests.inside import CLOUDS
 
-HOST = "kubernetes.io/hostname"
 every_cloud = pytest.mark.parametrize("stage", CLOUDS, indirect=True)
-
-
-def hard_spread(app, key=HOST):
-    spread = {"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": "DoNotSchedule"}
-    return {
-        "topologySpreadConstraints": [spread | {"labelSelector": {"matchLabels": {"app": app}}}]
-    }
 
 
 def spread_over_hosts(stage, replicas=4, nodes=2, others=2, apps=("web",), **options):
@@ -34,14 +26,6 @@ def codes(holder):
 def kept(stage):
     found = stage.get("ConfigMap", "nodepools-machines", "kube-system") or {}
     return [key for key in found.get("data") or () if key.endswith(".workloads")]
-
-
-def step_by_step(stage, call, pause=20):
-    for _ in range(200):
-        if call(wait=False).done:
-            return
-        stage.box.advance(pause)
-    pytest.fail("It never finished.")
 
 
 @pytest.fixture(params=CLOUDS)

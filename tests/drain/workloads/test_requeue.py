@@ -6,7 +6,8 @@ import pytest
 
 from nodepools import BlockedError, DeadlineError, DrainPolicy
 from nodepools.events import Changed
-from tests.drain.workloads.test_early_removal import every_cloud, hard_spread, step_by_step
+from tests.drain.workloads.conftest import Stage, hard_spread, step_by_step
+from tests.inside import CLOUDS, inside
 
 WEB = {"tier": "web"}
 
@@ -77,7 +78,7 @@ def assert_made_anew(stage):
     assert (stage.box.fewest_ready("web"), len(requeued(events))) == (3, 2)
 
 
-@every_cloud
+@pytest.mark.parametrize("stage", CLOUDS, indirect=True)
 def test_a_pod_that_the_scheduler_overlooks_is_made_anew(stage):
     assert_made_anew(stage)
 
@@ -101,18 +102,32 @@ def test_nodes_that_join_another_pool_do_not_hide_it(stage):
     assert (stage.box.ready_pods("web"), len(stage.box.machines("builds"))) == (3, 3)
 
 
-def test_behind_a_closed_gate_the_scheduler_is_waited_for(stage):
-    blue, scheduler = spread_web(stage, 3)
-    policy, events = only_running_pods(stage), []
-
+def assert_waits_for_the_scheduler(stage, scheduler, blue, **options):
     def retry_five_minutes_after_the_nodes():
         if len(stage.nodes()) == 2 and (names := pending(stage)):
             stage.box.after(300, lambda: scheduler.admit(names[0]))
 
+    events = []
     stage.keep(retry_five_minutes_after_the_nodes)
-    blue.delete(timeout=900, policy=policy, on_event=events.append)
+    blue.delete(timeout=900, on_event=events.append, **options)
     stage.assert_retired(web=3)
     assert requeued(events) == []
+
+
+def test_behind_a_closed_gate_the_scheduler_is_waited_for(stage):
+    blue, scheduler = spread_web(stage, 3)
+    assert_waits_for_the_scheduler(stage, scheduler, blue, policy=only_running_pods(stage))
+
+
+def test_and_by_a_user_who_may_not_evict_after_another_has_drained():
+    rules = [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch", "patch"]}]
+    stage = Stage("eks", with_users=True)
+    with stage.box:
+        blue, scheduler = spread_web(stage, 3)
+        blue.drain()
+        kubeconfig = inside(stage.box).kubernetes.kubeconfig_for("remover", rules)
+        blue = stage.box.open_pool("blue", kubeconfig=kubeconfig)
+        assert_waits_for_the_scheduler(stage, scheduler, blue)
 
 
 def test_a_timeout_says_that_waiting_helps(stage):

@@ -119,7 +119,7 @@ def ailments(sim: Simulation, owner: Ref) -> str:
     if len(ailing) > 1:
         sentences.append(f"In all, {len(ailing)} are not Ready.")
     if any(sim.has_stale_verdict(pod, sim.now) for pod in ailing):
-        sentences.append("The scheduler counted a Node that has gone, and retries in five minutes.")
+        sentences.append("The scheduler counted a Node that has gone. It retries every 5 minutes.")
     if rejected := _rejected(sim, owner, sim.now):
         sentences.append(f"{rejected.node} rejects its pods: {rejected.trouble.rstrip('.')}.")
     workload = snapshot.workload(owner)
