@@ -110,9 +110,10 @@ class EksPoolDriver(PoolDriver[EksClient]):
         now = Scaling.of(state.sizing)
         minimum = min(now.min, max(now.desired - len(active), 0))
         room = self._scale(state, replace(now, min=minimum), f"lower its minimum to {minimum}")
-        send = partial(terminate, self.client, state.raw, active[0])
         rebalancing = self._rebalancing(state)
-        removal = Change(f"remove {active[0].id}", send, rebalancing.findings(active))
+        machine = rebalancing.next_to_go(active)
+        send = partial(terminate, self.client, state.raw, machine)
+        removal = Change(f"remove {machine.id}", send, rebalancing.findings(active))
         return room or rebalancing.take(active) or removal
 
     def update(self, state: PoolState, changes: PoolSpec) -> Change:

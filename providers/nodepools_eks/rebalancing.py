@@ -27,6 +27,11 @@ class RebalancingHold(Suspension):
             return None
         return Change("resume its zone rebalancing", self._resume_if_allowed)
 
+    def next_to_go(self, going: Sequence[Machine]) -> Machine:
+        """They go one by one. Fullest zone first, the zones are even all the way to an even end."""
+        counts = self._count_by_zone(without=())
+        return max(going, key=lambda machine: counts[machine.zone])
+
     def findings(self, going: Sequence[Machine]) -> tuple[Finding, ...]:
         if not self._would_rebalance(going):
             return ()
@@ -40,11 +45,15 @@ class RebalancingHold(Suspension):
         return not (self._is_suspended or self._is_even(without=going))
 
     def _is_even(self, without: Sequence[Machine]) -> bool:
+        counts = self._count_by_zone(without).values()
+        return max(counts, default=0) - min(counts, default=0) <= 1
+
+    def _count_by_zone(self, without: Sequence[Machine]) -> Counter[str]:
         ids = {machine.id for machine in without}
         counts = Counter(dict.fromkeys(self.group.get("AvailabilityZones", ()), 0))
         staying = (machine for machine in machines_in(self.group) if machine.id not in ids)
         counts.update(machine.zone for machine in staying if machine.state in _SERVING)
-        return max(counts.values(), default=0) - min(counts.values(), default=0) <= 1
+        return counts
 
     def _resume_if_allowed(self) -> None:
         with self._doing_without(self._right):

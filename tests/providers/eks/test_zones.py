@@ -1,11 +1,12 @@
 """A removal that leaves the zones uneven must not cost a machine that nobody has drained."""
 
 import math
+from itertools import combinations
 
 import pytest
 
 from nodepools import Autoscaling
-from tests.inside import emulated_pool
+from tests.inside import before_each_request, emulated_pool
 
 HELD, FREE = (["AZRebalance"], {"nodepools-zones": "v1"}), ([], {})
 
@@ -46,6 +47,23 @@ def test_stepping_without_waiting_ends_the_same(box):
         box.advance(30)
     box.advance(1800)
     assert (box.machines("blue"), box.casualties(), hold(box)) == ([first, *rest], [], HELD)
+
+
+@pytest.mark.parametrize("going", [*combinations(range(5), 2), *combinations(range(5), 3)], ids=str)
+def test_the_zones_are_never_left_uneven_between_two_removals(box, going):
+    """The group may look at any moment, and a call may stop after any request."""
+    blue = box.add_pool("blue", size=5)
+    pool, machines, skews = emulated_pool(box, "blue"), box.machines("blue"), set()
+
+    def measure(_):
+        counts = [pool.count_in(zone) for zone in pool.zones]
+        if "AZRebalance" not in pool.suspended:
+            skews.add(max(counts) - min(counts))
+
+    before_each_request(box, measure)
+    named = [machines[index] for index in going]
+    blue.remove_nodes(named)
+    assert (max(skews), {*box.machines("blue")}) == (1, {*machines} - {*named})
 
 
 def test_a_shrink_that_spares_one_zones_nodes_keeps_them(box):
