@@ -15,7 +15,7 @@ from nodepools import (
     OperationFailedError,
 )
 from nodepools.events import Changed, NodeCordoned
-from tests.inside import emulated_pool, inside, together
+from tests.inside import CLOUDS, emulated_pool, inside, together
 
 VERBS = ("replace_nodes", "remove_nodes")
 LOG = "/api/v1/namespaces/kube-system/configmaps/nodepools-machines"
@@ -97,10 +97,16 @@ def test_it_can_be_taken_step_by_step(box, blue, verb):
     assert_gone(box, before, before[1:], size_after(verb, 2))
 
 
+def with_web(box):
+    box.add_pool("blue", autoscaling=Autoscaling(1, 5))
+    box.add_workload("web", replicas=3, max_unavailable=1)
+    return box.machines("blue")
+
+
 @pytest.mark.parametrize("verb", VERBS)
-@pytest.mark.parametrize("box", ["eks", "gke"], indirect=True)
-def test_it_resumes_after_an_interrupt_at_every_change(box, blue, verb):
-    before = box.machines("blue")
+@pytest.mark.parametrize(("cloud", "quirk"), [*((cloud, None) for cloud in CLOUDS), *QUIRKS])
+def test_it_resumes_after_an_interrupt_at_every_change(sandbox, cloud, quirk, verb):
+    before = with_web(box := sandbox(cloud, quirks=[quirk] if quirk else []))
 
     def interrupt(event):
         if isinstance(event, Changed | NodeCordoned):
@@ -126,13 +132,11 @@ def test_twins_remove_one_machine(box, blue, verb):
 
 @pytest.mark.parametrize(("cloud", "quirk"), QUIRKS)
 def test_whichever_way_the_cloud_goes(sandbox, cloud, quirk):
-    box = sandbox(cloud, quirks=[quirk])
-    blue = box.add_pool("blue", autoscaling=Autoscaling(1, 5))
-    box.add_workload("web", replicas=3, max_unavailable=1)
-    before = box.machines("blue")
-    blue.replace_nodes(before[2:])
+    before = with_web(box := sandbox(cloud, quirks=[quirk]))
+    blue = box.open_pool("blue")
+    blue.replace_nodes(before[1:])
     blue.remove_nodes(before[:1])
-    assert_gone(box, before, [before[0], before[2]], 2)
+    assert_gone(box, before, before, 2)
 
 
 @pytest.mark.parametrize("verb", VERBS)

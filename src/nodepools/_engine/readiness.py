@@ -13,7 +13,7 @@ from nodepools._model.info import State
 from nodepools._model.values import counted
 from nodepools._model.wording import Advice, Verb
 from nodepools._runtime import Task
-from nodepools.provider import Change, Machine, MachineState
+from nodepools.provider import Change, Machine, MachineState, Sizing
 
 _USUAL_START = 15.0
 _LONGEST_WAIT_FOR_WEBHOOK = 300.0
@@ -45,11 +45,20 @@ async def until_ready(
         await polling.wait(reason, explain=findings.copy)
 
 
-async def resume_growth(pool: PoolScope) -> None:
-    """Ask again for a size that a failed operation has left set, but not reached."""
+async def resume_growth(pool: PoolScope, *, lacking: Callable[[], int] | None = None) -> None:
+    """Ask again for a size that a failed operation has left set, but not reached.
+
+    A removal can leave the size set too. So `lacking` may say how many machines are wanted at most.
+    """
 
     async def next_change() -> Change | None:
-        return await pool.resize(pool.state.sizing) if pool.state.sizing.size else None
+        sizing = pool.state.sizing
+        again = await pool.resize(sizing) if sizing.size else None
+        if again and lacking:
+            await pool.list_machines()
+            if (enough := len(pool.active) + lacking()) < sizing.size:
+                return await pool.resize(Sizing(enough))
+        return again
 
     if pool.state.state is State.FAILED or len(pool.active) < pool.state.sizing.size:
         await pool.reconcile(next_change)

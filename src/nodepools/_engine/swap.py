@@ -69,14 +69,14 @@ async def add_successors(removal: RemovalJob, job: Job) -> "Swap":
     async def next_change() -> Change | None:
         nonlocal swap
         await pool.list_machines()
-        lacking = [old for old in swap.old if old.id not in swap.successors(pool, nodes)]
+        lacking = swap.lacking(pool, nodes)
         if not lacking or swap.awaits_machines(pool, nodes):
             return None
         if spares := swap.unpaired(pool, nodes):
             swap = Swap.of(await removal.note_spares([each.id for each in spares]))
         return await pool.add_machines([old.zone for old in lacking])
 
-    await resume_growth(pool)
+    await resume_growth(pool, lacking=lambda: len(swap.lacking(pool, removal.nodes)))
     while True:
         nodes = await list_nodes(pool.ctx, pool.cluster.kube)
         await pool.refresh()
@@ -118,6 +118,11 @@ class Swap:
         has_given_up = len(batch.spares) >= _MOST_SPARES * len(batch.same_zone)
         anywhere = (old.id for old in self.old if has_given_up or old.id not in batch.same_zone)
         return paired | dict(zip([id for id in anywhere if id not in paired], free, strict=False))
+
+    def lacking(self, pool: PoolScope, nodes: Collection[Node]) -> list[NamedMachine]:
+        """Return the old machines that have no successor."""
+        paired = self.successors(pool, nodes)
+        return [old for old in self.old if old.id not in paired]
 
     def ready_successors(self, pool: PoolScope, nodes: Collection[Node]) -> dict[str, Node]:
         return {

@@ -111,6 +111,15 @@ def test_scaling_down_removes_exactly_the_drained_machines(box, quirk):
     assert (box.casualties(), box.cordoned(), box.fewest_ready("web")) == ([], [], 4)
 
 
+@pytest.mark.parametrize("quirk", [None, "keeps-count"])
+def test_a_count_that_a_removal_leaves_is_not_taken_for_a_failed_growth(box, quirk):
+    blue = box.add_pool("blue", size=3)
+    old = box.machines("blue")
+    blue.replace_nodes([old[1], old[0], old[2]])
+    new = box.machines("blue")
+    assert (len(new), blue.describe().size, {*old} & {*new}) == (3, 3, set())
+
+
 @pytest.mark.parametrize("quirk", [None, "hides-deallocated"])
 def test_deallocated_nodes_stay_and_come_back_without_our_cordons(box, quirk):
     blue = box.add_pool("blue", deallocate=True)
