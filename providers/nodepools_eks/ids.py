@@ -2,7 +2,7 @@
 
 import re
 
-from nodepools.provider import IdFormat, ResourceId, Segment
+from nodepools.provider import KINDS, IdFormat, ResourceId, Segment
 from nodepools_eks import clues
 
 _ARN = r"arn:aws(?:-[a-z]+)*:eks:(?P<REGION>[^:/]*):(?P<ACCOUNT>[^:/]*):"
@@ -29,6 +29,7 @@ REGION = Segment(
     "a region, such as eu-west-1, and not a zone",
     ignores_case=True,
 )
+_GROUP = Segment("NAME", r"[ -9;-~]{1,255}", "the group's name, in ASCII and with no colon")
 
 IDS = IdFormat(
     "eks",
@@ -41,6 +42,7 @@ IDS = IdFormat(
     ),
     console=clues.shown_on,
     guesses=clues.guesses,
+    kinds={"asg": _GROUP, **KINDS},
 )
 
 

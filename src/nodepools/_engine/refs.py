@@ -14,7 +14,7 @@ class ClusterRef:
     identity: Identity = field(default_factory=Identity)
 
     def pool(self, name: str) -> "PoolRef":
-        key = self.connector.ids.pool.checked(name)
+        key = self.connector.ids.checked_pool(name)
         return PoolRef(replace(self.id, pool=key), self)
 
     def listed_pool(self, state: PoolState) -> "PoolRef":

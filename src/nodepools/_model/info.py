@@ -10,6 +10,9 @@ from nodepools._model.display import Printed
 from nodepools._model.errors import InvalidInputError
 from nodepools._model.values import Value
 
+MANAGED = "managed"
+"""The kind of the pools that the cloud's Kubernetes service itself manages."""
+
 _DETAIL = r"(?:[a-z0-9](?:[a-z0-9.-]{0,61}[a-z0-9])?)?"
 
 
@@ -160,7 +163,8 @@ class PoolInfo(Value, Printed):
     """The cloud's own description."""
     detail: str = field(default="", repr=False)
     """What `restore(to=...)` needs besides size and autoscaling, as in `ParkedRecord`."""
-    kind: str = "managed"
+    kind: str = MANAGED
+    """`managed`, `asg` or `karpenter`. The name of either of the last two begins with it."""
     tags: Mapping[str, str] = field(default_factory=dict)
     """The cloud's tags on it, without our marks. On GKE, its resource labels."""
     version: str | None = None
@@ -176,7 +180,11 @@ class PoolInfo(Value, Printed):
     @property
     def cluster_id(self) -> str:
         """The id of its cluster."""
-        return self.id.rpartition("/")[0]
+        return (
+            self.id.partition(f"/{self.kind}:")[0]
+            if ":" in self.name
+            else self.id.rpartition("/")[0]
+        )
 
     @property
     def status(self) -> str:

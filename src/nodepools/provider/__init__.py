@@ -26,7 +26,7 @@ from nodepools.provider.clues import Clues, Page
 from nodepools.provider.connections import POOL_SIZE, Client, Connection, close_pools
 from nodepools.provider.documents import Json, at, merged, pruned, without
 from nodepools.provider.driver import ClusterDriver, PoolDriver
-from nodepools.provider.ids import IdFormat, ResourceId, Segment
+from nodepools.provider.ids import KINDS, IdFormat, ResourceId, Segment, kind_of, name_in
 from nodepools.provider.kubeconfigs import read_kubeconfig
 from nodepools.provider.marks import DETAIL, RECORD, read_record, refuse_later_version, with_record
 from nodepools.provider.registry import Provider
@@ -70,6 +70,7 @@ from nodepools.provider.versions import about_version, version_to_ask
 
 __all__ = [
     "DETAIL",
+    "KINDS",
     "MARK_PREFIX",
     "POOL_SIZE",
     "RECORD",
@@ -121,10 +122,12 @@ __all__ = [
     "forbidden",
     "image_of",
     "inheriting",
+    "kind_of",
     "listed",
     "malformed",
     "merged",
     "minor_of",
+    "name_in",
     "our_marks",
     "plain",
     "pruned",

@@ -4,11 +4,12 @@ No segment reaches an SDK unchecked: two of them turn a pool named `..` into the
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from nodepools._model.errors import InvalidInputError
+from nodepools._model.info import MANAGED
 from nodepools.provider.clues import Clues, Page
 
 
@@ -30,6 +31,27 @@ class Segment:
             if re.fullmatch(self.pattern, canonical) and canonical.strip("."):
                 return canonical
         raise InvalidInputError(f"{text!r} is not a valid {self.name}: use {self.rule}.")
+
+
+_LABEL_VALUE = Segment(
+    "NAME",
+    r"(?=.{1,63}$)[a-z0-9](?:[a-z0-9.-]*[a-z0-9])?",
+    "up to 63 small letters, digits, hyphens and dots",
+    ignores_case=True,
+)
+KINDS: Mapping[str, Segment] = {"karpenter": _LABEL_VALUE}
+"""The kinds of pool that a cluster on any cloud can have, besides those that the cloud manages."""
+
+
+def kind_of(key: str) -> str:
+    """Return the kind that the last segment of a pool's id names, as `asg:workers` does."""
+    kind, colon, _ = key.partition(":")
+    return kind if colon else MANAGED
+
+
+def name_in(key: str) -> str:
+    """Return the last segment of a pool's id, less its kind."""
+    return key.split(":", 1)[-1]
 
 
 @dataclass(frozen=True)
@@ -77,6 +99,20 @@ class IdFormat:
     """Returns the segments that a page of the cloud's console shows. None for any other page."""
     guesses: Callable[[Clues], Iterable[Sequence[str]]] = lambda clues: ()
     """Returns the segments of the clusters that a context may lead to, the likeliest first."""
+    kinds: Mapping[str, Segment] = field(default_factory=lambda: KINDS, compare=False)
+    """The other kinds of pool, which are written `KIND:NAME`, each with the rule for its names."""
+
+    def checked_pool(self, text: object) -> str:
+        """Return the canonical form of the last segment of a pool's id."""
+        if not isinstance(text, str) or ":" not in text:
+            return self.pool.checked(text)
+        kind, name = kind_of(text).strip().lower(), name_in(text)
+        if kind not in self.kinds:
+            forms = " or ".join(f"{each}:NAME" for each in self.kinds)
+            raise InvalidInputError(
+                f"{text!r} is not a valid {self.pool.name}: use {self.pool.rule}, or {forms}."
+            )
+        return f"{kind}:{self.kinds[kind].checked(name)}"
 
     def template(self, *, pool: bool) -> str:
         segments = (*self.cluster, self.pool) if pool else self.cluster
@@ -129,13 +165,13 @@ class IdFormat:
         return None
 
     def _address(self, text: str, texts: Sequence[str], *, gaps: bool = False) -> ResourceId:
-        segments = (*self.cluster, self.pool)
-        if len(texts) > len(segments):
+        rest = texts[len(self.cluster) :]
+        if len(rest) > 1 and ":" not in rest[0]:  # The names of another kind may have slashes.
             raise InvalidInputError(f"{text!r} has more parts than {self.template(pool=True)}.")
         try:
-            pairs = zip(segments, texts, strict=False)
+            pairs = zip(self.cluster, texts, strict=False)
             parts = [segment.checked(part) if part or not gaps else "" for segment, part in pairs]
+            pool = self.checked_pool("/".join(rest)) if any(rest) or (rest and not gaps) else None
         except InvalidInputError as error:
             raise InvalidInputError(f"In {text!r}, {error.message}") from None
-        pool = parts.pop() if len(parts) == len(segments) else None
-        return ResourceId(self.scheme, tuple(parts), pool or None)
+        return ResourceId(self.scheme, tuple(parts), pool)

@@ -18,7 +18,7 @@ from nodepools._api.pool import NodePool
 from nodepools._engine.connector import SANDBOX_RUNTIMES, Access
 from nodepools._model.access import SANDBOX_VARIABLE, Kubeconfig
 from nodepools._model.errors import InvalidInputError, NotFoundError
-from nodepools._model.info import Autoscaling, Taint, checked_count
+from nodepools._model.info import MANAGED, Autoscaling, Taint, checked_count
 from nodepools._model.spec import PoolSpec
 from nodepools.provider import Provider
 from nodepools.testing._gateway import Exchange, Fault, Gateway, Injection
@@ -170,6 +170,7 @@ class Sandbox:
         self,
         name: str,
         *,
+        kind: str = MANAGED,
         size: int = 3,
         autoscaling: Autoscaling | None = None,
         machine_type: str | None = None,
@@ -180,8 +181,11 @@ class Sandbox:
     ) -> NodePool:
         """Add a pool whose machines have joined as nodes. `options` are the cloud's own."""
         spec = PoolSpec(name, size=size, autoscaling=autoscaling, labels=labels, taints=[*taints])
-        name = self._provider.ids.pool.checked(name)
-        if unknown := sorted(options.keys() - (known := self._emulator.POOL_OPTIONS)):
+        kinds = {MANAGED: self._emulator.POOL_OPTIONS, **self._emulator.OTHER_KINDS}
+        _check_choice("kind", kind, kinds)
+        ids = self._provider.ids
+        name = ids.pool.checked(name) if kind == MANAGED else ids.checked_pool(f"{kind}:{name}")
+        if unknown := sorted(options.keys() - (known := kinds[kind])):
             raise InvalidInputError(f"Unknown options {unknown}: use {list(known)}.")
         new = Pool(name=name, size=spec.size or 0, autoscaling=autoscaling)
         new.machine_type, new.tags = machine_type or "", dict(tags or {})

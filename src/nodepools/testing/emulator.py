@@ -79,6 +79,7 @@ class Pool:
     """The truth about a pool, in the same terms on every cloud. Emulators add their own fields."""
 
     name: str
+    """As in its id, where a kind of pool that the cloud does not manage comes first: `asg:web`."""
     size: int = 0
     """The target, as a total over all zones."""
     autoscaling: Autoscaling | None = None
@@ -112,6 +113,8 @@ class Emulator(ABC, Generic[P]):
     """The fields of a `PoolSpec` without which this cloud creates no pool."""
     POOL_OPTIONS: ClassVar[tuple[str, ...]] = ()
     """The options of `add_pool`: what only this cloud has, such as `mode`."""
+    OTHER_KINDS: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+    """The other kinds of pool that `add_pool` takes on this cloud, each with its options."""
     DEFAULT_NAME: ClassVar[str] = "sandbox"
     NAME_IS_IN_ID: ClassVar[bool] = True
     """If not, the emulator must check its cluster's name itself."""
