@@ -70,6 +70,7 @@ class AksClusterDriver(ClusterDriver[AksClient]):
         title="AKS",
         request_quota=(BURST, 1.0),
         polls_by_listing=True,
+        provisions_with="karpenter",
         tag_keys_ignore_case=True,
         requests_per_listing=2,  # Most end with an empty page.
         in_place=frozenset({"labels", "taints", *(f"native.{key}" for key in specs.CHANGEABLE)}),

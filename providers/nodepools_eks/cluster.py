@@ -4,6 +4,7 @@ import base64
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import ClassVar
 
 import boto3
 
@@ -27,6 +28,7 @@ from nodepools.provider import (
     well_formed,
 )
 from nodepools_eks import fargate, findings, max_unavailable, permissions, specs
+from nodepools_eks.asg.pool import AsgPool
 from nodepools_eks.client import EksClient
 from nodepools_eks.clues import profile_in
 from nodepools_eks.creation import NewNodegroup
@@ -56,6 +58,7 @@ class EksClusterDriver(ClusterDriver[EksClient]):
         pools_before_cluster=True,
         has_side_effects=True,
         fills_gaps=True,
+        provisions_with="karpenter",
         in_place=frozenset(
             {"labels", "taints", "native.tags", *(f"native.{key}" for key in specs.CHANGEABLE)}
         ),
@@ -186,3 +189,4 @@ class EksClusterDriver(ClusterDriver[EksClient]):
 class EksCluster(Cluster):
     driver = EksClusterDriver
     pool_class = EksPool
+    other_kinds: ClassVar = {"asg": AsgPool, **Cluster.other_kinds}

@@ -1,6 +1,6 @@
 """The Auto Scaling group behind a node group. It alone knows the machines, and the true size."""
 
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -18,7 +18,7 @@ _STATES = {
 
 def groups_of(client: EksClient, nodegroups: Iterable[Mapping[str, Any]]) -> list[Json]:
     """Return each node group's Auto Scaling group, which is empty where it does not exist."""
-    return groups_named(client, [_group_name(nodegroup) for nodegroup in nodegroups])
+    return groups_named(client, [group_name(nodegroup) for nodegroup in nodegroups])
 
 
 def groups_named(client: EksClient, names: Sequence[str | None]) -> list[Json]:
@@ -38,6 +38,21 @@ def groups_named(client: EksClient, names: Sequence[str | None]) -> list[Json]:
 
 def group_of(client: EksClient, nodegroup: Mapping[str, Any]) -> Json:
     return groups_of(client, [nodegroup])[0]
+
+
+def tags_of(group: Json) -> dict[str, str]:
+    return {tag["Key"]: tag.get("Value", "") for tag in group.get("Tags", ())}
+
+
+def count_by_zone(group: Json, machines: Iterable[Machine]) -> Counter[str]:
+    counts = Counter(dict.fromkeys(group.get("AvailabilityZones", ()), 0))
+    counts.update(machine.zone for machine in machines)
+    return counts
+
+
+def are_even(zones: Counter[str]) -> bool:
+    """If not, the group replaces a machine that nobody has drained, unless that is suspended."""
+    return max(zones.values(), default=0) - min(zones.values(), default=0) <= 1
 
 
 def suspended_in(group: Json) -> list[str]:
@@ -65,7 +80,7 @@ def terminate(client: EksClient, nodegroup: Mapping[str, Any], machine: Machine)
     client.call("autoscaling", method, subject, **request)
 
 
-def _group_name(nodegroup: Mapping[str, Any]) -> str | None:
+def group_name(nodegroup: Mapping[str, Any]) -> str | None:
     """A node group has none in its first moments, or if its creation failed early."""
     groups = nodegroup.get("resources", {}).get("autoScalingGroups", ())
     return next((group["name"] for group in groups if group.get("name")), None)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from nodepools import Finding, FindingCode
 from nodepools.provider import MARK_PREFIX, Change, Machine, MachineState
-from nodepools_eks.groups import machines_in
+from nodepools_eks.groups import are_even, count_by_zone, machines_in
 from nodepools_eks.suspension import ACTIONS, Suspension
 
 _SERVING = (MachineState.STARTING, MachineState.RUNNING)
@@ -45,15 +45,12 @@ class RebalancingHold(Suspension):
         return not (self._is_suspended or self._is_even(without=going))
 
     def _is_even(self, without: Sequence[Machine]) -> bool:
-        counts = self._count_by_zone(without).values()
-        return max(counts, default=0) - min(counts, default=0) <= 1
+        return are_even(self._count_by_zone(without))
 
     def _count_by_zone(self, without: Sequence[Machine]) -> Counter[str]:
         ids = {machine.id for machine in without}
-        counts = Counter(dict.fromkeys(self.group.get("AvailabilityZones", ()), 0))
         staying = (machine for machine in machines_in(self.group) if machine.id not in ids)
-        counts.update(machine.zone for machine in staying if machine.state in _SERVING)
-        return counts
+        return count_by_zone(self.group, (each for each in staying if each.state in _SERVING))
 
     def _resume_if_allowed(self) -> None:
         with self._doing_without(self._right):

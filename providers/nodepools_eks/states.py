@@ -63,6 +63,9 @@ def cluster_state(cluster: Json) -> ClusterState:
             version=cluster.get("version"),
             serves_kubernetes=state in (State.READY, State.UPDATING) and "endpoint" in cluster,
             provisions_nodes=bool(auto_mode(cluster)),
+            built_in_pools=frozenset(
+                f"karpenter:{n}" for n in auto_mode(cluster).get("nodePools", ())
+            ),
             problems=_issues(cluster),
             raw=without(plain(cluster), "connectorConfig.activationCode"),
         )

@@ -12,14 +12,14 @@ from nodepools import AccessDeniedError
 from nodepools.provider import Json, Mismatch
 from nodepools_eks.client import EksClient
 from nodepools_eks.errors import is_denial, unknown_tag
-from nodepools_eks.groups import suspended_in
+from nodepools_eks.groups import suspended_in, tags_of
 
 ACTIONS = "autoscaling:SuspendProcesses, ResumeProcesses, CreateOrUpdateTags and DeleteTags"
 _VERSION = "v1"
 
 
 def tag_on(group: Json, key: str) -> str | None:
-    return next((t.get("Value", "") for t in group.get("Tags", ()) if t["Key"] == key), None)
+    return tags_of(group).get(key)
 
 
 @dataclass(frozen=True)

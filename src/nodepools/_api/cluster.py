@@ -1,11 +1,12 @@
 """The abstract cluster."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Literal, TypeAlias, Unpack, overload
 
 from nodepools._api import options as kw
 from nodepools._api.cloud_handle import CloudHandle
-from nodepools._api.pool import NodePool
+from nodepools._api.karpenter import KarpenterPool
+from nodepools._api.pool import NodePool, handle_on
 from nodepools._drain import DrainPolicy
 from nodepools._engine.call import (
     CHANGE_TIMEOUT,
@@ -19,10 +20,11 @@ from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.operation import Allow, Operation
 from nodepools._engine.pool_set import ALL, Every, Pools
 from nodepools._engine.specs import checked_spec
+from nodepools._engine.unmanaged import checked_kinds
 from nodepools._model.contents import NodeInfo, WorkloadInfo
 from nodepools._model.display import Listing
 from nodepools._model.errors import InvalidInputError
-from nodepools._model.info import ClusterInfo, PoolInfo
+from nodepools._model.info import MANAGED, ClusterInfo, PoolInfo
 from nodepools._model.results import Plan, Result
 from nodepools._model.spec import PoolSpec
 from nodepools._verbs.delete import Delete
@@ -50,6 +52,8 @@ class Cluster(CloudHandle):
 
     driver: ClassVar[type[ClusterDriver[Any]]]
     pool_class: ClassVar[type[NodePool]]
+    other_kinds: ClassVar[Mapping[str, type[NodePool]]] = {"karpenter": KarpenterPool}
+    """The class for each of the `kinds` in its ids."""
     _info_class: ClassVar = ClusterInfo
     _operations: ClassVar = {
         "drain": Drain,
@@ -71,20 +75,27 @@ class Cluster(CloudHandle):
         return self._read(timeout, cancel, ClusterScope.exists)
 
     def pool(self, name: str) -> NodePool:
-        """Return a fresh handle on one of its pools, without any request."""
-        return self.pool_class(self._home.pool(name))
+        """Return a fresh handle on a pool, such as `blue` or `asg:workers`, with no request."""
+        return handle_on(self._home.pool(name))
 
-    def pools(self, *, timeout: Timeout = READ_TIMEOUT, cancel: Cancel = None) -> Listing[NodePool]:
-        """Return a handle on each of its pools, in order of name."""
-        listing = self._read(timeout, cancel, lambda c: c.with_retry(c.list_pools))
-        pools = (self.pool_class(self._home.listed_pool(state)) for state in listing)
+    def pools(
+        self, *, kind: str = MANAGED, timeout: Timeout = READ_TIMEOUT, cancel: Cancel = None
+    ) -> Listing[NodePool]:
+        """Return a handle on each of its pools, in order of name.
+
+        `kind` is `"managed"`, `"karpenter"`, on EKS `"asg"`, or `"any"` for all of them.
+        """
+        kinds = checked_kinds(kind, self._home.connector.other_kinds)
+        listing = self._read(timeout, cancel, lambda c: c.list_kinds(kinds))
+        pools = (handle_on(self._home.listed_pool(state)) for state in listing)
         return Listing(sorted(pools, key=lambda pool: pool.name))
 
     def describe_pools(
-        self, *, timeout: Timeout = READ_TIMEOUT, cancel: Cancel = None
+        self, *, kind: str = MANAGED, timeout: Timeout = READ_TIMEOUT, cancel: Cancel = None
     ) -> Listing[PoolInfo]:
-        """Return each of its pools as it is now, in order of name."""
-        return Listing(self._read(timeout, cancel, describe_pools), PoolInfo)
+        """Return each of its pools of a kind as it is now, in order of name."""
+        kinds = checked_kinds(kind, self._home.connector.other_kinds)
+        return Listing(self._read(timeout, cancel, lambda c: describe_pools(c, kinds)), PoolInfo)
 
     def pool_of(
         self, node: str, *, timeout: Timeout = READ_TIMEOUT, cancel: Cancel = None
@@ -92,9 +103,9 @@ class Cluster(CloudHandle):
         """Return a handle on the pool of a node, given its name, instance id or provider id.
 
         It raises `NotFoundError` if there is no such node, and `InvalidInputError` if the node is
-        of no pool that the cloud manages.
+        of no pool of any kind.
         """
-        return self.pool_class(self._read(timeout, cancel, lambda c: pool_of(c, node)))
+        return handle_on(self._read(timeout, cancel, lambda c: pool_of(c, node)))
 
     def list_nodes(
         self, *, timeout: Timeout = READ_TIMEOUT, cancel: Cancel = None

@@ -5,15 +5,17 @@ from dataclasses import replace
 from typing import Any
 
 from nodepools._api.cluster import Cluster
-from nodepools._api.pool import NodePool
+from nodepools._api.pool import NodePool, handle_on
 from nodepools._engine.accounts import Account
 from nodepools._engine.call import READ_TIMEOUT, CallOptions, Cancel, Timeout, read
 from nodepools._engine.connector import Access, Connector
 from nodepools._engine.refs import ClusterRef
+from nodepools._engine.unmanaged import checked_kinds
 from nodepools._model.access import checked_endpoint
 from nodepools._model.display import Listing
 from nodepools._model.errors import InvalidInputError, NodePoolError, PartialFailureError
 from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.info import MANAGED
 from nodepools._model.values import counted, listed
 from nodepools._verbs.find_pools import Match, Query, Search
 from nodepools.provider import Provider, ResourceId
@@ -50,6 +52,7 @@ def find_pools(
     *,
     tags: Mapping[str, str] | None = None,
     name: str | None = None,
+    kind: str = MANAGED,
     credentials: object = None,
     endpoint: str | Mapping[str, str] | None = None,
     timeout: Timeout = READ_TIMEOUT,
@@ -61,7 +64,8 @@ def find_pools(
         scopes: What `clusters` takes, or clusters' ids. They may overlap.
         tags: A pool must have all of these. It has its cluster's, but for the keys that it sets
             itself. On GKE they are resource labels.
-        name: A glob for the pool's whole name, such as `dev-*`.
+        name: A glob for the pool's whole name, such as `dev-*`. It may leave out a kind.
+        kind: As in `Cluster.pools`. To find Karpenter's pools takes each cluster's API server.
         credentials: A mapping from a cloud or the beginning of an id, such as `"gke"` or
             `"eks://123456789012"`, to its SDK's own object. The longest key that fits is used, or
             else the SDK's usual chain. Within one cloud, the object alone will do.
@@ -72,7 +76,7 @@ def find_pools(
             `found` has the pools that were found, and `failures` each reason.
     """
     options = CallOptions(timeout, cancel)
-    matches, failures = search(scopes, tags, name, credentials, endpoint, options)
+    matches, failures = search(scopes, tags, name, kind, credentials, endpoint, options)
     pools = handles_of(matches)
     refuse_partial(pools, "pool", failures)
     return pools
@@ -82,11 +86,14 @@ def search(
     scopes: str | Iterable[str],
     tags: Mapping[str, str] | None,
     name: str | None,
+    kind: str,
     credentials: object,
     endpoint: str | Mapping[str, str] | None,
     options: CallOptions,
 ) -> tuple[list[Match], Mapping[str, NodePoolError]]:
-    query = Query({} if tags is None else tags, "*" if name is None else name)
+    known = dict.fromkeys(each for provider in providers() for each in provider.ids.kinds)
+    kinds = checked_kinds(kind, known)
+    query = Query({} if tags is None else tags, "*" if name is None else name, kinds)
     given = [scopes] if isinstance(scopes, str) or not isinstance(scopes, Iterable) else scopes
     if not (places := dict(map(_checked_scope, given))):
         raise InvalidInputError("There is no scope to search. Give one such as gke://PROJECT.")
@@ -107,8 +114,7 @@ def search(
 
 
 def handles_of(matches: Iterable[Match]) -> Listing[NodePool]:
-    refs = (match.pool for match in matches)
-    return Listing((ref.cluster.connector.cluster_class.pool_class(ref) for ref in refs), NodePool)
+    return Listing((handle_on(match.pool) for match in matches), NodePool)
 
 
 def refuse_partial(found: Sequence[Any], noun: str, failures: Mapping[str, NodePoolError]) -> None:

@@ -3,7 +3,7 @@
 from types import EllipsisType
 
 from nodepools._api.cluster import Cluster
-from nodepools._api.pool import NodePool
+from nodepools._api.pool import NodePool, handle_on
 from nodepools._engine.accounts import Account
 from nodepools._engine.call import READ_TIMEOUT, CallOptions, Cancel, Timeout, read
 from nodepools._engine.connector import Access, Connector
@@ -88,7 +88,7 @@ def pool_at(id: str, access: Access) -> NodePool:
         what = "is a cluster's id" if _names_cluster(provider, resource) else "is incomplete"
         raise InvalidInputError(f"{id!r} {what}. A pool's is {provider.ids.template(pool=True)}.")
     cluster = _cluster(provider, resource.cluster, access)
-    return cluster.pool_class(PoolRef(resource, cluster._home, Identity(resource.uid)))
+    return handle_on(PoolRef(resource, cluster._home, Identity(resource.uid)))
 
 
 def cluster_at(id: str, access: Access) -> Cluster:

@@ -19,7 +19,7 @@ from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.operation import Allow, Operation
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.refs import PoolRef
-from nodepools._engine.specs import checked_spec
+from nodepools._engine.specs import checked_spec, managed
 from nodepools._model.contents import NodeInfo, WorkloadInfo
 from nodepools._model.display import Listing
 from nodepools._model.info import ParkedRecord, PoolInfo
@@ -82,6 +82,11 @@ class NodePool(CloudHandle):
     def name(self) -> str:
         """Its name. On ACK, a handle opened by pool id gives that id until it has seen the pool."""
         return self._ref.name
+
+    @property
+    def kind(self) -> str:
+        """`managed`, `asg` or `karpenter`. The name of either of the last two begins with it."""
+        return self._ref.kind
 
     @property
     def cluster(self) -> "Cluster":
@@ -269,8 +274,8 @@ class NodePool(CloudHandle):
 
         What the cloud filled in or respelled is no difference, nor is a size that autoscales.
         """
-        spec = checked_spec(self._home, spec, needs_name=False)
-        return self._read(timeout, cancel, lambda c: diff_pool(PoolScope(c, self._ref), spec))
+        ref, spec = managed(self._ref), checked_spec(self._home, spec, needs_name=False)
+        return self._read(timeout, cancel, lambda c: diff_pool(PoolScope(c, ref), spec))
 
     def replace(
         self,
@@ -431,3 +436,8 @@ class NodePool(CloudHandle):
 
     def _operation(self, verb: str, arguments: dict[str, Any]) -> Operation[ClusterScope]:
         return self._operations[verb](self._ref, **arguments)
+
+
+def handle_on(ref: PoolRef) -> NodePool:
+    pool: NodePool = ref.cluster.connector.pool_class(ref.key)(ref)
+    return pool

@@ -122,7 +122,7 @@ def find(
     A SCOPE is eks://ACCOUNT/REGION, gke://PROJECT, aks://SUBSCRIPTION, ack://REGION, or more of a
     cluster's id. If one cannot be searched in full, the exit code is 9.
     """
-    matches, failures = search(scopes, tags, name, None, endpoint, CallOptions(timeout))
+    matches, failures = search(scopes, tags, name, "managed", None, endpoint, CallOptions(timeout))
     if not as_json:
         rows = [(each.pool.name, each.cluster_name, str(each.pool.id)) for each in matches]
         table: list[Block] = [Table(rows, ("Pool", "Cluster", "Id"))] if rows else []

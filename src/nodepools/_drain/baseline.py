@@ -27,6 +27,8 @@ class Baseline:
         """When the first node was cordoned."""
         self.patient_until = -math.inf
         """Until when a pod may be Pending because of a Node that is going, or has just gone."""
+        self.reopened_at = -math.inf
+        """When a pool that makes nodes for pending pods was let to again."""
 
     def add(
         self, ready: Mapping[str, int], api_versions: Mapping[str, str], node: str = ""

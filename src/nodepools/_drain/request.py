@@ -1,7 +1,7 @@
 """Which nodes are to be emptied, and on what terms."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nodepools._drain.consent import Consent
@@ -29,6 +29,10 @@ class NodeGroup:
     size: int = 0
     """For one that is `expected`, how many nodes it has once the departing ones are gone."""
     machine_type: str | None = None
+    provider_ids: Collection[str] = ()
+    """Those of its nodes, where no label tells them."""
+    choices: Mapping[str, Sequence[str]] | None = None
+    """If its nodes are made to suit a pod, the labels that it chooses, with any limit on values."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,10 @@ class DrainRequest:
     """A call that cordons a group's node after this has stopped that group's growth first."""
     provisions_nodes: bool = False
     """Whether nodes of any shape may appear on demand, or we cannot tell."""
+    knows_karpenter: bool = False
+    """Whether `groups` has its NodePools, so that it makes no node but in one of those."""
+    karpenter_has_work: Callable[[], bool] = lambda: False
+    """Whether it has yet to end some of the departing machines."""
     may_regrow: bool = False
     """Whether an autoscaler is free to add nodes to those that depart."""
     stops_growth: bool = False

@@ -31,6 +31,7 @@ async def until_gone(pool: PoolScope, *, accepted: bool = False) -> None:
             if pool.absence:
                 return
             raise
+        pool.raise_if_stalled()
         failed = not pool.deleting and (accepted or pool.identity.delete_failed)
         reads_at_rest = reads_at_rest + 1 if failed else 0
         if reads_at_rest > (_STALE_READS if pool.ctx.waits else 0):

@@ -3,7 +3,7 @@
 import functools
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -11,6 +11,7 @@ from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.connector import Access, Connector
 from nodepools._engine.identity import Identity
 from nodepools._engine.refs import ClusterRef
+from nodepools._kube import API_SERVER
 from nodepools._model.errors import NodePoolError, UnreachableError
 from nodepools._runtime import Backoff, Context, Lock, RetryableError, Wait
 from nodepools.provider import (
@@ -19,6 +20,7 @@ from nodepools.provider import (
     ClusterDriver,
     Overview,
     PartialListError,
+    PoolState,
     Provider,
     ResourceId,
 )
@@ -74,6 +76,23 @@ class Account:
             return self.driver(client, cluster).overview()
 
         return await self.ask(read, 1 if afresh or cluster.parts not in self._listed else 0)
+
+    async def unmanaged_pools(
+        self, cluster: ClusterRef, seen: Overview, kind: str
+    ) -> Sequence[PoolState]:
+        driver = self.connector.other_kinds[kind]
+        if not driver.capabilities.in_cluster:
+            return await self.ask(lambda client: driver.list_pools(client, cluster.id))
+        scope = ClusterScope(self._scope.ctx, cluster)
+        scope.state = seen.state
+        backoff = Backoff(scope.ctx.runtime, API_SERVER, lambda: _LONGEST_SILENCE)
+        await self._room_for(1)  # The cloud is asked for the way there.
+        self.connector.limiter.charge()
+        while True:
+            try:
+                return await scope.list_unmanaged(kind)
+            except (RetryableError, UnreachableError) as error:
+                await backoff.after(error)
 
     async def fill_gaps(self, id: ResourceId) -> ResourceId:
         if not self.connector.driver.capabilities.fills_gaps:

@@ -2,10 +2,12 @@
 
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from nodepools._engine.identity import Match
+from nodepools._engine.in_cluster import InClusterClient
 from nodepools._engine.refs import ClusterRef, PoolRef
 from nodepools._engine.scope import Scope
 from nodepools._engine.secrets import Secrets
@@ -21,7 +23,7 @@ from nodepools._model.errors import (
     UnreachableError,
 )
 from nodepools._model.findings import Finding, FindingCode
-from nodepools._model.info import State
+from nodepools._model.info import MANAGED, State
 from nodepools._runtime import (
     Context,
     Lock,
@@ -33,12 +35,14 @@ from nodepools._runtime import (
     Turns,
 )
 from nodepools.provider import (
+    Capabilities,
     Client,
     ClusterDriver,
     ClusterState,
     PoolDriver,
     PoolState,
     ResourceId,
+    kind_of,
 )
 
 T = TypeVar("T")
@@ -75,6 +79,7 @@ class ClusterScope(Scope):
         self._client: Client | None = None
         self._connecting = threading.Lock()
         self._kube: KubeClient | None = None
+        self._in_cluster: InClusterClient | None = None
         self._listing: Sequence[PoolState] = ()
         self._listing_lock = Lock()
         ctx.cleanup.callback(lambda: self._client.close() if self._client else None)
@@ -88,6 +93,9 @@ class ClusterScope(Scope):
         """Whether one listing should serve the polls of all pools."""
         return self.has_many_pools and self.capabilities.polls_by_listing
 
+    def capabilities_of(self, pool: PoolState) -> Capabilities:
+        return self.ref.connector.capabilities(kind_of(pool.key))
+
     def polling(self) -> Polling:
         """Among many pools, the delay in noticing one operation's end is the next one's too."""
         clock = self.ctx.clock
@@ -100,7 +108,9 @@ class ClusterScope(Scope):
         return self.ref.connector.driver(self._connected(), self.ref.id, self.ref.identity.uid)
 
     def pool_driver(self, pool: PoolRef) -> PoolDriver[Any]:
-        return self.ref.connector.pool_driver(self._connected(), pool.id, pool.identity.uid)
+        return self.ref.connector.pool_driver(
+            self._client_for(pool.kind), pool.id, pool.identity.uid
+        )
 
     async def request(self, send: Callable[[], T], *, cost: int = 1) -> T:
         """`cost` is 0 for what seldom draws on the quota: offers, preflights, the cluster."""
@@ -134,6 +144,18 @@ class ClusterScope(Scope):
             if self._client is None:
                 self._client = self.ref.connector.connect(self.ref.id, self.ctx.deadline)
             return self._client
+
+    def _client_for(self, kind: str) -> Client:
+        in_cluster = self.ref.connector.capabilities(kind).in_cluster
+        return self.in_cluster() if in_cluster else self._connected()
+
+    def in_cluster(self) -> InClusterClient:
+        """Like `driver`, this is for a request's own thread."""
+        cloud = self._connected()
+        with self._connecting:
+            if self._in_cluster is None:
+                self._in_cluster = InClusterClient(self.ref, cloud, self.kube)
+        return self._in_cluster
 
     # Reading
 
@@ -171,6 +193,24 @@ class ClusterScope(Scope):
         pools = await self.call(lambda driver: driver.list_pools(), cost=cost)
         self.ref.connector.limiter.charge(len(pools) * self.capabilities.requests_per_listed_pool)
         self.secrets.learn(*pools)
+        return pools
+
+    async def list_unmanaged(self, kind: str) -> Sequence[PoolState]:
+        """List the pools of another kind. The cluster has been read."""
+        driver = self.ref.connector.other_kinds[kind]
+        if (in_cluster := driver.capabilities.in_cluster) and not self.state.serves_kubernetes:
+            return ()
+        return await self.request(
+            lambda: driver.list_pools(self._client_for(kind), self.ref.id), cost=int(not in_cluster)
+        )
+
+    async def list_kinds(self, kinds: Collection[str]) -> list[PoolState]:
+        """List the pools of these kinds, with retries."""
+        pools = [*await self.with_retry(self.list_pools)] if MANAGED in kinds else []
+        if MANAGED not in kinds:
+            await self.with_retry(self.get)
+        for kind in (each for each in kinds if each != MANAGED):
+            pools += await self.with_retry(partial(self.list_unmanaged, kind))
         return pools
 
     async def pools_if_allowed(self) -> Sequence[PoolState] | None:

@@ -1,12 +1,13 @@
 """The way from the arguments of `open_pool` to an adapter's SDK clients."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from nodepools._model.access import Kubeconfig, check_context, checked_endpoint, sandbox_endpoint
 from nodepools._runtime import Deadline, RateLimiter, Runtime
 from nodepools.provider import (
+    Capabilities,
     Client,
     ClusterDriver,
     Connection,
@@ -14,6 +15,8 @@ from nodepools.provider import (
     PoolDriver,
     Provider,
     ResourceId,
+    UnmanagedPoolDriver,
+    kind_of,
 )
 
 SANDBOX_RUNTIMES: dict[str, Runtime] = {}
@@ -55,7 +58,9 @@ class Connector:
         self.access = access
         self.cluster_class = provider.load()
         self.driver: type[ClusterDriver[Any]] = self.cluster_class.driver
-        self.pool_driver: type[PoolDriver[Any]] = self.cluster_class.pool_class.driver
+        self.other_kinds: Mapping[str, type[UnmanagedPoolDriver[Any]]] = {
+            kind: self.cluster_class.other_kinds[kind].driver for kind in self.ids.kinds
+        }
         burst, rate = self.driver.capabilities.request_quota
         rate /= access.runtime.pace
         self.limiter = RateLimiter(access.runtime.clock, burst, rate)
@@ -66,6 +71,19 @@ class Connector:
         self._credentials = access.credentials
         if access.in_sandbox and self._credentials is None:  # It has been pickled.
             self._credentials = self.driver.dummy_credentials()
+
+    def pool_class(self, key: str) -> Any:
+        """Return the class of the handle on the pool whose id ends with `key`."""
+        return self.cluster_class.other_kinds.get(kind_of(key), self.cluster_class.pool_class)
+
+    def pool_driver(
+        self, client: Client, id: ResourceId, uid: str | None = None
+    ) -> PoolDriver[Any]:
+        driver: PoolDriver[Any] = self.pool_class(str(id.pool)).driver(client, id, uid)
+        return driver
+
+    def capabilities(self, kind: str) -> Capabilities:
+        return self.other_kinds.get(kind, self.driver).capabilities
 
     def connect(self, scope: ResourceId, deadline: Deadline) -> Client:
         access = self.access

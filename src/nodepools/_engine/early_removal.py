@@ -13,6 +13,7 @@ from nodepools._engine.nodes import nodes_of
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.preflight import preflight
 from nodepools._engine.ready_counts import ReadyCounts, counts_in
+from nodepools._engine.stored_keys import own_key
 from nodepools._kube import Node
 from nodepools._runtime import Wait
 from nodepools.provider import Change, Impossible, Intent, Machine
@@ -101,4 +102,4 @@ class OwedWorkloads:
 
 
 def _key(pool: PoolScope) -> str:
-    return f"{pool.state.key}.workloads"
+    return f"{own_key(pool.state)}.workloads"

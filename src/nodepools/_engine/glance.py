@@ -1,23 +1,14 @@
-"""A brief look at the cluster, for a call that must do without Kubernetes too."""
+"""A brief look at some pools' nodes, for a call that must do without Kubernetes too."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from functools import partial
-from typing import TypeVar
 
+from nodepools._engine.briefly import briefly
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.nodes import nodes_of
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._kube import API_SERVER, Node
 from nodepools._kube.listing import NODES, read_pages
-from nodepools._model.errors import NodePoolError
-from nodepools._runtime import RetryableError, Task
-
-T = TypeVar("T")
-
-_PATIENCE = 3.0
-_SILENCE_REMEMBERED = 60.0
-"""A private endpoint drops packets, and a loop over pools must not wait for it each time."""
 
 
 async def glance(cluster: ClusterScope, pools: Sequence[PoolScope]) -> list[list[Node] | None]:
@@ -44,25 +35,3 @@ async def _nodes(cluster: ClusterScope, query: dict[str, str]) -> list[Node] | N
         return (await cluster.ctx.request(API_SERVER, read)).items
 
     return await briefly(cluster, ask)
-
-
-async def briefly(cluster: ClusterScope, ask: Callable[[], Task[T]]) -> T | None:
-    """Return None if the API server refuses, or takes long."""
-    ctx, silences = cluster.ctx, cluster.ref.connector.kubernetes_silent_until
-    if not cluster.state.serves_kubernetes or ctx.clock.time() < silences.get(cluster.id, 0):
-        return None
-    answer, is_silent = None, True
-
-    async def listen() -> None:
-        nonlocal answer, is_silent
-        with suppress(NodePoolError, RetryableError):
-            answer = await ask()
-        is_silent = False
-
-    if cluster.access.kubeconfig is None:  # The cloud is asked for the way there.
-        cluster.ref.connector.limiter.charge()
-    patience = min(_PATIENCE, ctx.deadline.remaining / 2)
-    await ctx.within(patience, listen())
-    if is_silent and patience == _PATIENCE:
-        silences[cluster.id] = ctx.clock.time() + _SILENCE_REMEMBERED
-    return answer

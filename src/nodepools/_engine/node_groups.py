@@ -1,15 +1,16 @@
 """Pools, as the drain's simulation sees them."""
 
-from collections.abc import Collection, Iterable
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from nodepools._drain import NodeGroup
+from nodepools._drain import DrainRequest, NodeGroup
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.record import standing_record
 from nodepools._kube.nodes import NodeTaint
 from nodepools._kube.selectors import equal_to
 from nodepools._model.info import Phase, State
-from nodepools.provider import PoolState
+from nodepools.provider import PoolState, kind_of
 from nodepools.provider.marks import is_legible
 
 _CANNOT_GROW = (State.DELETING, State.STOPPED)
@@ -27,24 +28,39 @@ def as_group(pool: PoolState) -> NodeGroup:
         accelerated=template.accelerated,
         size=pool.sizing.size if pool.spec.size is None else pool.spec.size,
         machine_type=pool.spec.machine_type,
+        provider_ids=template.like,
+        choices=None if pool.has_size else template.choices,
     )
 
 
-def growing_groups(
-    cluster: ClusterScope, pools: Iterable[PoolState], departing: Collection[str] = ()
-) -> list[NodeGroup]:
-    """Return every pool, with the room to grow that those have which stay and are not parked."""
-    return [
+def with_growth(
+    request: DrainRequest,
+    cluster: ClusterScope,
+    pools: Sequence[PoolState] | None,
+    departing: Collection[str] = (),
+) -> DrainRequest:
+    """Add every pool, with the room to grow that those have which stay and are not parked."""
+    groups = [
         replace(as_group(pool), headroom=0 if pool.key in departing else headroom(cluster, pool))
-        for pool in pools
+        for pool in pools or ()
     ]
+    listed = {kind_of(pool.key) for pool in pools or ()}
+    is_told = cluster.capabilities.provisions_with in listed
+    return replace(
+        request,
+        groups=groups,
+        provisions_nodes=pools is None or (cluster.state.provisions_nodes and not is_told),
+        knows_karpenter=any(cluster.capabilities_of(pool).in_cluster for pool in pools or ()),
+    )
 
 
-def headroom(cluster: ClusterScope, pool: PoolState) -> int:
-    bounds = pool.sizing.autoscaling
-    if bounds is None or pool.state in _CANNOT_GROW or not is_legible(pool.marks):
+def headroom(cluster: ClusterScope, pool: PoolState) -> float:
+    sizing = pool.sizing
+    if not (sizing.autoscales and pool.template.available and is_legible(pool.marks)):
         return 0
-    record = standing_record(pool, cluster.capabilities)
+    if pool.state in _CANNOT_GROW or (pool.paused and pool.has_size):
+        return 0
+    record = standing_record(pool, cluster.capabilities_of(pool))
     if record and record.phase in (Phase.PARKING, Phase.PARKED):
         return 0  # Where autoscaling has no switch, a parked pool still has bounds.
-    return max(bounds.max - pool.sizing.size, 0)
+    return max(sizing.autoscaling.max - sizing.size, 0) if sizing.autoscaling else math.inf

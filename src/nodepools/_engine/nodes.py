@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.pool_scope import PoolScope
+from nodepools._engine.same_cluster import plain_provider_id
 from nodepools._kube import Node, list_nodes
 from nodepools._kube.nodes import unreadable_record
 from nodepools._model.errors import InvalidInputError, UnreachableError, refuse_blockers
@@ -15,7 +16,7 @@ from nodepools.provider import Machine, MachineState
 
 
 def machine_key(holder: Machine | Node) -> str:
-    return holder.provider_id.rpartition("://")[2].strip("/").casefold()
+    return plain_provider_id(holder.provider_id)
 
 
 def nodes_of(machines: Iterable[Machine], nodes: Iterable[Node]) -> list[Node]:

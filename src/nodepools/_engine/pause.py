@@ -3,17 +3,21 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import NoReturn
 
 from nodepools._engine.operation import RESTORE
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.record import has_loose_cap, is_in, looks_parked, record_to_keep, sizing_of
-from nodepools._model.errors import InvalidInputError
+from nodepools._model.errors import BlockedError, InvalidInputError
+from nodepools._model.findings import Finding
 from nodepools._model.info import ParkedRecord, Phase
 from nodepools._model.wording import Advice, Option, Verb
 from nodepools._runtime import Wait
 from nodepools.provider import Change, Poll, Sizing
 from nodepools.provider.marks import RECORD, read_record, with_record
 
+PAUSE_STEP = "stop it from replacing machines by itself"
+RESUME_STEP = "let it replace machines by itself again"
 _READ_LAG = 3.0
 
 
@@ -21,9 +25,11 @@ def pause_steps(pool: PoolScope, *, store: bool) -> list[str]:
     steps, record = [], record_to_keep(pool.state, pool.capabilities)
     if store:
         bounds = f" and autoscaling {record.autoscaling}" if record.autoscaling else ""
-        steps.append(f"record size {record.size}{bounds}")
+        steps.append(
+            f"record size {record.size}{bounds}" if pool.state.has_size else "record its limits"
+        )
     if pool.may_grow:
-        steps.append("stop its autoscaling")
+        steps.append(PAUSE_STEP if pool.capabilities.pauses else "stop its autoscaling")
     return steps
 
 
@@ -31,9 +37,17 @@ async def pause_autoscaling(
     pool: PoolScope, *, store: bool, choose: Callable[[], ParkedRecord] | None = None
 ) -> None:
     """Record size and autoscaling, then stop the pool's growth."""
+    if pool.cluster.stepping and pool.state.reverted and is_in(pool.state, [Phase.PARKING]):
+        _refuse_to_pause_again(pool, pool.state.reverted)
     await acquire_record(pool, (Phase.PARKING, Phase.PARKED), store=store, choose=choose)
     warn_if_unrecorded(pool)
     await pool.reconcile(pool.stop_growth)
+
+
+def _refuse_to_pause_again(pool: PoolScope, reverted: Finding) -> NoReturn:
+    """Calls that do not wait would otherwise take turns with the other tool for ever."""
+    fix = Advice(reverted.fix, " Then call ", RESTORE, ", or pass ", Option("wait", True), ".")
+    raise BlockedError(f"{pool.id} does not stay paused.", findings=[replace(reverted, fix=fix)])
 
 
 async def acquire_record(
@@ -63,7 +77,7 @@ async def acquire_record(
         if written and on_pool and not is_in(state, phases):
             if not waited:
                 waited = True
-                return Wait(_READ_LAG, f"{pool.cluster.cloud} to show a change to {pool.id}")
+                return Wait(_READ_LAG, f"{pool.cloud} to show a change to {pool.id}")
             pool.owned_phases = phases  # A later call has been quicker than our read. It wins.
             pool.check_ownership()
         if phases[0] is Phase.PARKING and has_loose_cap(state, pool.capabilities):

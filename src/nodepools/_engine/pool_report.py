@@ -107,7 +107,7 @@ class PoolReport(Reporter):
             pool = member.pool
             if hasattr(pool, "state") and not (pool.absence or pool.deleting):
                 record = member.paused_record()
-                if pool.state.held or (record and record.autoscaling):
+                if pool.state.held or pool.state.paused or (record and record.autoscaling):
                     message = f"An earlier call has stopped the growth of {pool.id}."
                     yield pool.finding(FindingCode.HAS_RECORD, message, RESTORE + " undoes that.")
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from operator import methodcaller
 from typing import Any, NoReturn, TypeVar
 
 from nodepools._engine.cluster_scope import ClusterScope, recreated
@@ -45,7 +46,8 @@ class PoolScope:
     def __init__(self, cluster: ClusterScope, ref: PoolRef) -> None:
         self.cluster = cluster
         self.ctx = cluster.ctx
-        self.capabilities = cluster.capabilities
+        self.capabilities = cluster.ref.connector.capabilities(ref.kind)
+        self.cloud = self.capabilities.title
         self.ref = ref
         self.id = str(ref.id)
         self.identity = ref.identity
@@ -62,7 +64,10 @@ class PoolScope:
         """The record's phases (None: no record) while the pool is this call's to change."""
         self.yields_to_park = False
         """Whether this call, which holds no record, stops once a park or a shrink has one."""
+        self.paused_at: float | None = None
+        """When this call last sent a pause. Minus infinity if it has found one in place."""
         self._absence: Finding | None = None
+        self._is_orphaned = False
         self._doubts: Counter[type[NodePoolError]] = Counter()
         self._read_at = -math.inf
         self._settled_at: int | None = None
@@ -71,7 +76,7 @@ class PoolScope:
     @property
     def absence(self) -> Finding | None:
         """The firm evidence that the pool is gone, once there is some."""
-        return self.cluster.absence or self._absence
+        return None if self._is_orphaned else self.cluster.absence or self._absence
 
     @property
     def active(self) -> list[Machine]:
@@ -95,6 +100,10 @@ class PoolScope:
     def may_grow(self) -> bool:
         """Whether there is growth to stop. Where there is no switch, a cap is all it takes."""
         sizing = self.state.sizing
+        if self.capabilities.pauses:
+            return sizing.on_demand or (
+                bool(sizing.size or sizing.autoscales) and not self.state.paused
+            )
         if sizing.autoscaling is None:
             return False
         return self.capabilities.autoscaler_switch or sizing.autoscaling.max > sizing.size
@@ -118,28 +127,53 @@ class PoolScope:
             finding = self.finding(FindingCode.BEING_DELETED, message, blocking=True)
             raise BlockedError("A pool that is being deleted takes no change.", findings=[finding])
 
+    def raise_if_stalled(self) -> None:
+        if stalled := self.state.stalled:
+            raise OperationFailedError(f"{self.id} has stalled.", findings=[stalled])
+
+    def blockers_to_growth(self, size: int) -> list[Finding]:
+        ceiling = self.state.ceiling
+        return [ceiling.blocker] if ceiling and size > ceiling.size else []
+
     # Reading, with each request made once
 
     async def call(self, method: Callable[[PoolDriver[Any]], T], *, cost: int = 0) -> T:
-        cluster = self.cluster
+        cluster, cost = self.cluster, 0 if self.capabilities.in_cluster else cost
         return await cluster.request(lambda: method(cluster.pool_driver(self.ref)), cost=cost)
 
     async def get(self) -> PoolState:
         """Read the pool. If it is gone or was recreated, set `absence` and raise."""
         try:
             state = await self.call(lambda driver: driver.get(), cost=1)
-        except (AccessDeniedError, OperationFailedError):
-            await self.cluster.get()  # A cluster that has gone explains any error about its pool.
+        except NodePoolError as error:
+            is_refusal = isinstance(error, AccessDeniedError | OperationFailedError)
+            if self.capabilities.outlives_cluster:
+                self._is_orphaned = bool(self.cluster.absence)
+            elif is_refusal or self.capabilities.in_cluster:
+                await self.cluster.get()  # If it has gone, that explains any error about its pool.
             raise
         # Read second, the cluster vouches for the pool: it was not recreated in between.
         if not (state and self._is_still_deleting(state)):
-            await self.cluster.get()
+            await self._read_cluster(state)
         if state is None:
             self.identity.note_absence()
-            message = f"{self.cluster.cloud} says that there is no pool {self.id}."
+            message = f"{self.cloud} says that there is no pool {self.id}."
             self._absence = self.finding(FindingCode.POOL_ABSENT, message)
             raise NotFoundError(message)
         return self.observe(state)
+
+    async def _read_cluster(self, pool: PoolState | None) -> None:
+        self._is_orphaned = False
+        try:
+            await self.cluster.get()
+        except (NotFoundError, RecreatedError) as error:
+            if not (pool and self.capabilities.outlives_cluster):
+                raise
+            self._is_orphaned = True
+            message = f"{error.message} But {self.id} is still there, at size {pool.sizing.size}."
+            fix = f"Remove it with the tool that made it, or in {self.cloud}."
+            finding = self.finding(FindingCode.LEFT_RUNNING, message, fix, blocking=True)
+            raise BlockedError(f"{self.id} has outlived its cluster.", findings=[finding]) from None
 
     def _is_still_deleting(self, state: PoolState) -> bool:
         """Nothing is sent to a pool that is being deleted, so polls of it need no vouching."""
@@ -153,7 +187,7 @@ class PoolScope:
         is_wasteful = (
             max_age < math.inf and cluster.listed_at <= oldest and cluster.turns.are_scarce
         )
-        if cluster.polls_by_listing and not is_wasteful:
+        if cluster.polls_by_listing and self.capabilities.polls_by_listing and not is_wasteful:
             for state in await cluster.shared_listing(newer_than=oldest):
                 if state.key == self.state.key:
                     self.observe(state)
@@ -170,6 +204,8 @@ class PoolScope:
         self.cluster.secrets.learn(state)
         if (self.owned_phases or self.yields_to_park) and not self.deleting:
             self.check_ownership()
+        if self.paused_at is not None and state.reverted and not self.deleting:
+            raise BlockedError(f"{self.id} does not stay paused.", findings=[state.reverted])
         return state
 
     async def list_machines(self) -> Sequence[Machine]:
@@ -177,7 +213,7 @@ class PoolScope:
         self._judge(self.identity.compare_groups({m.group for m in every if m.group}))
         self.machines = [each for each in every if each.state is not MachineState.STOPPED]
         self.stopped = [each for each in every if each.state is MachineState.STOPPED]
-        running = sum(each.state is MachineState.RUNNING for each in every)
+        running = sum(each.weight for each in every if each.state is MachineState.RUNNING)
         if running >= self.state.sizing.size and not self.busy:
             self.ctx.starting.discard(self.id)
         return self.machines
@@ -245,7 +281,7 @@ class PoolScope:
             return self.state.sizing, len(self.active), str(self.state.spec)
 
         await Reconciler(
-            self.cluster, self.id, read_and_decide, self.poll, progress, precondition
+            self.cluster, self.id, read_and_decide, self.poll, progress, precondition, self.cloud
         ).run()
         self._settled_at = self.cluster.writes
 
@@ -263,13 +299,14 @@ class PoolScope:
             if seen != {machine.id for machine in self.active}:
                 raise RetryableError("the pool's machines have changed")
 
-    async def release_hold(self) -> None:
-        """Call off a change of bounds that a driver was left halfway through."""
+    async def resume(self) -> None:
+        """Take back a pause, or a hold, for which there is no record."""
 
         async def next_change() -> Change | None:
-            return await self.set_autoscaling(self.state.sizing) if self.state.held else None
+            is_due = self.state.held or self.state.paused
+            return await self.set_autoscaling(self.state.sizing) if is_due else None
 
-        if self.state.held:
+        if self.state.held or self.state.paused:
             await self.reconcile(next_change)
 
     # Changes, for `reconcile` to send. Each is None if the pool is already so.
@@ -278,8 +315,25 @@ class PoolScope:
         return await self.call(lambda driver: driver.set_autoscaling(self.state, goal))
 
     async def stop_growth(self) -> Change | None:
+        if self.capabilities.pauses:
+            return await self._pause()
         is_due = self.may_grow or self.state.held
         return await self.set_autoscaling(Sizing(self.state.sizing.size)) if is_due else None
+
+    async def _pause(self) -> Change | None:
+        # The pods of a few named nodes may have nowhere to go but new machines of the same pool.
+        keep_growing = not self.state.has_size and Phase.REMOVING in self.owned_phases
+        change = await self.call(methodcaller("pause", self.state, keep_growing=keep_growing))
+        if not isinstance(change, Change):
+            if self.paused_at is None and not keep_growing:
+                self.paused_at = -math.inf
+            return None
+
+        def send() -> None:
+            change.send()
+            self.paused_at = None if keep_growing else self._now()
+
+        return replace(change, send=send)
 
     async def resize(self, goal: Sizing) -> Change | None:
         change = await self.call(lambda driver: driver.resize(self.state, goal))
@@ -355,7 +409,7 @@ class PoolScope:
             self._doubt(
                 RecreatedError(
                     f"{self.id} does not look like the pool that this handle first saw, and "
-                    f"{self.cluster.cloud} cannot say whether it was recreated or only upgraded. "
+                    f"{self.cloud} cannot say whether it was recreated or only upgraded. "
                     "Open a fresh handle to act on it as it is now."
                 )
             )

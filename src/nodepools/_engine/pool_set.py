@@ -1,10 +1,11 @@
 """A verb over a set of pools: planned as one, and run side by side around one drain."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from enum import Enum
+from itertools import chain
 from typing import ClassVar, Final, Literal, TypeAlias
 
 from nodepools._drain import DrainPolicy, DrainRequest, uncordon
@@ -16,9 +17,12 @@ from nodepools._engine.operation import Operation, accept
 from nodepools._engine.pause import resume_autoscaling
 from nodepools._engine.pool_report import Member, PoolPlan, PoolReport
 from nodepools._engine.pool_scope import PoolScope
+from nodepools._engine.reading import no_kubernetes
 from nodepools._engine.record import is_in
 from nodepools._engine.refs import PoolRef
+from nodepools._engine.rest import Rest
 from nodepools._engine.shared_drain import PoolDrain, SharedDrain
+from nodepools._engine.unmanaged import unmanaged_by_kind
 from nodepools._kube import Node, Purpose, list_nodes
 from nodepools._model.errors import (
     AccessDeniedError,
@@ -30,8 +34,8 @@ from nodepools._model.errors import (
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.info import Phase
 from nodepools._model.results import Plan
-from nodepools._model.wording import Advice, Option, Step
-from nodepools.provider import Impossible, Intent, Machine, PoolState, Sizing
+from nodepools._model.wording import Step
+from nodepools.provider import Impossible, Intent, Machine, PoolState, Sizing, kind_of
 from nodepools.provider.marks import RECORD
 
 
@@ -43,7 +47,7 @@ class Every(Enum):
 
 
 ALL: Final = Every.ALL
-"""Every pool of a cluster, but for those on which its cloud never lets the verb act."""
+"""Every managed pool of a cluster, but for those on which its cloud never lets the verb act."""
 
 Pools: TypeAlias = PoolRef | Mapping[str, PoolRef] | Literal[Every.ALL]
 """For a single `PoolRef`, that pool's result and error are the call's own."""
@@ -114,6 +118,10 @@ class PoolOperation(Operation[ClusterScope]):
         """Fail before the first change if a later need for Kubernetes cannot be met."""
         return ()
 
+    def about_the_rest(self, rest: Rest) -> Iterable[Finding]:
+        """Tell of what `ALL` leaves out."""
+        return rest.left_running()
+
     async def verify(self, pools: Sequence[PoolScope], drain: SharedDrain) -> None:
         """Check what can only be told once every pool has finished."""
         await drain.until_recovered()
@@ -165,12 +173,13 @@ class PoolSet:
             member.error = error
         member.is_over, member.ended_at = True, pool.ctx.elapsed
         member.drain.leave()
+        self._drain.order.end(pool, failed=member.error is not None)
         if member.error and pool.ctx.waits and not pool.absence:
             with suppress(NodePoolError):  # The failure itself matters more.
                 if is_blocked_by(member.error, FindingCode.OPPOSITE_CALL):
                     await self._stand_down(pool, member.drain.node_names)
-                elif not member.error.retryable:
-                    await pool.release_hold()
+                elif pool.state.held and not member.error.retryable:
+                    await pool.resume()
 
     async def _stand_down(self, pool: PoolScope, node_names: Collection[str]) -> None:
         """Lift what this call cordoned, after another has put the pool back in service."""
@@ -248,6 +257,8 @@ class PoolSet:
         drain = await self._plan_drain(listing)
         findings = [finding for member in self._members for finding in member.plan.findings]
         findings += filter(None, [cluster.absence])
+        if self._is_all and not cluster.absence:
+            findings += operation.about_the_rest(await self._read_the_rest())
         pending = [(member.pool.id, member.plan) for member in self._pending]
         before = [Step(step, id) for id, plan in pending for step in plan.before_drain]
         after = [Step(step, id) for id, plan in pending for step in plan.after_drain]
@@ -256,14 +267,25 @@ class PoolSet:
     async def _list_pools(self) -> Sequence[PoolState] | None:
         """Return the cluster's pools, or None if we have no right to know the others."""
         cluster = self._cluster
+        named = () if self._is_all else self._named(()).values()
+        kinds = [
+            kind for kind in cluster.ref.connector.other_kinds if kind in {p.kind for p in named}
+        ]
         try:
-            return await cluster.with_retry(cluster.list_pools)
+            managed = await cluster.with_retry(cluster.list_pools)
+            others = await unmanaged_by_kind(cluster, kinds)
+            return [*managed, *chain.from_iterable(others.values())]
         except NodePoolError as error:
             if cluster.absence and self._operation.accepts(cluster.absence):
                 return ()
             if isinstance(error, AccessDeniedError) and not self._is_all:
                 return None
             raise
+
+    async def _read_the_rest(self) -> Rest:
+        nodes = self._drain.drainer.nodes() if self._drain.drainer else ()
+        managed = [member.pool for member in self._members]
+        return await Rest.read(self._cluster, managed, nodes, kubernetes=self._operation.drain)
 
     def _named(self, listing: Sequence[PoolState]) -> Mapping[str, PoolRef]:
         if (pools := self._operation.pools) is ALL:
@@ -281,7 +303,8 @@ class PoolSet:
         try:
             if unread:
                 raise unread
-            others = [state for key, state in staying.items() if key != pool.state.key]
+            alike = (state for key, state in staying.items() if kind_of(key) == pool.ref.kind)
+            others = [state for state in alike if state.key != pool.state.key]
             member.plan = await self._operation.plan_pool(pool, others)
             if RECORD in pool.lost_marks:
                 steps = ["put back its record, from the cluster's copy", *member.plan.before_drain]
@@ -344,12 +367,3 @@ class PoolSet:
         except UnreachableError as error:
             error.findings += (no_kubernetes(self._cluster),)
             raise
-
-
-def no_kubernetes(cluster: ClusterScope) -> Finding:
-    fix = "Pass a kubeconfig that reaches it"
-    if cluster.access.kubeconfig is not None:
-        fix = "Check the kubeconfig's server, and the network between here and there"
-    if cluster.can_skip_kubernetes:
-        fix = Advice(fix, ", or pass ", Option("drain", False), " to do without")
-    return Finding(FindingCode.NO_KUBERNETES, "This call needs the API server.", fix=fix + ".")

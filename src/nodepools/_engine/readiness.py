@@ -38,8 +38,9 @@ async def until_ready(
             if on_nodes and size and not pool.busy:
                 await on_nodes(nodes)
         raise_if_hopeless(pool)
-        if len(ready) >= size and not pool.busy:
+        if _capacity(ready) >= size and not pool.busy:
             return
+        pool.raise_if_stalled()
         findings = [*await _webhooks(pool, nodes), *_unready(pool, ready)]
         reason = f"{counted(size, 'node')} of {pool.id} to be Ready ({len(ready)} so far)"
         await polling.wait(reason, explain=findings.copy)
@@ -72,6 +73,10 @@ def why_stopped(pool: PoolScope) -> list[Finding]:
     stopped = cluster.id if cluster.state.state is State.STOPPED else pool.id
     fix = f"Start it with {cluster.cloud}'s own tools."
     return [pool.finding(FindingCode.CLOUD_FORBIDS, f"{stopped} is stopped.", fix, blocking=True)]
+
+
+def _capacity(machines: Sequence[Machine]) -> int:
+    return sum(machine.weight for machine in machines)
 
 
 async def _webhooks(pool: PoolScope, nodes: Sequence[Node]) -> list[Finding]:
@@ -114,6 +119,6 @@ def _unready(pool: PoolScope, ready: Sequence[Machine]) -> list[Finding]:
         for machine in pool.active
         if machine not in ready
     ]
-    if (lacking := pool.state.sizing.size - len(pool.active)) > 0:
-        messages.append(f"{pool.cluster.cloud} has yet to start {counted(lacking, 'machine')}.")
+    if (lacking := pool.state.sizing.size - _capacity(pool.active)) > 0:
+        messages.append(f"{pool.cloud} has yet to start {counted(lacking, 'machine')}.")
     return [*pool.problems(), *(pool.finding(FindingCode.NOT_READY, text) for text in messages)]

@@ -7,11 +7,13 @@ from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.lookalikes import confirmed_absence
 from nodepools._engine.nodes import machine_key
 from nodepools._engine.pool_scope import PoolScope
-from nodepools._engine.pool_set import no_kubernetes
 from nodepools._engine.stopped import has_stopped_machines, stopped_nodes
+from nodepools._engine.unmanaged import unmanaged_pools
 from nodepools._kube import Node
 from nodepools._model.errors import NotFoundError, UnreachableError
-from nodepools.provider import Machine, MachineState
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.wording import Advice, Option
+from nodepools.provider import Machine, MachineState, PoolState
 
 
 async def read_pool(pool: PoolScope) -> PoolScope:
@@ -22,9 +24,14 @@ async def read_pool(pool: PoolScope) -> PoolScope:
     return pool
 
 
-async def read_pools(cluster: ClusterScope) -> list[PoolScope]:
-    """Return all, by name. One that is seen to have gone since the listing is left out."""
-    listing = await cluster.with_retry(cluster.list_pools)
+async def read_every_pool(cluster: ClusterScope) -> list[PoolScope]:
+    """Return the managed pools, and those of the other kinds that can be listed."""
+    managed = await cluster.with_retry(cluster.list_pools)
+    return await read_pools(cluster, [*managed, *await unmanaged_pools(cluster)])
+
+
+async def read_pools(cluster: ClusterScope, listing: Sequence[PoolState]) -> list[PoolScope]:
+    """Return them by name. One that is seen to have gone since the listing is left out."""
     pools = [PoolScope(cluster, cluster.ref.listed_pool(state)) for state in listing]
     reads = (pool.refresh(listed=state) for pool, state in zip(pools, listing, strict=True))
     for pool, error in zip(pools, await cluster.ctx.settle(reads), strict=True):
@@ -59,3 +66,12 @@ def needing_kubernetes(cluster: ClusterScope) -> Iterator[None]:
     except UnreachableError as error:
         error.findings += (no_kubernetes(cluster),)
         raise
+
+
+def no_kubernetes(cluster: ClusterScope) -> Finding:
+    fix = "Pass a kubeconfig that reaches it"
+    if cluster.access.kubeconfig is not None:
+        fix = "Check the kubeconfig's server, and the network between here and there"
+    if cluster.can_skip_kubernetes:
+        fix = Advice(fix, ", or pass ", Option("drain", False), " to do without")
+    return Finding(FindingCode.NO_KUBERNETES, "This call needs the API server.", fix=fix + ".")

@@ -23,12 +23,13 @@ def sizing_of(record: ParkedRecord) -> Sizing:
 def can_grow(sizing: Sizing, capabilities: Capabilities) -> bool:
     """Whether an empty pool is an autoscaler's to fill, rather than parked."""
     parked_bounds = None if capabilities.autoscaler_switch else _NARROWEST_BOUNDS
-    return sizing.autoscaling not in (None, parked_bounds)
+    return sizing.on_demand or sizing.autoscaling not in (None, parked_bounds)
 
 
 def looks_parked(sizing: Sizing, capabilities: Capabilities) -> bool:
     has_parked_bounds = sizing.autoscaling == _NARROWEST_BOUNDS
-    return not sizing.size or (has_parked_bounds and not capabilities.autoscaler_switch)
+    is_empty = not (sizing.size or sizing.on_demand)
+    return is_empty or (has_parked_bounds and not capabilities.autoscaler_switch)
 
 
 def standing_record(pool: PoolState, capabilities: Capabilities) -> ParkedRecord | None:
@@ -42,7 +43,7 @@ def standing_record(pool: PoolState, capabilities: Capabilities) -> ParkedRecord
         is_outdated = not _is_our_doing(pool.sizing, record, capabilities)
         return with_bounds_of(pool.sizing, record) if is_outdated else record
     if capabilities.autoscaler_switch:
-        woken = pool.sizing.size > 0 or pool.sizing.autoscaling is not None
+        woken = (pool.has_size and pool.sizing.size > 0) or pool.sizing.autoscales
     else:  # One machine within those bounds is the autoscaler's doing, not a decision.
         woken = pool.sizing.autoscaling != _NARROWEST_BOUNDS
     return None if woken else record
@@ -97,6 +98,8 @@ def record_to_keep(pool: PoolState, capabilities: Capabilities) -> ParkedRecord:
     """Return the standing record, since the first one is the true one, or else a new one."""
     live = pool.sizing
     record = standing_record(pool, capabilities)
+    if not pool.has_size:  # Its machines come back with its pods, and only what allows that counts.
+        return replace(record or ParkedRecord(0), detail=live.detail)
     if not (record or live.size) and (parked := read_record(pool.marks)):
         return with_bounds_of(live, parked)  # An apply has put its bounds back, and woken nothing.
     has_its_size = (Phase.PARKED, Phase.RESTORING, Phase.REMOVING)

@@ -10,12 +10,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple, Self
 
+from nodepools._engine.briefly import briefly
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.config_map import PARKED, ConfigMap
-from nodepools._engine.glance import briefly
 from nodepools._engine.identity import Identity, Match
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.record import is_in, looks_parked
+from nodepools._engine.stored_keys import of_gone_pools, own_key, owner_of
 from nodepools._kube.nodes import maps_to
 from nodepools._model.errors import NodePoolError
 from nodepools._model.findings import Finding, FindingCode
@@ -86,7 +87,7 @@ async def remove(pool: PoolScope) -> None:
 
 async def _write(pool: PoolScope, copy: _Copy | None) -> Finding | None:
     """Return why it cannot be done."""
-    key = _key(pool.cluster, pool.state.key)
+    key = _key(pool.cluster, own_key(pool.state))
     if not (stored := await _read(pool.cluster)):
         return Finding(FindingCode.NO_KUBERNETES, f"{_LOSS}: the API server is out of reach.")
     if key in stored.data and not _Copy.decode(stored.data[key]):
@@ -100,13 +101,13 @@ async def prune(cluster: ClusterScope) -> None:
     """Remove what is kept for pools that are gone, by whoever's doing."""
     ctx, stored = cluster.ctx, ConfigMap(cluster, PARKED, _LOSS, retries=False)
     await briefly(cluster, stored.read)
-    owners = {key: key.partition(".")[0] for key in stored.data}
-    ours = {owner for key, owner in owners.items() if key == _key(cluster, owner)}
+    owners = {owner_of(key) for key in stored.data if key == _key(cluster, owner_of(key))}
+    ours = [key for key in stored.data if owner_of(key) in owners]
 
     async def remove_orphans() -> None:
         with suppress(NodePoolError, RetryableError):  # The call's own work is done.
-            gone = ours - {pool.key for pool in await cluster.with_retry(cluster.list_pools)}
-            await stored.write({key: None for key, owner in owners.items() if owner in gone})
+            managed = await cluster.with_retry(cluster.list_pools)
+            await stored.write(dict.fromkeys(await of_gone_pools(cluster, ours, managed)))
 
     if ours:
         await ctx.within(min(_TIME_TO_PRUNE, ctx.deadline.remaining / 2), remove_orphans())
@@ -142,7 +143,7 @@ async def put_back(pool: PoolScope) -> None:
 
 
 def _recover(pool: PoolScope, stored: ConfigMap) -> None:
-    copy = _Copy.decode(stored.data.get(_key(pool.cluster, pool.state.key), ""))
+    copy = _Copy.decode(stored.data.get(_key(pool.cluster, own_key(pool.state)), ""))
     if copy and copy.is_of(pool.state):
         marks = _with_lost(pool, copy.marks)
         if marks != pool.state.marks:

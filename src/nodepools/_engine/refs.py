@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from nodepools._engine.connector import Connector
 from nodepools._engine.identity import Identity
-from nodepools.provider import PoolState, ResourceId
+from nodepools.provider import PoolState, ResourceId, kind_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +34,10 @@ class PoolRef:
     def key(self) -> str:
         """The last segment of its id."""
         return str(self.id.pool)
+
+    @property
+    def kind(self) -> str:
+        return kind_of(self.key)
 
     @property
     def name(self) -> str:

@@ -1,5 +1,6 @@
 """Taking machines away, each only once it is empty."""
 
+import math
 from collections.abc import Callable
 
 from nodepools._engine.pool_scope import PoolScope
@@ -46,6 +47,7 @@ async def remove_all_machines(drain: PoolDrain) -> None:
 
     for _ in range(1 + _REGROWTHS):
         await reconcile_drained(drain, next_change)
+        await _until_launches_have_shown(pool)
         await until_shut_down(pool, lambda: not pool.machines or pool.state.sizing.size > 0)
         if not pool.state.sizing.size:
             return
@@ -55,6 +57,12 @@ async def remove_all_machines(drain: PoolDrain) -> None:
     )
 
 
+async def _until_launches_have_shown(pool: PoolScope) -> None:
+    due = -math.inf if pool.paused_at is None else pool.paused_at + pool.capabilities.launch_lag
+    while (left := due - pool.ctx.clock.monotonic()) > 0:
+        await Wait(left, f"any machine that {pool.cloud} was about to start in {pool.id}")
+
+
 async def until_shut_down(pool: PoolScope, settled: Callable[[], bool] | None = None) -> None:
     """Return once no machine is on its way out, or else once `settled` holds."""
     polling = pool.cluster.polling()
@@ -62,6 +70,7 @@ async def until_shut_down(pool: PoolScope, settled: Callable[[], bool] | None = 
         await pool.refresh()
         if settled() if settled else pool.machines == pool.active:
             return
+        pool.raise_if_stalled()
         going = len(pool.machines) - pool.state.sizing.size
         reason = f"{counted(max(going, 1), 'machine')} of {pool.id} to shut down"
         await polling.wait(reason, explain=pool.problems)

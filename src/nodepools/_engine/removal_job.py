@@ -10,7 +10,7 @@ from nodepools._engine.nodes import checked_nodes, nodes_of, zone_of
 from nodepools._engine.pause import acquire_record, pause_steps
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.readiness import why_stopped
-from nodepools._engine.reading import read_pools
+from nodepools._engine.reading import read_every_pool
 from nodepools._engine.record import is_in, record_to_keep, sizing_of
 from nodepools._engine.removal_log import (
     Batch,
@@ -107,14 +107,12 @@ class RemovalJob:
         pool = self.pool
         if machine_named(name, pool.stopped, self.nodes):
             raise InvalidInputError(f"{name} is stopped, and no longer counts in {pool.id}.")
-        if other := pool_with(name, await read_pools(pool.cluster), self.nodes):
+        if other := pool_with(name, await read_every_pool(pool.cluster), self.nodes):
             raise InvalidInputError(
                 f"{name} is a node of {other.state.spec.name} ({other.id}), not of {pool.id}."
             )
         if any(node.ready and name in names_of(None, node) for node in self.nodes):
-            raise InvalidInputError(
-                f"{name} is a node of no pool that {pool.cluster.cloud} manages."
-            )
+            raise InvalidInputError(f"{name} is a node of no pool that can be listed.")
 
     def _was_just_removed(self, name: str, log: Log) -> bool:
         since = self.pool.ctx.clock.time() - _NAME_IS_OURS_FOR

@@ -12,6 +12,7 @@ from typing import Any, Self
 from nodepools._engine.config_map import MACHINES, ConfigMap
 from nodepools._engine.nodes import nodes_of
 from nodepools._engine.pool_scope import PoolScope
+from nodepools._engine.stored_keys import own_key
 from nodepools._kube import Node
 from nodepools._model.errors import refuse_blockers
 from nodepools._model.shapes import Misfit, compiled
@@ -166,7 +167,7 @@ class LogStore:
 
     @property
     def _key(self) -> str:
-        return f"{self._pool.state.key}.removals"
+        return f"{own_key(self._pool.state)}.removals"
 
     def _raise_if_refused(self) -> None:
         if refusal := self._stored.refusal:

@@ -32,6 +32,10 @@ async def grow(pool: PoolScope, goal: Sizing) -> Change | None:
 
 
 async def until_in_service(drain: PoolDrain, *, restoring: bool) -> None:
+    if not drain.pool.state.has_size:  # It has no node to wait for until it is resumed.
+        await drain.pool.refresh()
+        await lift_cordons(drain, restoring=restoring)
+        return
     await resume_growth(drain.pool)
     # Stopped machines come back with the cordons that they had, so lift them as they appear.
     lift = partial(_lift, drain, restoring=restoring)

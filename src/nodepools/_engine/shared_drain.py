@@ -9,8 +9,9 @@ from nodepools._drain import Baseline, Drainer, DrainRequest, nodes_to_spare
 from nodepools._engine import parked_workloads
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.early_removal import OwedWorkloads, remove_obstacles
-from nodepools._engine.node_groups import as_group, growing_groups, headroom
+from nodepools._engine.node_groups import as_group, headroom, with_growth
 from nodepools._engine.nodes import checked_nodes, machine_key, missing_nodes, nodes_of
+from nodepools._engine.order import Order
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.preflight import preflight
 from nodepools._engine.stopped import (
@@ -19,6 +20,7 @@ from nodepools._engine.stopped import (
     nodes_if_reachable,
     stopped_data,
 )
+from nodepools._engine.unmanaged import unmanaged_pools
 from nodepools._kube import Node, Purpose
 from nodepools._kube.nodes import unreadable_record
 from nodepools._kube.selectors import equal_to
@@ -28,7 +30,7 @@ from nodepools._model.info import State
 from nodepools._model.results import Plan
 from nodepools._model.values import counted
 from nodepools._runtime import Lock, Polling, Task, Wait
-from nodepools.provider import Intent, Machine, MachineState, PoolState
+from nodepools.provider import Intent, Machine, MachineState, PoolState, kind_of
 
 # A machine that joined just as it was removed would take pods with it. But some never join.
 _TIME_TO_JOIN = 180.0
@@ -69,6 +71,11 @@ class PoolDrain:
             self.leave()
         self.shared.unready.discard(self)
         await self.shared.until_all_are_ready()
+        if not self.pool.capabilities.in_cluster:
+            await self.shared.until_hosts_may_go(self.pool)
+
+    async def until_turn_to_wake(self) -> None:
+        await self.shared.order.until_turn_to_wake(self.pool, kubernetes=self.enabled)
 
     def leave(self) -> None:
         """Stop draining this pool's nodes. They stay cordoned."""
@@ -162,6 +169,8 @@ class PoolDrain:
         if self._in_the_way(drainer) and await self._remove_early(drainer):
             return Wait(0, until=lambda: True)
         pool, shared, names = self.pool, self.shared, self._names(drainer)
+        if drainer.serves_karpenter(names):
+            shared.order.refuse_if_stuck(pool)
         self._arrivals = drainer.arrivals
         whose = f" ({pool.state.spec.name})" if len(shared.members) > 1 else ""
 
@@ -196,10 +205,13 @@ class SharedDrain:
     """Kubernetes is not needed until some pool has a machine to give up."""
 
     def __init__(self, cluster: ClusterScope, request: DrainRequest, *, enabled: bool) -> None:
+        self.order = Order()
+        self._ends_machines = request.may_remove and request.purpose is not Purpose.DRAIN
         self.request = replace(
             request,
             selects=lambda node: machine_key(node) in self._keys,
             is_going=lambda node: machine_key(node) in self._going,
+            karpenter_has_work=lambda: self._ends_machines and self.order.controller_has_work(),
         )
         self.owed = OwedWorkloads(cluster)
         self.enabled = enabled
@@ -215,6 +227,8 @@ class SharedDrain:
         self.protected_nodes: set[str] = set()
         """Those with a protected pod or a local volume, if there is a choice of nodes."""
         self._cluster = cluster
+        self._hosts_wait = not enabled and self._ends_machines
+        """Whether the pools that need no controller stay in service until the others are gone."""
         self._keys: set[str] = set()
         self._going: set[str] = set()
         self._began = 0.0
@@ -224,6 +238,7 @@ class SharedDrain:
     def enlist(self, member: PoolDrain) -> None:
         self.members.append(member)
         self.unready.add(member)
+        self.order.enlist(member.pool)
         self.pool_keys.add(member.pool.state.key)
 
     def withdraw(self, member: PoolDrain) -> None:
@@ -267,7 +282,7 @@ class SharedDrain:
     ) -> Plan:
         """Plan the drain, given the cluster's pools if they are known, and those to come."""
         cluster, pools = self._cluster, [member.pool for member in self.members]
-        request = self.request = self._with_growth(listing, expected, pools)
+        self.request = request = self._with_growth(listing, expected, pools)
         # A park or a shrink keeps stopped machines.
         keeps = request.purpose in (Purpose.PARK, Purpose.SCALE) or not request.precedes_removal
         doomed = [] if keeps else [pool for pool in pools if not pool.deleting]
@@ -293,12 +308,29 @@ class SharedDrain:
         findings += (each for pool in pools for each in missing_nodes(pool, nodes))
         if not (owed or any(member.node_names for member in self.members)):
             return Plan(findings=tuple(findings))
+        if listing is not None:
+            others = await unmanaged_pools(cluster, but={kind_of(each.key) for each in listing})
+            self.request = self._with_growth([*listing, *others], expected, pools)
         plan = await self._plan_drainer(owed)
+        if self.drainer and self.drainer.disables_karpenter and self.order.has_hosts:
+            plan = await self._plan_in_stages(owed)
         if any(each.code == FindingCode.GOES_EARLY for each in plan.findings):
             for pool in pools:
                 found = await preflight(pool, Intent.SHRINK, ())
                 findings += request.consent.applied(each for each in found if each.blocking)
         return replace(plan, findings=tuple(dict.fromkeys((*findings, *plan.findings))))
+
+    async def _plan_in_stages(self, owed: Baseline | None) -> Plan:
+        """Karpenter or DNS runs only on its machines, and has to move to those that go later."""
+        request = self.request
+        self.request = replace(request, karpenter_has_work=lambda: False)
+        whole = await self._plan_drainer(owed)
+        self.request, self._hosts_wait = request, True
+        for member in self.members:
+            member.machines = member.machines if member.pool.capabilities.in_cluster else ()
+        self._reselect()
+        first = await self._plan_drainer(owed)
+        return whole + Plan(findings=tuple(each for each in first.findings if each.blocking))
 
     async def _choose_machines(self, nodes: Collection[Node]) -> None:
         if self.request.purpose is Purpose.SCALE:
@@ -326,18 +358,20 @@ class SharedDrain:
         departing: Sequence[PoolScope],
     ) -> DrainRequest:
         cluster, request = self._cluster, self.request
-        keys = {pool.state.key for pool in departing}
         coming = [replace(as_group(pool), headroom=math.inf, expected=True) for pool in expected]
         others = [pool for pool in listing or () if all(pool.key != e.key for e in expected)]
         whole = () if request.purpose is Purpose.SCALE else departing
+        # Such a pool goes on growing when only some of its machines go.
+        stopped = {p.state.key for p in departing if p.state.has_size or p in whole}
+        request = with_growth(request, cluster, None if listing is None else others, stopped)
+        regrowing = {p.state.key for p in departing if not p.capabilities.removes_empty_nodes}
         return replace(
             request,
-            groups=[*growing_groups(cluster, others, keys), *coming],
+            groups=[*request.groups, *coming],
             groups_seen_at=cluster.ctx.clock.time() - cluster.ctx.elapsed,
             dead_ends=[equal_to(pool.state.identity_labels) for pool in whole],
-            provisions_nodes=listing is None or cluster.state.provisions_nodes,
             may_regrow=not request.precedes_removal
-            and any(headroom(cluster, pool) for pool in others if pool.key in keys),
+            and any(headroom(cluster, pool) for pool in others if pool.key in regrowing),
         )
 
     # Running
@@ -346,8 +380,18 @@ class SharedDrain:
         """Drain beside the pools' own tasks. A failure goes to each pool that still needs it."""
         self._began = self._cluster.ctx.elapsed
         await self.until_all_are_ready()
+        if self._hosts_wait:
+            done = Wait(math.inf, until=lambda: not self.order.controller_has_work())
+            await self._cluster.ctx.together([_until(done)], meanwhile=[self._keep_draining()])
+            self.drainer, self.is_needed, self._hosts_wait = None, False, False
         if self.members:
             await self._keep_draining()
+
+    async def until_hosts_may_go(self, pool: PoolScope) -> None:
+        polling = Polling(self._cluster.ctx.clock)
+        while self._hosts_wait and (self.enabled or self.order.controller_has_work()):
+            self.order.refuse_if_stuck(pool)
+            await polling.wait("Karpenter to end its machines", until=lambda: not self._hosts_wait)
 
     def has_begun(self) -> bool:
         return bool(self.drainer or self.failure)
@@ -392,6 +436,11 @@ class SharedDrain:
 
         self.failure = None
         await self._cluster.ctx.together([wait()], meanwhile=[self._keep_draining()])
+
+
+async def _until(wait: Wait) -> None:
+    while not wait.until():
+        await wait
 
 
 def _own_copy(error: NodePoolError) -> NodePoolError:

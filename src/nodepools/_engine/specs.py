@@ -9,12 +9,12 @@ from typing import Any
 from nodepools._engine.nodes import checked_nodes, nodes_of
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.record import can_grow, sizing_of, within
-from nodepools._engine.refs import ClusterRef
+from nodepools._engine.refs import ClusterRef, PoolRef
 from nodepools._engine.secrets import masked
 from nodepools._kube import Node
 from nodepools._kube.selectors import LABEL_KEY, LABEL_VALUE
 from nodepools._model.errors import InvalidInputError
-from nodepools._model.info import Autoscaling, Phase
+from nodepools._model.info import MANAGED, Autoscaling, Phase
 from nodepools._model.spec import LATEST, Difference, PoolSpec
 from nodepools._model.values import plain
 from nodepools._model.versions import compare_versions, read_version
@@ -43,7 +43,17 @@ def checked_spec(cluster: ClusterRef, spec: object, *, needs_name: bool = True) 
     if bounds and spec.size is not None and not bounds.min <= spec.size <= bounds.max:
         raise InvalidInputError(f"PoolSpec.size is {spec.size}, outside its autoscaling, {bounds}.")
     cluster.connector.driver.canonical(spec)  # It refuses what this cloud has no such thing as.
-    return replace(spec, name=cluster.pool(spec.name).key) if spec.name else spec
+    return replace(spec, name=managed(cluster.pool(spec.name)).key) if spec.name else spec
+
+
+def managed(pool: PoolRef) -> PoolRef:
+    """Refuse a pool of another kind: only the tool that made it knows what it is made of."""
+    if pool.kind != MANAGED:
+        raise InvalidInputError(
+            f"A spec describes a managed pool, and {pool.key} is none. Create or change that with "
+            "the tool that owns it."
+        )
+    return pool
 
 
 async def running_version(pool: PoolScope) -> str | None:

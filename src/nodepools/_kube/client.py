@@ -99,6 +99,11 @@ class KubeClient:
 
         return cls(ctx, login_from(ctx, kubeconfig, context))
 
+    @property
+    def route(self) -> Route:
+        """The way to the server. To learn it may take a login."""
+        return self._session(None)[0].route
+
     def request(
         self,
         method: str,

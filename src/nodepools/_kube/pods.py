@@ -98,6 +98,7 @@ class Pod(NamedTuple):
     own_grace_period: float = 30
     """How long it asks for to shut down."""
     scheduled: str | None = None
+    uses_cluster_dns: bool = True
 
     @classmethod
     def parse(cls, raw: Object) -> Self:
@@ -148,6 +149,7 @@ class Pod(NamedTuple):
             unschedulable_since=(scheduling.get("lastTransitionTime") or "") if refused else None,
             trouble=scheduling.get("message") or trouble or status.get("message", ""),
             crashing=crashing,
+            uses_cluster_dns=_uses_cluster_dns(spec),
             restarts=restarts,
             unprobed_since=_last_start(status) if warm_up is None else None,
             due=moment(meta.get("deletionTimestamp")),
@@ -278,3 +280,9 @@ def _container_trouble(status: Object) -> tuple[str, bool, int]:
                 return said, True, restarts
             found = max(found, (said, False, restarts))
     return found
+
+
+def _uses_cluster_dns(spec: Object) -> bool:
+    policy = spec.get("dnsPolicy", "ClusterFirst")
+    is_default = policy == "ClusterFirst" and not spec.get("hostNetwork")
+    return is_default or policy == "ClusterFirstWithHostNet"

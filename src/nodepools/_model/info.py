@@ -12,6 +12,7 @@ from nodepools._model.values import Value
 
 MANAGED = "managed"
 """The kind of the pools that the cloud's Kubernetes service itself manages."""
+ANY_KIND = "any"
 
 _DETAIL = r"(?:[a-z0-9](?:[a-z0-9.-]{0,61}[a-z0-9])?)?"
 
@@ -176,6 +177,8 @@ class PoolInfo(Value, Printed):
     """Whether `replace` has taken it out of service."""
     cordoned: int | None = None
     """How many of its nodes are cordoned, by anyone. None if Kubernetes did not tell."""
+    on_demand: bool = False
+    """Whether it has no size of its own, as most of Karpenter's. `size` then counts machines."""
 
     @property
     def cluster_id(self) -> str:

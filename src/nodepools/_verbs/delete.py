@@ -91,7 +91,7 @@ class Delete(PoolOperation):
         if pool.state.state is State.FAILED or not is_legible(pool.state.marks):
             return False
         if pool.capabilities.empty_before_delete:
-            return bool(sizing.size or sizing.autoscaling)
+            return bool(sizing.size or sizing.autoscales)
         return bool(sizing.autoscaling and self.drain and pool.active)
 
     async def _stop_growth(self, pool: PoolScope, plan: PoolPlan) -> None:

@@ -1,7 +1,7 @@
 """`describe`, for one pool or cluster or for many."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TypeAlias
 
 from nodepools._engine import record_copy
@@ -14,7 +14,7 @@ from nodepools._engine.refs import ClusterRef, PoolRef
 from nodepools._engine.specs import oldest_kubelet
 from nodepools._kube import Node
 from nodepools._model.errors import BlockedError, NodePoolError
-from nodepools._model.info import ClusterInfo, PoolInfo
+from nodepools._model.info import MANAGED, ClusterInfo, PoolInfo
 from nodepools._runtime import Context
 from nodepools.provider import PoolState, with_marks
 
@@ -27,8 +27,8 @@ async def describe_pool(pool: PoolScope) -> PoolInfo:
     return info
 
 
-async def describe_pools(cluster: ClusterScope) -> list[PoolInfo]:
-    return await _infos(cluster, await read_pools(cluster))
+async def describe_pools(cluster: ClusterScope, kinds: Collection[str]) -> list[PoolInfo]:
+    return await _infos(cluster, await read_pools(cluster, await cluster.list_kinds(kinds)))
 
 
 async def describe_cluster(cluster: ClusterScope) -> ClusterInfo:
@@ -60,7 +60,8 @@ async def describe_many(
 async def _describe_some(
     cluster: ClusterScope, pools: Sequence[PoolScope], found: Descriptions
 ) -> None:
-    listing = await cluster.pools_if_allowed() if len(pools) > 1 else None
+    managed = sum(pool.ref.kind == MANAGED for pool in pools)
+    listing = await cluster.pools_if_allowed() if managed > 1 else None
     listed = {state.key: state for state in listing or ()}
     errors = await cluster.ctx.settle(
         each.refresh(listed=listed.get(each.ref.key)) for each in pools
@@ -98,6 +99,7 @@ def _info(pool: PoolScope, nodes: Sequence[Node] | None) -> PoolInfo:
         problems=tuple(map(secrets.mask, problems)),
         raw=secrets.hidden_in(state.raw),
         detail=state.sizing.detail,
+        kind=pool.ref.kind,
         tags=with_marks(state.tags, {}),
         version=state.spec.version or oldest_kubelet(nodes or ()),
         image=state.spec.image,
@@ -105,6 +107,7 @@ def _info(pool: PoolScope, nodes: Sequence[Node] | None) -> PoolInfo:
         spot=state.spec.spot,
         retired=is_retired(state, pool.capabilities) and not is_uncordoned,
         cordoned=cordoned,
+        on_demand=not state.has_size,
     )
 
 

@@ -52,8 +52,10 @@ class Drain(PoolOperation):
         if self.missing_ok and pool.deleting:
             return
         try:
-            if plan.intent:
+            if plan.intent and self.stop_growth:
                 await pause_autoscaling(pool, store=True)
+            elif plan.intent:
+                await pool.reconcile(pool.stop_growth)
             await drain.start()
             await drain.until_empty()
         except NodePoolError:
@@ -73,16 +75,23 @@ class Drain(PoolOperation):
         if self.missing_ok and pool.deleting:
             return PoolPlan(findings=[_being_deleted(pool)])
         if not self.stop_growth:
-            return PoolPlan()
+            return await self._plan_mere_drain(pool, others)
         sizing, intent, steps, found = pool.state.sizing, None, [], []
         autoscales = sizing.autoscaling if sizing.size else can_grow(sizing, pool.capabilities)
-        if autoscales or pool.state.held:
+        if autoscales or pool.state.held or (sizing.size and pool.capabilities.pauses):
             intent, steps = Intent.UPDATE, pause_steps(pool, store=True)
             found = await preflight(pool, intent, others)
         # Infrastructure tools drain in this way, and then delete the pool themselves.
         if self.purpose is Purpose.DRAIN and not pool.deleting:
             found += await side_effects(pool, [each for each in others if not self._names(each)])
         return PoolPlan(intent, steps, findings=self.consent.applied(found))
+
+    async def _plan_mere_drain(self, pool: PoolScope, others: Sequence[PoolState]) -> PoolPlan:
+        """Its empty machines must stay, and its pods must not land on new ones, to move again."""
+        if not (pool.capabilities.removes_empty_nodes and pool.active) or pool.deleting:
+            return PoolPlan()
+        found = self.consent.applied(await preflight(pool, Intent.UPDATE, others))
+        return PoolPlan(Intent.UPDATE, pause_steps(pool, store=False), findings=found)
 
     def _names(self, pool: PoolState) -> bool:
         if isinstance(self.pools, Mapping):

@@ -1,7 +1,7 @@
 """`find_pools`."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
@@ -11,8 +11,18 @@ from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.connector import Access, Connector
 from nodepools._engine.refs import ClusterRef, PoolRef
 from nodepools._model.errors import DeadlineError, InvalidInputError, NodePoolError
+from nodepools._model.info import MANAGED
 from nodepools._runtime import Context, Task
-from nodepools.provider import POOL_SIZE, Provider, Read, ResourceId, with_marks
+from nodepools.provider import (
+    POOL_SIZE,
+    PoolState,
+    Provider,
+    Read,
+    ResourceId,
+    kind_of,
+    name_in,
+    with_marks,
+)
 
 _SCOPES_AT_ONCE = 32
 
@@ -21,6 +31,7 @@ _SCOPES_AT_ONCE = 32
 class Query:
     tags: Mapping[str, str]
     glob: str
+    kinds: Sequence[str]
 
     def __post_init__(self) -> None:
         if not isinstance(self.glob, str) or not self.glob.strip():
@@ -37,8 +48,9 @@ class Query:
         name: str,
         tags: Mapping[str, str] | None = None,
     ) -> bool:
-        glob = self.glob.strip()
-        if not fnmatchcase(name, glob.lower() if cloud.ids.pool.ignores_case else glob):
+        glob, rule = self.glob.strip(), cloud.ids.kinds.get(kind_of(name), cloud.ids.pool)
+        glob = glob.lower() if rule.ignores_case else glob
+        if not (fnmatchcase(name, glob) or fnmatchcase(name_in(name), glob)):
             return False
         if tags is None:
             return True
@@ -70,7 +82,12 @@ class Match:
     def to_dict(self) -> dict[str, object]:
         pool = self.pool
         ids = {"id": str(pool.id), "name": pool.name, "cluster_id": str(pool.cluster.id)}
-        return {**ids, "cluster_name": self.cluster_name, "tags": dict(self.tags)}
+        return {
+            **ids,
+            "kind": pool.kind,
+            "cluster_name": self.cluster_name,
+            "tags": dict(self.tags),
+        }
 
 
 class Search:
@@ -122,19 +139,29 @@ class Search:
         cluster = account.bound(id, seen)
         wanted = partial(self._query.matches, account.connector, seen.tags)
 
+        def keep(pools: Iterable[PoolState]) -> None:
+            for pool in (each for each in pools if wanted(each.spec.name, each.tags)):
+                tags = with_marks(_tags_of_pool(account.connector, seen.tags, pool.tags), {})
+                match = Match(cluster.listed_pool(pool), seen.state.name, tags)
+                identity = (id.scheme, id.parts[1:], seen.state.uid, seen.servers, pool.key)
+                self._matches.append((identity, match))
+
         async def follow(read: Read) -> None:
             found = await account.ask(lambda _: read.send(), read.cost)
-            for pool in (each for each in found if not isinstance(each, Read)):
-                if wanted(pool.spec.name, pool.tags):
-                    tags = with_marks(_tags_of_pool(account.connector, seen.tags, pool.tags), {})
-                    match = Match(cluster.listed_pool(pool), seen.state.name, tags)
-                    identity = (id.scheme, id.parts[1:], seen.state.uid, seen.servers, pool.key)
-                    self._matches.append((identity, match))
-            further = (follow(each) for each in found if isinstance(each, Read))
-            for error in filter(None, await self._ctx.settle(further)):
-                raise error
+            keep(each for each in found if not isinstance(each, Read))
+            await self._all(follow(each) for each in found if isinstance(each, Read))
 
-        await follow(seen.pools(wanted))
+        async def search(kind: str) -> None:
+            if kind == MANAGED:
+                await follow(seen.pools(wanted))
+            elif kind in account.connector.other_kinds:
+                keep(await account.unmanaged_pools(cluster, seen, kind))
+
+        await self._all(map(search, self._query.kinds))
+
+    async def _all(self, searches: Iterable[Task[None]]) -> None:
+        for error in filter(None, await self._ctx.settle(searches)):
+            raise error
 
     def _account(self, provider: Provider, id: ResourceId) -> Account:
         return self._accounts.of(provider, id, self._access(id))

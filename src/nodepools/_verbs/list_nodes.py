@@ -12,8 +12,8 @@ from nodepools._engine.reading import (
     machine_behind,
     machines_with_nodes,
     needing_kubernetes,
+    read_every_pool,
     read_pool,
-    read_pools,
 )
 from nodepools._engine.refs import PoolRef
 from nodepools._engine.stopped import has_stopped_machines, nodes_if_reachable
@@ -31,7 +31,7 @@ _INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 
 
 async def list_nodes(cluster: ClusterScope, only: PoolRef | None = None) -> Listing[NodeInfo]:
-    pools = [await read_pool(PoolScope(cluster, only))] if only else await read_pools(cluster)
+    pools = [await read_pool(PoolScope(cluster, only))] if only else await read_every_pool(cluster)
     if any(pool.machines for pool in pools) or (not only and cluster.state.serves_kubernetes):
         with needing_kubernetes(cluster):
             nodes = await checked_nodes(cluster, pools)

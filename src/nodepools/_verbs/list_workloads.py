@@ -7,11 +7,12 @@ from nodepools._drain import Consent, DrainPolicy, DrainRequest
 from nodepools._drain.plan.load import SnapshotLoader
 from nodepools._drain.plan.workloads import Census
 from nodepools._engine.cluster_scope import ClusterScope
-from nodepools._engine.node_groups import growing_groups
+from nodepools._engine.node_groups import with_growth
 from nodepools._engine.nodes import is_right_cluster, machine_key, missing_nodes, nodes_of
 from nodepools._engine.pool_scope import PoolScope
-from nodepools._engine.reading import needing_kubernetes, read_pool, read_pools
+from nodepools._engine.reading import needing_kubernetes, read_every_pool, read_pool
 from nodepools._engine.refs import PoolRef
+from nodepools._engine.unmanaged import every_pool
 from nodepools._kube import Purpose
 from nodepools._kube.selectors import equal_to
 from nodepools._model.contents import WorkloadInfo
@@ -25,10 +26,10 @@ from nodepools.provider import PoolState
 async def list_workloads(
     cluster: ClusterScope, only: PoolRef | None = None
 ) -> Listing[WorkloadInfo]:
-    pools = [await read_pool(PoolScope(cluster, only))] if only else await read_pools(cluster)
+    pools = [await read_pool(PoolScope(cluster, only))] if only else await read_every_pool(cluster)
     if only and not pools[0].machines:
         return Listing([], WorkloadInfo)
-    listing = await cluster.pools_if_allowed() if only else [pool.state for pool in pools]
+    listing = await every_pool(cluster) if only else [pool.state for pool in pools]
 
     loader = SnapshotLoader(cluster.ctx, cluster.kube)
     with needing_kubernetes(cluster):
@@ -44,9 +45,9 @@ async def list_workloads(
         if names := sorted(node.name for node in nodes_of(pool.machines, nodes)):
             census.add(pool.ref.name, names, _deletion(cluster, [pool], listing))
     unseen = [replace(f, fix="", blocking=False) for p in pools for f in missing_nodes(p, nodes)]
-    managed = nodes_of((m for pool in pools for m in (*pool.machines, *pool.stopped)), nodes)
-    if not only and (others := len(nodes) - len(managed)):
-        message = f"What runs on {counted(others, 'node')} of no managed pool is not listed."
+    known = nodes_of((m for pool in pools for m in (*pool.machines, *pool.stopped)), nodes)
+    if not only and (others := len(nodes) - len(known)):
+        message = f"What runs on {counted(others, 'node')} of no pool is not listed."
         unseen.append(Finding(FindingCode.OTHER_KIND, message))
     return Listing(census.rows(), WorkloadInfo, [*loader.findings, *unseen])
 
@@ -55,14 +56,13 @@ def _deletion(
     cluster: ClusterScope, pools: Sequence[PoolScope], listing: Sequence[PoolState] | None
 ) -> DrainRequest:
     keys = {machine_key(machine) for pool in pools for machine in pool.active} - {""}
-    return DrainRequest(
+    request = DrainRequest(
         Purpose.DELETE,
         lambda node: machine_key(node) in keys,
         Consent(),
         DrainPolicy(),
-        groups=growing_groups(cluster, listing or (), {pool.state.key for pool in pools}),
         groups_seen_at=cluster.ctx.clock.time() - cluster.ctx.elapsed,
-        provisions_nodes=listing is None or cluster.state.provisions_nodes,
         may_remove=True,
         dead_ends=[equal_to(pool.state.identity_labels) for pool in pools],
     )
+    return with_growth(request, cluster, listing, {pool.state.key for pool in pools})

@@ -3,18 +3,16 @@
 Names can be edited, and a context outlives its cluster, so names only say where to look.
 """
 
-import base64
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
 
 from nodepools._engine.accounts import Account, Accounts
 from nodepools._engine.connector import Access
 from nodepools._engine.nodes import nodes_of
 from nodepools._engine.refs import ClusterRef
+from nodepools._engine.same_cluster import address_of, authorities_of, certificates_in
 from nodepools._kube import API_SERVER, KubeClient, Node
 from nodepools._kube.listing import NODES, read_pages
 from nodepools._model.access import sandbox_endpoint
@@ -60,11 +58,11 @@ class ContextSearch:
         self._access = access
         self._accounts = Accounts(ctx)
         self._title = f"the context {choice.context!r}" if choice.context else "this pod"
-        server = _address(choice.cluster.text("server"))
+        server = address_of(choice.cluster.text("server"))
         # Through a tunnel, this is the name that the server proves.
-        proven = _address(choice.cluster.text("tls-server-name"))
+        proven = address_of(choice.cluster.text("tls-server-name"))
         self._servers = {server, proven} - {None}
-        self._authorities = _certificates(choice.cluster.pem("certificate-authority") or b"")
+        self._authorities = certificates_in(choice.cluster.pem("certificate-authority") or b"")
         plugin = choice.user.part("exec")
         self._clues = Clues(
             names=choice.names,
@@ -141,7 +139,7 @@ class ContextSearch:
 
     def _has_server(self, candidate: _Candidate) -> bool:
         """Private addresses repeat, and so may that of a cluster which was built again."""
-        if self._servers.isdisjoint(map(_address, candidate.seen.servers)):
+        if self._servers.isdisjoint(map(address_of, candidate.seen.servers)):
             return False
         if not re.fullmatch(r"[\d.:]+", self._clues.host):
             return True
@@ -150,11 +148,7 @@ class ContextSearch:
         return candidate.id in self._named
 
     def _has_authority(self, candidate: _Candidate) -> bool:
-        with suppress(ValueError):
-            return bool(
-                self._authorities & _certificates(base64.b64decode(candidate.seen.authority))
-            )
-        return False
+        return bool(self._authorities & authorities_of(candidate.seen))
 
     async def _nodes(self) -> list[Node] | None:
         """Ask only once: a context often leads to what was switched off long ago."""
@@ -220,16 +214,3 @@ class ContextSearch:
         opening = f"Cannot tell which cluster {self._title} leads to."
         ended = (" " + each + ("" if each.endswith((".", ":")) else ".") for each in sentences)
         return kind(Advice(opening, *ended))
-
-
-def _address(server: str) -> tuple[str, int] | None:
-    with suppress(ValueError):
-        url = urlsplit(server.strip() if "://" in server else f"//{server.strip()}")
-        if url.hostname:
-            return url.hostname.rstrip("."), url.port or 443
-    return None
-
-
-def _certificates(pem: bytes) -> set[bytes]:
-    """While an authority is being rotated, there are two."""
-    return set(re.findall(rb"BEGINCERTIFICATE-+([^-]+)", b"".join(pem.split())))

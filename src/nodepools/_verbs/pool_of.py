@@ -3,14 +3,14 @@
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.machine_names import checked_name, names_of, pool_with
 from nodepools._engine.nodes import checked_nodes
-from nodepools._engine.reading import machines_with_nodes, needing_kubernetes, read_pools
+from nodepools._engine.reading import machines_with_nodes, needing_kubernetes, read_every_pool
 from nodepools._engine.refs import PoolRef
 from nodepools._model.errors import InvalidInputError, NotFoundError
 from nodepools._model.values import listed
 
 
 async def pool_of(cluster: ClusterScope, given: object) -> PoolRef:
-    name, pools = checked_name(given), await read_pools(cluster)
+    name, pools = checked_name(given), await read_every_pool(cluster)
     if pool := pool_with(name, pools, ()):  # An id needs no Kubernetes, nor a node.
         return pool.ref
     with needing_kubernetes(cluster):
@@ -24,6 +24,6 @@ async def pool_of(cluster: ClusterScope, given: object) -> PoolRef:
         if any(node for _, node in machines_with_nodes(pool, named)):
             return pool.ref
     raise InvalidInputError(
-        f"The node {named[0].name} is of no pool that {cluster.cloud} manages in {cluster.id}: "
+        f"The node {named[0].name} is of no pool of {cluster.id} that can be listed: "
         f"none has a machine with its providerID, {named[0].provider_id or 'which is empty'}."
     )

@@ -18,7 +18,7 @@ from nodepools._engine.readiness import why_stopped
 from nodepools._engine.record import is_in, is_retired, record_to_keep, within
 from nodepools._engine.refs import PoolRef
 from nodepools._engine.scope import Reporter
-from nodepools._engine.specs import checked_spec, running_version, setting_differences
+from nodepools._engine.specs import checked_spec, managed, running_version, setting_differences
 from nodepools._engine.succession import find_successor, is_in_service, name_successor
 from nodepools._kube import Purpose
 from nodepools._model.errors import InvalidInputError, NodePoolError, NotFoundError, refuse_blockers
@@ -40,7 +40,9 @@ Fate: TypeAlias = Literal["park", "delete", "keep"]
 def replacement(
     pool: PoolRef, spec: PoolSpec | None = None, old: Fate = "park", **options: Any
 ) -> "Replace | Refresh":
-    spec = checked_spec(pool.cluster, PoolSpec() if spec is None else spec, needs_name=False)
+    spec = checked_spec(
+        managed(pool).cluster, PoolSpec() if spec is None else spec, needs_name=False
+    )
     fate: Any = old.strip().lower() if isinstance(old, str) else None
     if fate not in get_args(Fate):
         raise InvalidInputError(f'old is "park", "delete" or "keep", not {old!r}.')

@@ -33,10 +33,13 @@ class ReplaceNodes(NodesOperation):
     async def _plan(self, removal: RemovalJob) -> Plan:
         """Judge all batches as one, with a copy of each old node for its successor."""
         findings, pool, steps = await removal.read(), removal.pool, []
+        if refusal := pool.state.refuses.get("replace_nodes"):
+            return Plan(findings=(refusal,))
         if not (job := removal.job):
             return Plan(findings=tuple(findings))
         ready = Swap.of(job).ready_successors(pool, removal.nodes)
         lacking = [each for each in removal.active(job.machines) if each.id not in ready]
+        findings += pool.blockers_to_growth(len(pool.active) + 1) if lacking else ()
         if placements := await _place(removal, lacking):
             findings += self._about_growth(pool, await _offer(pool), placements)
             pace = f", {self._at_once} at a time" if len(placements) > self._at_once else ""
@@ -65,7 +68,7 @@ class ReplaceNodes(NodesOperation):
         if (most := max(each.launches for each in placements)) > 1:
             yield pool.finding(
                 FindingCode.SAME_ZONE,
-                f"A successor must be in its node's zone, and {pool.cluster.cloud} chooses the "
+                f"A successor must be in its node's zone, and {pool.cloud} chooses the "
                 f"zone. Up to {counted(most - 1, 'more machine')} may start for one, and go again.",
             )
 

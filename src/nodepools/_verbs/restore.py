@@ -1,11 +1,11 @@
 """`restore`: a pool comes back as its record says, and never shrinks."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from nodepools._engine import parked_workloads, record_copy
-from nodepools._engine.pause import acquire_record
+from nodepools._engine.pause import RESUME_STEP, acquire_record
 from nodepools._engine.pool_report import PoolPlan
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.pool_set import ALL, PoolOperation
@@ -20,6 +20,7 @@ from nodepools._engine.resize import (
     unless_twin_finishes,
     until_in_service,
 )
+from nodepools._engine.rest import Rest
 from nodepools._engine.saved import Saved
 from nodepools._engine.shared_drain import PoolDrain, SharedDrain
 from nodepools._model.findings import Finding, FindingCode
@@ -62,6 +63,7 @@ class Restore(PoolOperation):
     async def run_pool(self, pool: PoolScope, drain: PoolDrain, plan: PoolPlan) -> None:
         await self._acquire_record(pool)
         await drain.start()
+        await drain.until_turn_to_wake()
         if not (pool.record or self.stays_paused):
             await self._look_for_late_record(pool)
         if pool.record:
@@ -69,7 +71,7 @@ class Restore(PoolOperation):
         elif self.stays_paused:
             await until_in_service(drain, restoring=True)
         else:  # An unfinished delete of a fixed-size pool leaves no record, and only cordons.
-            await pool.release_hold()
+            await pool.resume()
             await lift_cordons(drain, restoring=True)
         if not self.stays_paused:
             await self._update_marks(pool)
@@ -77,7 +79,7 @@ class Restore(PoolOperation):
             await record_copy.update(pool)
 
     async def verify(self, pools: Sequence[PoolScope], drain: SharedDrain) -> None:
-        states = [pool.state for pool in pools if pool.active or self.to]
+        states = [p.state for p in pools if p.active or p.state.sizing.on_demand or self.to]
         if states and not self.is_successor:
             await drain.owed.abandon(pools)
             await parked_workloads.verify(pools[0].cluster, states, self.consent)
@@ -90,13 +92,16 @@ class Restore(PoolOperation):
                 findings=[pool.finding(FindingCode.RETIRED, message, fix, blocking=True)]
             )
         if not (record := self._read_record(pool)):
+            if pool.state.paused and (pool.state.sizing.size or not pool.state.has_size):
+                return PoolPlan(after_drain=[RESUME_STEP, "lift our cordons"])
             return PoolPlan(findings=() if self.stays_paused else await self._why_no_record(pool))
         size, goal = pool.state.sizing.size, _goal(pool)
         steps = [f"grow from {size} to {record.size}"] if size < record.size else []
-        steps.append("lift our cordons, and wait for Ready nodes")
+        steps.append("lift our cordons" + ", and wait for Ready nodes" * pool.state.has_size)
         steps += [f"set autoscaling to {goal.autoscaling}"] if record.autoscaling else []
+        steps += [RESUME_STEP] if pool.state.paused else []
         steps += ["remove its record"] if RECORD in pool.state.marks else []
-        found = []
+        found = pool.blockers_to_growth(record.size)
         if goal != sizing_of(record) and not self.stays_paused:
             message = (
                 f"{pool.id} has outgrown its recorded bounds, {record.autoscaling}. "
@@ -104,11 +109,21 @@ class Restore(PoolOperation):
             )
             found.append(pool.finding(FindingCode.BOUNDS_WIDENED, message))
         found += self.consent.applied(await preflight(pool, Intent.UPDATE, others))
+        if self._wakes_other_kinds(pool):  # One of those is likely to bring its controller back.
+            found = [each for each in found if each.code != FindingCode.CONTROLLER_DOWN]
         return PoolPlan(Intent.UPDATE, after_drain=steps, findings=found)
 
     async def check_kubernetes(self, drain: PoolDrain, plan: PoolPlan) -> Sequence[Finding]:
         record = drain.pool.record
-        return await check_before_growing(drain) if record and record.size else ()
+        grows = record and (record.size or not drain.pool.state.has_size)
+        return await check_before_growing(drain) if grows else ()
+
+    def about_the_rest(self, rest: Rest) -> Iterable[Finding]:
+        return rest.still_parked()
+
+    def _wakes_other_kinds(self, pool: PoolScope) -> bool:
+        named = self.pools.values() if isinstance(self.pools, Mapping) else ()
+        return any(each.kind != pool.ref.kind for each in named)
 
     def _read_record(self, pool: PoolScope) -> ParkedRecord | None:
         pool.refuse_if_deleting()
@@ -121,7 +136,8 @@ class Restore(PoolOperation):
         """Bounds that someone has set since waking the pool are newer than the record's."""
         state = pool.state
         if self.to is not None:
-            return Saved.parse(self.to).record_for(pool.cluster.id, (state.key, state.spec.name))
+            given = Saved.parse(self.to).record_for(pool.cluster.id, (state.key, state.spec.name))
+            return given if state.has_size else replace(given, size=0, autoscaling=None)
         if not (record := read_record(state.marks)):
             return None
         if standing := pool.standing_record:
@@ -206,4 +222,4 @@ def _goal(pool: PoolScope) -> Sizing:
 
 def _is_restored(pool: PoolScope) -> bool:
     now, goal = pool.state.sizing, _goal(pool)
-    return now.size >= goal.size and now.autoscaling == goal.autoscaling
+    return now.size >= goal.size and now.autoscaling == goal.autoscaling and not pool.state.paused

@@ -84,7 +84,10 @@ class Scale(PoolOperation):
 
     async def plan_pool(self, pool: PoolScope, others: Sequence[PoolState]) -> PoolPlan:
         pool.refuse_if_deleting()
-        size, surplus, found, before, after = self.size, self._surplus(pool), [], [], []
+        if refusal := pool.state.refuses.get("scale"):
+            return PoolPlan(findings=[refusal])
+        size, surplus, before, after = self.size, self._surplus(pool), [], []
+        found = pool.blockers_to_growth(size)
         if (bounds := self._goal(pool).autoscaling) and not bounds.min <= size <= bounds.max:
             message = f"{pool.id} autoscales within {bounds}, so a size of {size} would not last."
             fix = Advice("Change the bounds first, with ", Verb("ensure_pool", on="cluster"), ".")
@@ -127,7 +130,7 @@ class Scale(PoolOperation):
         if RECORD in pool.state.marks:
             return True
         if self._surplus(pool) or self.ensured:
-            return sizing.autoscaling is not None or not capabilities.autoscaler_switch
+            return sizing.autoscales or capabilities.pauses or not capabilities.autoscaler_switch
         pauses = sizing.autoscaling is not None and not capabilities.resizes_while_autoscaling
         return pauses and sizing.size != self.size
 

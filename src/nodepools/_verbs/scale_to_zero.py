@@ -60,7 +60,8 @@ class ScaleToZero(PoolOperation):
                 return PoolPlan()
             refuse_later_formats(pool.state.marks)
             return PoolPlan(after_drain=["mark it as empty before the park"])
-        if not (self.record or pool.record) and can_grow(pool.state.sizing, pool.capabilities):
+        has_bounds = pool.state.has_size and can_grow(pool.state.sizing, pool.capabilities)
+        if has_bounds and not (self.record or pool.record):
             refuse_to_step_unrecorded(pool, f"Parking {pool.id} changes its bounds.")
         found = [*_may_regrow(pool), *await preflight(pool, Intent.SCALE_TO_ZERO, others)]
         return PoolPlan(
@@ -81,7 +82,7 @@ class ScaleToZero(PoolOperation):
         if pool.record:
             return pool.record.phase is Phase.PARKED
         # An empty pool has nothing to remember but its bounds.
-        return not (sizing.autoscaling if self.record else can_grow(sizing, pool.capabilities))
+        return not (sizing.autoscales if self.record else can_grow(sizing, pool.capabilities))
 
     def _marks_as_empty(self, pool: PoolScope) -> bool:
         """`restore(ALL)` must tell it from a pool whose record another tool has removed."""

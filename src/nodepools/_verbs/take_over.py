@@ -14,7 +14,7 @@ from nodepools._engine.readiness import until_ready, why_stopped
 from nodepools._engine.refs import PoolRef
 from nodepools._model.errors import InvalidInputError, NodePoolError, NotFoundError
 from nodepools._model.findings import Finding, FindingCode
-from nodepools._model.info import Phase, State
+from nodepools._model.info import MANAGED, Phase, State
 from nodepools._model.results import Plan
 from nodepools._model.values import listed
 from nodepools._model.wording import Advice, Step
@@ -57,7 +57,7 @@ class TakeOver(Operation[ClusterScope]):
         await new.refresh()
         new.refuse_if_deleting()
         await record_copy.recover([new])
-        listing = await cluster.with_retry(cluster.list_pools)
+        listing = await cluster.list_kinds(dict.fromkeys((MANAGED, self.pool.kind)))
         others = [each for each in listing if each.key != new.state.key]
         old = [each for each in others if any(_matches(each, p) for p in self.patterns)]
         # After a slip, the pool that was meant would be deleted undrained.

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nodepools._drain import uncordon
+from nodepools._engine import parked_workloads
 from nodepools._engine.nodes import checked_nodes, nodes_of
+from nodepools._engine.pause import RESUME_STEP
 from nodepools._engine.pool_report import PoolPlan
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.pool_set import PoolOperation
 from nodepools._engine.shared_drain import PoolDrain
 from nodepools._engine.stopped import end_surges, stopped_nodes
-from nodepools.provider import PoolState
+from nodepools.provider import RECORD, PoolState
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,13 +20,27 @@ class Uncordon(PoolOperation):
     uncordons = True
 
     async def run_pool(self, pool: PoolScope, drain: PoolDrain, plan: PoolPlan) -> None:
-        if not pool.active:
+        if pool.active:
+            await self._lift_cordons(pool)
+        else:
             await drain.take_back_surges()
-            return
+        if await _was_paused_by_drain(pool):
+            await pool.resume()
+
+    async def _lift_cordons(self, pool: PoolScope) -> None:
         nodes = await checked_nodes(pool.cluster, [pool])
         await uncordon(pool.ctx, pool.cluster.kube, nodes_of(pool.active, nodes))
         if stopped_nodes(pool, nodes):
             await end_surges(pool, nodes)
 
     async def plan_pool(self, pool: PoolScope, others: Sequence[PoolState]) -> PoolPlan:
-        return PoolPlan(after_drain=["lift the cordons that nodepools placed"])
+        resumes = [RESUME_STEP] if await _was_paused_by_drain(pool) else []
+        return PoolPlan(after_drain=["lift the cordons that nodepools placed", *resumes])
+
+
+async def _was_paused_by_drain(pool: PoolScope) -> bool:
+    """Any other pause is for `restore` to undo."""
+    state = pool.state
+    if not (state.paused and pool.capabilities.removes_empty_nodes) or RECORD in state.marks:
+        return False
+    return not (pool.deleting or await parked_workloads.was_parked(pool.cluster, state))

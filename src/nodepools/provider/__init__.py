@@ -25,7 +25,7 @@ from nodepools.provider.capabilities import Capabilities
 from nodepools.provider.clues import Clues, Page
 from nodepools.provider.connections import POOL_SIZE, Client, Connection, close_pools
 from nodepools.provider.documents import Json, at, merged, pruned, without
-from nodepools.provider.driver import ClusterDriver, PoolDriver
+from nodepools.provider.driver import ClusterDriver, PoolDriver, UnmanagedPoolDriver
 from nodepools.provider.ids import KINDS, IdFormat, ResourceId, Segment, kind_of, name_in
 from nodepools.provider.kubeconfigs import read_kubeconfig
 from nodepools.provider.marks import DETAIL, RECORD, read_record, refuse_later_version, with_record
@@ -50,6 +50,7 @@ from nodepools.provider.specs import (
 )
 from nodepools.provider.states import (
     MARK_PREFIX,
+    Ceiling,
     Change,
     ClusterState,
     Impossible,
@@ -76,6 +77,7 @@ __all__ = [
     "RECORD",
     "Advice",
     "Capabilities",
+    "Ceiling",
     "Change",
     "Client",
     "Clues",
@@ -108,6 +110,7 @@ __all__ = [
     "Segment",
     "Sizing",
     "Stores",
+    "UnmanagedPoolDriver",
     "Verb",
     "Wanted",
     "about_version",

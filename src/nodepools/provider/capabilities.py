@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, kw_only=True)
 class Capabilities:
-    """Where a cloud differs from the defaults. The verbs go by these, and never by its name."""
+    """Where a cloud or a kind of pool differs from the defaults. No verb goes by their names."""
 
     title: str
     """The cloud's name in messages, such as "EKS"."""
@@ -46,3 +46,18 @@ class Capabilities:
     """How much more it takes for each pool that is listed."""
     secrets: frozenset[str] = frozenset()
     """The dotted paths, within `native` and `raw`, of fields that the core must never show."""
+    provisions_with: str = ""
+    """The kind of pool, if any, in which the nodes of `ClusterState.provisions_nodes` are made."""
+
+    # For the pools that a cloud does not manage
+
+    pauses: bool = False
+    """Whether pools start or end machines by themselves, so that each is paused for a removal."""
+    removes_empty_nodes: bool = False
+    """Whether they end a drained machine and start another, so that a drain pauses them too."""
+    launch_lag: float = 0
+    """For how many seconds after a pause a machine may still appear."""
+    in_cluster: bool = False
+    """Whether they are Kubernetes objects, and a controller starts and ends their machines."""
+    outlives_cluster: bool = False
+    """Whether a pool stays, with its machines, when its cluster is deleted."""

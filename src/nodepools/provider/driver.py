@@ -19,6 +19,7 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar, Generic, TypeVar
 
 from nodepools._model.access import KubeAccess
+from nodepools._model.errors import InvalidInputError
 from nodepools._model.findings import Finding
 from nodepools._model.spec import PoolSpec
 from nodepools.provider.capabilities import Capabilities
@@ -117,6 +118,31 @@ class PoolDriver(Driver[ClientT]):
     @abstractmethod
     def delete(self, state: PoolState) -> Change:
         """Delete the pool."""
+
+
+class UnmanagedPoolDriver(PoolDriver[ClientT]):
+    """For a kind of pool that the cloud's Kubernetes service does not know, such as `asg`.
+
+    We never create or update such a pool. Its key and its spec's name are both `KIND:NAME`.
+    """
+
+    capabilities: ClassVar[Capabilities]
+
+    @classmethod
+    @abstractmethod
+    def list_pools(cls, client: ClientT, cluster: ResourceId) -> Sequence[PoolState]:
+        """Return all of a cluster's pools of this kind."""
+
+    @abstractmethod
+    def pause(self, state: PoolState, *, keep_growing: bool) -> Change | None:
+        """Stop it from ending machines by itself, and from starting any unless `keep_growing`.
+
+        What that takes is noted on the pool. `set_autoscaling` undoes it all, and `resize` as
+        much as the new size needs.
+        """
+
+    def update(self, state: PoolState, changes: PoolSpec) -> Change:
+        raise InvalidInputError(f"{self.id} takes no spec.")
 
 
 class ClusterDriver(Driver[ClientT]):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from nodepools._model.errors import NodePoolError, OperationFailedError
 from nodepools._model.findings import Finding, FindingCode
@@ -42,6 +42,19 @@ class Sizing:
     It is stored on pools, so its format is for ever. It may come back damaged, or beside another
     size or other bounds: the totals rule, and detail that does not add up to them is ignored.
     """
+    on_demand: bool = False
+    """Whether pending pods get machines, with no bounds on their number."""
+
+    @property
+    def autoscales(self) -> bool:
+        return self.on_demand or self.autoscaling is not None
+
+
+class Ceiling(NamedTuple):
+    """A size that a pool cannot grow past, and the blocker for a call that would need it to."""
+
+    size: int
+    blocker: Finding
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +69,12 @@ class NodeTemplate:
     """Whether it has a GPU, a TPU or the like."""
     added_taints: tuple[Taint, ...] = ()
     """Those that the cloud adds by itself."""
+    choices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The labels that are chosen to suit a pod, each with its values. With none, it takes any."""
+    like: frozenset[str] = frozenset()
+    """The provider ids of machines that it will resemble, where no label tells a pool's nodes."""
+    available: bool = True
+    """False if no pending pod would get one, whatever the pool's bounds."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +106,17 @@ class PoolState:
     """
     held: bool = False
     """Whether a change of bounds was left halfway, for `set_autoscaling` to finish."""
+    has_size: bool = True
+    """If not, only pods decide how many machines it has, and `sizing.size` counts those."""
+    paused: bool = False
+    """Whether `pause` has left something for `set_autoscaling` to undo."""
+    reverted: Finding | None = None
+    """A blocker, if something else has undone that pause."""
+    stalled: Finding | None = None
+    """A blocker, if waiting will not make its machines come or go."""
+    ceiling: Ceiling | None = None
+    refuses: Mapping[Literal["scale", "replace_nodes"], Finding] = field(default_factory=dict)
+    """The verbs that make no sense for it, each with its blocker."""
     problems: tuple[str, ...] = ()
     secrets: tuple[str, ...] = field(default=(), repr=False)
     """Secret values that were left out of `spec` and `raw`, and that the cloud may quote."""
@@ -109,6 +139,8 @@ class ClusterState:
     """Whether its API server should answer. It does not if half created, failed or stopped."""
     provisions_nodes: bool = False
     """Whether the cloud makes nodes for pending pods, outside the pools that exist."""
+    built_in_pools: frozenset[str] = frozenset()
+    """The keys of the pools of other kinds that the cloud keeps as they are."""
     deletes_along: tuple[str, ...] = ()
     """Disks and shares whose ids contain one of these, in any letter case, go with the cluster."""
     problems: tuple[str, ...] = ()
@@ -147,6 +179,8 @@ class Machine:
     zone: str = ""
     group: str | None = None
     """Its instance group, if `PoolState.groups` cannot tell."""
+    weight: int = 1
+    """How much of its pool's size it makes up."""
 
 
 class Impossible(Finding):

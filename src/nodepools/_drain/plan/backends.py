@@ -24,6 +24,7 @@ LOAD_BALANCER_DELAY = 60.0
 class Loss(NamedTuple):
     message: str
     needs_consent: bool
+    disables_karpenter: bool = False
 
 
 class _Backend(NamedTuple):
@@ -130,12 +131,21 @@ def _loss(sim: Simulation, backend: _Backend, pods: Sequence[Pod]) -> Loss | Non
     if has_gap and hook and sim.comes_back(pod) and _admits_itself(sim, hook, pod):
         return Loss(f"{last}. Without it, its own replacement will not be admitted.", True)
     if all(_is_lost(sim, each) for each in pods):
+        if _karpenter_needs(sim, pod) and not any(map(sim.outlasts_machines, pods)):
+            message = f"{last}, and has nowhere to run. Karpenter could not end its machines."
+            return Loss(message, True, disables_karpenter=True)
         if dependent := _dependent(sim):
             return Loss(f"{last}, and has nowhere to run. {dependent.title} goes on running.", True)
         return Loss(f"{last}, and has nowhere to run.", False)
     if has_gap and backend.namespace:
         return Loss(f"{last}. What depends on it will fail until that is replaced.", False)
     return None
+
+
+def _karpenter_needs(sim: Simulation, pod: Pod) -> bool:
+    """With no pod of it in sight, the cloud runs it."""
+    own = sim.growth.autoscalers["Karpenter"] if sim.request.karpenter_has_work() else ()
+    return pod in own or (annotations.is_dns(pod) and any(each.uses_cluster_dns for each in own))
 
 
 def _is_lost(sim: Simulation, pod: Pod) -> bool:

@@ -15,7 +15,7 @@ from nodepools._drain.consent import Consent
 from nodepools._drain.plan import annotations
 from nodepools._drain.plan.scheduling.capacity import Fit, Packing
 from nodepools._drain.plan.scheduling.filters import Filters
-from nodepools._drain.plan.scheduling.growth import Growth, Startup, autoscaler_in
+from nodepools._drain.plan.scheduling.growth import KARPENTER_POOL, Growth, Startup, autoscaler_in
 from nodepools._drain.plan.scheduling.hosts import Hosts
 from nodepools._drain.plan.scheduling.shapes import Shape, selects_os, shape_of
 from nodepools._drain.plan.scheduling.spread import Move, Rehearsal
@@ -53,6 +53,8 @@ class Tier(IntEnum):
     RETURNING = 2
     WEBHOOK = 3
     STORAGE = 4
+    LAST = 5
+    """Karpenter and DNS, while it has machines to end."""
 
 
 class Simulation:
@@ -203,7 +205,16 @@ class Simulation:
         admits = any(self.snapshot.backs(pod, hook.service) for hook in hooks)
         return admits or annotations.is_dns(pod) or bool(autoscaler_in(pod))
 
+    def outlasts_machines(self, pod: Pod) -> bool:
+        """Whether Karpenter needs it, and it can stay where it is until that has done its work."""
+        node = self.snapshot.nodes.items.get(pod.node)
+        if node is None or KARPENTER_POOL in node.labels or not self.request.karpenter_has_work():
+            return False
+        return annotations.is_dns(pod) or autoscaler_in(pod) == "Karpenter"
+
     def tier(self, pod: Pod) -> Tier:
+        if self.outlasts_machines(pod):
+            return Tier.LAST
         if pod.attaches_volumes:
             return Tier.STORAGE
         if pod.owner in self.vital and pod.owner in self.packing.contested:
@@ -271,7 +282,7 @@ class Simulation:
         patience = _PATIENCE_FOR_ROOM_TO_COME if may_grow or shortfall else _PATIENCE_WITH_ROOM
         nodes = self.snapshot.nodes.items
         joined = (nodes[n].joined_at for n in self.hosts.candidates(shape).possible if n in nodes)
-        since = max((moment(pod.unschedulable_since) or now, *joined))
+        since = max((moment(pod.unschedulable_since) or now, self.baseline.reopened_at, *joined))
         return now - since >= (_PATIENCE_WITHOUT_ROOM if is_certain else patience)
 
     def _is_misplaced(self, pod: Pod) -> bool:

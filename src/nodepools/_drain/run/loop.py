@@ -7,14 +7,14 @@ from functools import partial
 from typing import Any
 
 from nodepools._drain.baseline import Baseline, key_of
-from nodepools._drain.plan import blockers, daemons, obstacles, shortage
+from nodepools._drain.plan import backends, blockers, daemons, obstacles, shortage
 from nodepools._drain.plan.caller import Caller
 from nodepools._drain.plan.forecast import forecast
 from nodepools._drain.plan.load import Right, SnapshotLoader
 from nodepools._drain.plan.planner import make_plan
 from nodepools._drain.plan.scheduling.capacity import Fit
 from nodepools._drain.plan.shortage import not_recovered
-from nodepools._drain.plan.simulation import Simulation
+from nodepools._drain.plan.simulation import Simulation, Tier
 from nodepools._drain.plan.successors import foresee_successors
 from nodepools._drain.request import DrainRequest
 from nodepools._drain.run import cordon, explain, pacing, patches
@@ -148,6 +148,15 @@ class Drainer:
             left = self._state.recovery.awaited(self._sim, names)
             self._ctx.notice(*(obstacles.left_pending(each.owner) for each in left))
         return True
+
+    def serves_karpenter(self, names: Collection[str]) -> bool:
+        """Whether these nodes keep a pod for as long as Karpenter has machines to end."""
+        return any(each.tier is Tier.LAST for each in self._evictions(names))
+
+    @property
+    def disables_karpenter(self) -> bool:
+        """Whether the plan is to evict a pod without which it could not end its machines."""
+        return any(loss.disables_karpenter for loss in backends.losses(self._sim).values())
 
     def obstacles(self) -> set[str]:
         """Return the empty nodes whose machines must go now, for the drain to get on."""

@@ -12,7 +12,15 @@ from nodepools._drain.plan.scheduling.capacity import Fit
 from nodepools._drain.plan.shortage import Condition, excused, live_pods, spare_pods
 from nodepools._drain.plan.simulation import Tier, eviction_order
 from nodepools._drain.run import cordon
-from nodepools._drain.run.queue import NODE_TURN, SHUTDOWN, Action, PodEviction, Stage, WaitReason
+from nodepools._drain.run.queue import (
+    AFTER_KARPENTER,
+    NODE_TURN,
+    SHUTDOWN,
+    Action,
+    PodEviction,
+    Stage,
+    WaitReason,
+)
 from nodepools._drain.run.state import DrainState
 from nodepools._kube import Budget, Pod, Ref
 from nodepools._kube.quantities import share_of
@@ -125,6 +133,8 @@ class _Pacer:
         pod, sim = eviction.pod, self._sim
         if key := sim.timed_protection(pod, self._now):
             return WaitReason(FindingCode.PROTECTED, f"{key} to expire")
+        if eviction.tier is Tier.LAST and sim.request.karpenter_has_work():
+            return AFTER_KARPENTER
         # An unready pod serves nobody, and may be what a budget elsewhere is waiting for.
         if eviction.tier > self._tier and (pod.ready or eviction.tier is Tier.STORAGE):
             return WaitReason(FindingCode.GOES_LATER, "the pods that may depend on it to go first")

@@ -47,6 +47,9 @@ class WaitReason(NamedTuple):
 SHUTDOWN = WaitReason(FindingCode.SHUTDOWN, "its own shutdown")
 NODE_TURN = WaitReason(FindingCode.NODE_TURN, "its node's turn", on_others=True, stalls=True)
 QUEUED = WaitReason(FindingCode.QUEUED, "other evictions to be answered")
+AFTER_KARPENTER = WaitReason(
+    FindingCode.GOES_LATER, "Karpenter to end its machines", on_others=True
+)
 _GATE = WaitReason(FindingCode.GATE, "the policy's gate")
 
 
@@ -122,7 +125,7 @@ class EvictionQueue:
 
     def open_next_tier(self) -> bool:
         """Let it begin although the present one is not gone. Return whether there is one."""
-        later = [tier for tier in +self._tiers if tier > self.tier]
+        later = [tier for tier in +self._tiers if self.tier < tier < Tier.LAST]
         self._opened = min(later, default=self._opened)
         return bool(later)
 

@@ -34,6 +34,7 @@ async def until_back(
         ctx.notice(Finding(FindingCode.MISSING_RIGHT, message, fix=lacking[0].fix))
         return Baseline()
     woken = max((node.joined_at for node in snapshot.nodes.items.values()), default=0)
+    woken = max(woken, baseline.reopened_at)
     while True:
         now = ctx.clock.time()
         sim = Simulation(snapshot, request, now)

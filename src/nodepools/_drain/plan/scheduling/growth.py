@@ -16,7 +16,7 @@ from nodepools._kube.selectors import NODE_NAME, Requirement, Selector, Terms, m
 _HOSTNAME = "kubernetes.io/hostname"
 ZONE_KEY = re.compile(r"[/.]zone$")
 
-_KARPENTER_POOL = "karpenter.sh/nodepool"
+KARPENTER_POOL = "karpenter.sh/nodepool"
 _NAME_LABELS = ("app.kubernetes.io/name", "app", "k8s-app")
 _AUTOSCALER = re.compile(r"(?P<karpenter>karpenter)|([a-z]+-)?cluster-autoscaler")
 
@@ -59,7 +59,8 @@ class Startup:
             node.name: group
             for group in request.groups
             for node in nodes
-            if group.identity and matches(group.identity, node.labels)
+            if node.provider_id in group.provider_ids
+            or (group.identity and matches(group.identity, node.labels))
         }
         self._lifted: set[str] = set()
         self._gained: set[str] = set()
@@ -128,15 +129,27 @@ class Growth:
             group
             for group in self._request.groups
             if group.expected
-            or (group.headroom and group.name not in self._frozen and self._autoscaler_goes_on)
+            or (group.choices is None and self._has_room(group) and self._autoscaler_goes_on)
         ]
+
+    def _has_room(self, group: NodeGroup) -> bool:
+        return bool(group.headroom) and group.name not in self._frozen
+
+    @cached_property
+    def _open_to_karpenter(self) -> list[NodeGroup]:
+        return [g for g in self._request.groups if g.choices is not None and self._has_room(g)]
+
+    def _karpenter_admits(self, shape: Shape, every: Sequence[Terms]) -> bool:
+        if not self._request.knows_karpenter:
+            return not any(map(_shuns_karpenter, every))
+        return any(self._admits(group, shape, every) for group in self._open_to_karpenter)
 
     def room_for(self, shape: Shape, *more: Terms) -> float:
         """Return the most such pods that new nodes, which must also meet `more`, might take."""
         every = (*shape.every_term, *more)
         if not all(any(map(self._is_open, terms)) for terms in every):
             return 0
-        if self._any_shape or (self._has_karpenter and not any(map(_shuns_karpenter, every))):
+        if self._any_shape or (self._has_karpenter and self._karpenter_admits(shape, every)):
             return math.inf
         fits = ((group, self.fit_in(group, shape, *more)) for group in self.groups)
         return sum(group.headroom * count for group, count in fits if count)
@@ -145,6 +158,8 @@ class Growth:
         """Return the most such pods that one new node of this pool might take."""
         if not self._admits(group, shape, (*shape.every_term, *more)):
             return 0
+        if group.choices is not None:
+            return math.inf
         samples, fit = self._samples[group.name], math.inf
         for key, amount in shape.needs.requests:
             if is_device(key) and all(self._startup.may_gain(node, key) for node in samples):
@@ -155,16 +170,28 @@ class Growth:
         return fit
 
     def _admits(self, group: NodeGroup, shape: Shape, every: Sequence[Terms]) -> bool:
-        lasting = (taint for taint in group.taints if not self._startup.is_lifted(taint))
+        taints = (*group.taints, *self._taints_seen_in(group))
+        lasting = (taint for taint in taints if not self._startup.is_lifted(taint))
         return all(map(shape.needs.tolerates, lasting)) and all(
             any(all(self._might_meet(group, each) for each in term) for term in terms)
             for terms in every
         )
 
+    def _taints_seen_in(self, group: NodeGroup) -> set[NodeTaint]:
+        """A self-managed group has its taints in a script, so only its nodes tell them."""
+        samples = self._samples[group.name] if group.provider_ids else ()
+        shared = set.intersection(*(set(node.taints) for node in samples)) if samples else set()
+        return {each for each in shared if not each.key.startswith("node.kubernetes.io/")}
+
     def _might_meet(self, group: NodeGroup, wanted: Requirement) -> bool:
         key, samples = wanted.key, self._samples[group.name]
         if key in group.labels:
             return wanted.accepts(group.labels[key])
+        if group.choices is not None:
+            if values := group.choices.get(key):
+                return any(map(wanted.accepts, values))
+            is_set = key in group.choices or CLOUD_LABEL.search(key) or key.startswith("karpenter.")
+            return bool(is_set or self._startup.comes_late(key)) or wanted.accepts(None)
         if ZONE_KEY.search(key) and CLOUD_LABEL.search(key):
             names = (_spelled(zone, wanted.values) for zone in group.zones)
             return not group.zones or any(map(wanted.accepts, names))
@@ -213,8 +240,11 @@ class Growth:
 
     @cached_property
     def _has_karpenter(self) -> bool:
+        if (is_known := self._request.knows_karpenter) and not self._open_to_karpenter:
+            return False
         if not (pods := self.autoscalers["Karpenter"]):
-            return any(_KARPENTER_POOL in n.labels for n in self._snapshot.nodes.items.values())
+            nodes = self._snapshot.nodes.items.values()
+            return is_known or any(KARPENTER_POOL in node.labels for node in nodes)
         needs = pods[0].needs
         shape = Shape(pods[0].owner, needs, needs.requests, (), ((),), uncertain=False)
         return self._has_a_home(pods) or any(self.fit_in(group, shape) for group in self.groups)
@@ -249,4 +279,4 @@ def _spelled(zone: str, names: Collection[str]) -> str:
 
 
 def _shuns_karpenter(terms: Terms) -> bool:
-    return all(Requirement(_KARPENTER_POOL, "DoesNotExist") in term for term in terms)
+    return all(Requirement(KARPENTER_POOL, "DoesNotExist") in term for term in terms)

@@ -1,0 +1,74 @@
+"""What a call on `ALL` pools leaves out: those of other kinds, and the nodes of no pool."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from nodepools._engine.cluster_scope import ClusterScope
+from nodepools._engine.nodes import nodes_of
+from nodepools._engine.pool_scope import PoolScope
+from nodepools._engine.reading import machines_with_nodes, read_pools
+from nodepools._engine.record import is_in
+from nodepools._engine.unmanaged import unmanaged_pools
+from nodepools._kube import Node
+from nodepools._model.findings import Finding, FindingCode
+from nodepools._model.info import Phase
+from nodepools._model.values import counted, listed
+from nodepools._model.wording import Advice, Option, Verb
+from nodepools.provider import MachineState
+
+_NAME_THEM = Advice(
+    "To include it, name it beside the others in one call. ",
+    Verb("pools", options=(Option("kind", "any"),), on="cluster"),
+    " lists them all.",
+)
+
+
+@dataclass(frozen=True)
+class Rest:
+    pools: Sequence[PoolScope]
+    nodes: Sequence[Node]
+    """Those of no managed pool, if the call has seen the cluster's nodes."""
+
+    @classmethod
+    async def read(
+        cls,
+        cluster: ClusterScope,
+        managed: Sequence[PoolScope],
+        nodes: Collection[Node],
+        *,
+        kubernetes: bool,
+    ) -> Self:
+        pools = await read_pools(cluster, await unmanaged_pools(cluster, kubernetes=kubernetes))
+        return cls(pools, _of_none(managed, nodes))
+
+    def left_running(self) -> Iterator[Finding]:
+        for pool in (each for each in self.pools if each.active):
+            pairs = machines_with_nodes(pool, self.nodes)
+            names = [n.name if n else m.id for m, n in pairs if m.state is not MachineState.STOPPED]
+            message = (
+                f"{pool.ref.name} is no managed pool, so it is left running with "
+                f"{counted(len(names), 'machine')}: {listed(sorted(names))}."
+            )
+            yield pool.finding(FindingCode.LEFT_RUNNING, message, _NAME_THEM)
+        if strays := sorted(node.name for node in _of_none(self.pools, self.nodes) if node.ready):
+            yield Finding(
+                FindingCode.LEFT_RUNNING,
+                f"The nodes of no pool that can be listed are left running: {listed(strays)}.",
+                tuple(f"node/{name}" for name in strays),
+                Advice(
+                    "Drain them with ", Verb("open_nodes"), ", and end them where they were made."
+                ),
+            )
+
+    def still_parked(self) -> Iterator[Finding]:
+        for pool in self.pools:
+            if is_in(pool.state, [Phase.PARKING, Phase.PARKED]) and pool.standing_record:
+                message = f"{pool.ref.name} is no managed pool, so it is left parked."
+                yield pool.finding(FindingCode.STILL_PARKED, message, _NAME_THEM)
+
+
+def _of_none(pools: Sequence[PoolScope], nodes: Collection[Node]) -> list[Node]:
+    machines = (each for pool in pools for each in (*pool.machines, *pool.stopped))
+    taken = {node.name for node in nodes_of(machines, nodes)}
+    return [node for node in nodes if node.name not in taken]

@@ -1,0 +1,67 @@
+"""Whether Karpenter itself runs. Without it, a deleted NodeClaim stays for ever."""
+
+from nodepools._engine.in_cluster import InClusterClient
+from nodepools._karpenter.findings import controller_down
+from nodepools._karpenter.states import claims_of, is_leaving
+from nodepools._kube import Object
+from nodepools._kube.client import if_permitted
+from nodepools._kube.listing import NODES
+from nodepools._kube.nodes import condition
+from nodepools._kube.quantities import moment
+from nodepools._kube.workloads import DEPLOYMENTS
+from nodepools._model.findings import Finding
+from nodepools.provider import PoolState, at
+
+_TIME_TO_REACT = 30.0
+"""It takes a second, or 15 if the leader has just changed."""
+_TIME_TO_START = 120.0
+_CLOCK_SKEW = 300.0
+_SELECTORS = (
+    {"labelSelector": "app.kubernetes.io/name=karpenter"},
+    {"fieldSelector": "metadata.name=karpenter"},
+)
+_TERMINATION = ("Drained", "VolumesDetached", "InstanceTerminating")
+
+
+def known_to_be_down(client: InClusterClient, pool: str, state: PoolState) -> Finding | None:
+    """With no Deployment of it in sight, the cloud may be running it."""
+    if at(state.raw, "spec.template.spec.nodeClassRef.group") == "eks.amazonaws.com":
+        return None
+    found: list[Object] = []
+    with if_permitted():
+        found = [each for query in _SELECTORS for each in client.items(DEPLOYMENTS, query)]
+    if not found or any(at(each, "status.readyReplicas") for each in found):
+        return None
+    name = "{namespace}/{name}".format_map(found[0]["metadata"])
+    return controller_down(pool, f"the Deployment {name} has no Ready pod")
+
+
+def stall(client: InClusterClient, pool: str, state: PoolState) -> Finding | None:
+    """Return the evidence that it is down, once it is late with something."""
+    claims = claims_of(state)
+    overdue = [each for each in claims if is_leaving(each) and _is_overdue(client, each)]
+    is_short = len(claims) < state.sizing.size
+    is_late = overdue or (is_short and client.seconds_since_first(pool) >= _TIME_TO_START)
+    if is_late and (down := known_to_be_down(client, pool, state)):
+        return down
+    if not overdue or any(
+        _is_terminating(each) or _node_is_leaving(client, each) for each in overdue
+    ):
+        return None
+    name = overdue[0]["metadata"]["name"]
+    return controller_down(pool, f"nothing has come of deleting the NodeClaim {name}")
+
+
+def _is_overdue(client: InClusterClient, claim: Object) -> bool:
+    meta = claim["metadata"]
+    age = client.deadline.clock.time() - (moment(meta["deletionTimestamp"]) or 0)
+    return client.seconds_since_first(meta["uid"]) >= _TIME_TO_REACT or age >= _CLOCK_SKEW
+
+
+def _is_terminating(claim: Object) -> bool:
+    return any(condition(claim.get("status") or {}, each) for each in _TERMINATION)
+
+
+def _node_is_leaving(client: InClusterClient, claim: Object) -> bool:
+    node = (name := at(claim, "status.nodeName")) and client.get(f"{NODES}/{name}")
+    return bool(node) and is_leaving(node)
