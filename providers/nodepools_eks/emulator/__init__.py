@@ -1,4 +1,4 @@
-"""Amazon EKS, with the parts of Auto Scaling and STS that its node groups need."""
+"""Amazon EKS, with the parts of Auto Scaling and STS that its pools need."""
 
 from nodepools_eks.emulator.emulator import EksEmulator
 

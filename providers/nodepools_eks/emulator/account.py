@@ -1,25 +1,28 @@
-"""How node groups and their Auto Scaling groups move over time."""
+"""The account's cluster, and how its node groups come to be."""
 
-import zlib
 from collections.abc import Mapping
 from typing import ClassVar
 
 from nodepools import Taint
-from nodepools.testing.emulator import EFFECTS, Emulator, Json, Machine, Response, Steps
-from nodepools_eks.emulator.model import ACCOUNT, REGION, NodeGroup, template_data
+from nodepools.testing.emulator import EFFECTS, Json, Machine, Response, Steps
+from nodepools_eks.emulator.model import (
+    ACCOUNT,
+    REGION,
+    SUBNETS,
+    Group,
+    Hook,
+    Instance,
+    NodeGroup,
+    template_data,
+    template_named,
+)
+from nodepools_eks.emulator.scaling import Scaling
 
-_SYNC_SECONDS = 600
-_RETRY_SECONDS = 60
-_REBALANCE_SECONDS = 180
-_NO_CAPACITY = {
-    "code": "AsgInstanceLaunchFailures",
-    "message": "Could not launch On-Demand Instances. InsufficientInstanceCapacity.",
-}
 _HELD_BY_THE_POOL = ("clientRequestToken", "nodegroupName", "scalingConfig", "labels", "taints")
 
 
-class Account(Emulator[NodeGroup]):
-    # A lifecycle hook holds each machine for a while, though its node is empty.
+class Account(Scaling):
+    # A lifecycle hook holds each machine of a node group for a while, though its node is empty.
     SHUTDOWN_SECONDS: ClassVar[float] = 120
 
     def set_up(self) -> None:
@@ -37,9 +40,23 @@ class Account(Emulator[NodeGroup]):
         self.access_entries: dict[str, str] = {}
         """The type of each, by its principal. One outlives the node group that it was made for."""
 
+    @property
+    def nodegroups(self) -> dict[str, NodeGroup]:
+        """The pools that EKS itself knows of."""
+        return {name: pool for name, pool in self.pools.items() if isinstance(pool, NodeGroup)}
+
     def machine_roles(self) -> dict[str, str]:
-        pools = self.pools.values()
-        return {each.id: pool.settings["nodeRole"] for pool in pools for each in pool.machines}
+        return {each.id: pool.role for pool in self.pools.values() for each in pool.machines}
+
+    def remove_cluster(self) -> None:
+        outliving = {name: p for name, p in self.pools.items() if not isinstance(p, NodeGroup)}
+        for name, pool in outliving.items():
+            pool.orphaned = True
+            for machine in pool.machines:
+                self.kubernetes.remove_node(machine.node)
+            del self.pools[name]  # Out of the way of all that goes with the cluster.
+        super().remove_cluster()
+        self.pools.update(outliving)
 
     def new_pool(self, body: Json, *, newest_image: bool = True) -> NodeGroup:
         """Add a node group with no machines yet, given the body of a create."""
@@ -61,6 +78,7 @@ class Account(Emulator[NodeGroup]):
             settings.setdefault("instanceTypes", ["t3.medium"])
         self.updates = {k: v for k, v in self.updates.items() if k[0] != body["nodegroupName"]}
         self.access_entries.setdefault(settings["nodeRole"], "EC2_LINUX")
+        uuid = self.new_uuid()
         pool = self.pools[body["nodegroupName"]] = NodeGroup(
             name=body["nodegroupName"],
             size=body["scalingConfig"]["desiredSize"],
@@ -69,7 +87,11 @@ class Account(Emulator[NodeGroup]):
             taints=[read_taint(each) for each in body.get("taints", ())],
             tags=dict(settings.pop("tags", {})),
             cluster=self.name,
-            uuid=self.new_uuid(),
+            uuid=uuid,
+            zones=sorted(SUBNETS[subnet] for subnet in settings["subnets"]),
+            role=settings["nodeRole"],
+            template=template_named(f"eks-{uuid}"),
+            hook=Hook("Terminate-LC-Hook", 1800),
             created_at=self.timeline.time(),
             settings=settings,
         )
@@ -82,64 +104,23 @@ class Account(Emulator[NodeGroup]):
         pool.status, pool.operation = status, steps
         self.run(steps, lambda: self.holds(pool) and pool.operation is steps)
 
-    # The Auto Scaling group
+    def release(self, pool: Group, instance: Instance) -> None:
+        if isinstance(pool, NodeGroup):
+            reused = pool.warm_pool_config.get("reuseOnScaleIn") and pool.status != "DELETING"
+            self.terminate(pool, instance, keep=bool(reused))
+        else:
+            super().release(pool, instance)
 
-    def set_size(self, pool: NodeGroup, size: int, *, at_once: bool = False) -> None:
-        pool.size = size
-        self.later(_SYNC_SECONDS, pool.catch_up)
-        self._fill(pool, at_once=at_once)
-        self._trim(pool)
-        self.later(_REBALANCE_SECONDS, lambda: self._rebalance(pool))
+    def kubelet_version(self, pool: Group, machine: Machine) -> str:
+        source = pool.settings if isinstance(pool, NodeGroup) else self.cluster
+        return f"v{source['version']}.0-eks-113cf36"
 
-    def release(self, pool: NodeGroup, machine: Machine) -> None:
-        reused = pool.warm_pool.get("reuseOnScaleIn") and pool.status != "DELETING"
-        self.terminate(pool, machine, keep=bool(reused))
-
-    def _fill(self, pool: NodeGroup, *, at_once: bool = False) -> None:
-        if not (self.holds(pool) and pool.has_group) or len(pool.active) >= pool.size:
-            return
-        if "Launch" in pool.suspended:
-            return
-        if self.out_of_stock and not at_once:
-            pool.issues = [_NO_CAPACITY | {"resourceIds": [pool.group_name]}]  # It stays for good.
-            if pool.status == "ACTIVE":
-                pool.come_to_rest()
-            self.later(_RETRY_SECONDS, lambda: self._fill(pool))
-            return
-        while len(pool.active) < pool.size:
-            self.launch(pool, self._next_machine(pool), at_once=at_once)
-
-    def _trim(self, pool: NodeGroup) -> None:
-        """The oldest machine of the fullest zone goes first, cordoned or not."""
-        if "Terminate" in pool.suspended or pool.instance_fields.get("ProtectedFromScaleIn"):
-            return
-        while len(pool.active) > pool.size:
-            self.release(pool, _oldest_in_fullest_zone(pool))
-
-    def _rebalance(self, pool: NodeGroup) -> None:
-        counts = [pool.count_in(zone) for zone in pool.zones]
-        can_launch = not self.out_of_stock and "Launch" not in pool.suspended
-        is_due = max(counts) - min(counts) > 1 and "AZRebalance" not in pool.suspended
-        if self.holds(pool) and is_due and can_launch:
-            self.release(pool, _oldest_in_fullest_zone(pool))
-            self.set_size(pool, pool.size)
-
-    def _next_machine(self, pool: NodeGroup) -> Machine:
-        zone = min(pool.zones, key=pool.count_in)
-        for machine in pool.machines:
-            if (machine.state, machine.zone) == ("stopped", zone):
-                return machine
-        number = next(self.serial)
-        instance = f"i-{zlib.crc32(self.name.encode()):08x}{number:09x}"
-        node = f"ip-10-0-{number // 256}-{number % 256}.{REGION}.compute.internal"
-        return Machine(instance, node, f"aws:///{zone}/{instance}", zone)
-
-    def kubelet_version(self, pool: NodeGroup, machine: Machine) -> str:
-        return f"v{pool.settings['version']}.0-eks-113cf36"
-
-    def node_labels(self, pool: NodeGroup, machine: Machine) -> Mapping[str, str]:
+    def node_labels(self, pool: Group, machine: Machine) -> Mapping[str, str]:
         labels = {"topology.kubernetes.io/region": REGION}
-        if pool.settings["amiType"] != "CUSTOM":  # These come from EKS's own user data.
+        if isinstance(machine, Instance) and machine.weight:
+            labels["node.kubernetes.io/instance-type"] = machine.instance_type
+        # These come from EKS's own user data.
+        if isinstance(pool, NodeGroup) and pool.settings["amiType"] != "CUSTOM":
             labels["eks.amazonaws.com/nodegroup"] = pool.name
             labels["eks.amazonaws.com/capacityType"] = pool.settings["capacityType"]
         return labels
@@ -147,10 +128,6 @@ class Account(Emulator[NodeGroup]):
 
 def read_taint(taint: Json) -> Taint:
     return Taint(taint["key"], taint.get("value", ""), EFFECTS[taint["effect"]])
-
-
-def _oldest_in_fullest_zone(pool: NodeGroup) -> Machine:
-    return max(pool.active, key=lambda machine: pool.count_in(machine.zone))
 
 
 def _launch_template(given: Json) -> Json:

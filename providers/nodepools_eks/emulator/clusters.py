@@ -46,7 +46,7 @@ def delete_cluster(cloud: Account, request: Request, cluster: str) -> Response:
     record = cloud.cluster
     if record["deletionProtection"] and record["status"] == "ACTIVE":
         raise eks_error("InvalidRequestException", "Cluster has deletion protection enabled.")
-    if cloud.pools:
+    if cloud.nodegroups:
         raise in_use("Cluster has nodegroups attached")
     if cloud.profiles:
         raise in_use("Cluster has Fargate profiles attached")

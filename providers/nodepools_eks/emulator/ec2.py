@@ -4,19 +4,17 @@ from collections.abc import Mapping
 
 from nodepools.testing.emulator import Json
 from nodepools_eks.emulator.account import Account
-from nodepools_eks.emulator.model import profile_of, template_data
+from nodepools_eks.emulator.model import Group, profile_of, template_data
 
 
 def describe_instances(cloud: Account, form: Mapping[str, str]) -> Json:
     wanted = {value for key, value in form.items() if key.startswith("Filter.1.Value.")}
-    pools = {machine.id: pool.name for pool in cloud.pools.values() for machine in pool.machines}
+    tags = {each.id: _tags(pool) for pool in cloud.pools.values() for each in pool.machines}
     instances = [
         {
             "instanceId": instance,
             "iamInstanceProfile": {"arn": profile_of(role)},
-            "tagSet": [{"key": "eks:nodegroup-name", "value": pools[instance]}]
-            if instance in pools
-            else [],
+            "tagSet": [{"key": k, "value": v} for k, v in tags.get(instance, {}).items()],
         }
         for instance, role in cloud.machine_roles().items()
         if instance in wanted
@@ -27,3 +25,8 @@ def describe_instances(cloud: Account, form: Mapping[str, str]) -> Json:
 def describe_template(cloud: Account, form: Mapping[str, str]) -> Json:
     name = form.get("LaunchTemplateName") or form["LaunchTemplateId"]
     return {"launchTemplateVersionSet": [{"launchTemplateData": template_data(name)}]}
+
+
+def _tags(pool: Group) -> dict[str, str]:
+    tags = {k: v for k, v in pool.all_tags.items() if pool.propagates(k)}
+    return tags | {"aws:autoscaling:groupName": pool.group_name}

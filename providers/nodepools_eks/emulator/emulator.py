@@ -16,9 +16,9 @@ from nodepools.testing.emulator import (
     Trouble,
     checked_version,
 )
-from nodepools_eks.emulator import clusters, nodegroups, queries
+from nodepools_eks.emulator import clusters, groups, nodegroups, queries, self_managed
 from nodepools_eks.emulator.account import Account
-from nodepools_eks.emulator.model import ARN, CALLER, NODE_ROLE, SUBNETS, NodeGroup
+from nodepools_eks.emulator.model import ARN, CALLER, NODE_ROLE, SUBNETS, Group, NodeGroup
 from nodepools_eks.emulator.replies import ec2_error, eks_error, query_error
 
 _STS_URL = re.compile(r"https://sts(?:-fips)?(?:\.[a-z0-9-]+)?\.(?:amazonaws\.com|api\.aws)/\?(.*)")
@@ -44,6 +44,9 @@ class EksEmulator(Account):
         "taints-by-key": "A new taint replaces one with the same key and another effect.",
         "updates-check-max-unavailable": "An update may not take maxSize below maxUnavailable.",
         "custom-ami-type-refused": "A create may not name the AMI type CUSTOM.",
+        "short-pages": "A listing of groups starts with an empty page, and then has one a page.",
+        "standby-decrements": "Terminating an instance in Standby can lower the size.",
+        "leaving-is-in-use": "A group whose instances are all leaving is in use, and not busy.",
     }
     POOL_OPTIONS = (
         "version",
@@ -54,6 +57,7 @@ class EksEmulator(Account):
         "fargate_profiles",
         "capabilities",
     )
+    OTHER_KINDS: ClassVar[Mapping[str, tuple[str, ...]]] = {self_managed.KIND: self_managed.OPTIONS}
     TOKEN_SECONDS = 900
     POOL_TEMPLATE: ClassVar[Mapping[str, Any]] = {
         "subnets": tuple(SUBNETS),
@@ -64,9 +68,8 @@ class EksEmulator(Account):
         return request.headers.get("Authorization", "").startswith("AWS4-HMAC-SHA256 ")
 
     def is_about_cluster(self, request: Request) -> bool:
-        groups = (pool.group_name.encode() for pool in self.pools.values())
         is_below = f"{request.path}/".startswith(f"/clusters/{self.name}/")
-        return is_below or (request.path == "/" and any(each in request.body for each in groups))
+        return is_below or groups.is_about(self, queries.form_of(request))
 
     def is_write(self, request: Request) -> bool:
         if form := queries.form_of(request):
@@ -114,6 +117,9 @@ class EksEmulator(Account):
         bounds = new.autoscaling or Autoscaling(new.size, new.size)
         if not bounds.min <= new.size <= bounds.max:
             raise InvalidInputError(f"On EKS, size={new.size} must lie within {bounds}.")
+        if new.name.startswith(f"{self_managed.KIND}:"):
+            self_managed.add_group(self, new, bounds, options)
+            return f"{self.cluster_id}/{new.name}"
         scaling = {"minSize": bounds.min, "maxSize": max(bounds.max, 1), "desiredSize": new.size}
         body = {
             "nodegroupName": new.name,
@@ -142,14 +148,14 @@ class EksEmulator(Account):
             self.capabilities.append({"capabilityName": name, "status": "ACTIVE"})
         return f"{self.cluster_id}/{new.name}"
 
-    def resize_pool(self, pool: NodeGroup, size: int) -> None:
+    def resize_pool(self, pool: Group, size: int) -> None:
         least, most = pool.bounds
         if least == most:  # Someone resizes a fixed pool, and it stays fixed.
             least = most = size
-        pool.set_bounds(min(least, size), max(most, size, 1))
+        pool.set_bounds(min(least, size), max(most, size, 1 if isinstance(pool, NodeGroup) else 0))
         self.set_size(pool, size, at_once=True)
 
-    def occupy(self, pool: NodeGroup | None, seconds: float) -> None:
+    def occupy(self, pool: Group | None, seconds: float) -> None:
         def finish() -> None:
             self.cluster_updates -= 1
 
@@ -157,9 +163,16 @@ class EksEmulator(Account):
             yield seconds
             pool.come_to_rest()
 
+        def scaling(pool: Group) -> Steps:
+            pool.occupations += 1
+            yield seconds
+            pool.occupations -= 1
+
         if pool is None:
             self.cluster_updates += 1
             self.later(seconds, finish)
+        elif not isinstance(pool, NodeGroup):
+            self.run(scaling(pool), lambda: True)
         elif pool.status in ("ACTIVE", "DEGRADED"):
             self.begin(pool, "UPDATING", updating(pool))
 

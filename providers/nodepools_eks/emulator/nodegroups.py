@@ -29,7 +29,7 @@ _MISSING_TO_A_WRITE = "nodeGroup {name} not found for cluster {cluster}"
 
 @route("GET", _GROUPS)
 def list_nodegroups(cloud: Account, request: Request, cluster: str) -> Response:
-    return page(request, "nodegroups", cloud.pools)
+    return page(request, "nodegroups", cloud.nodegroups)
 
 
 @route("GET", _GROUPS + "/{name}")
@@ -40,7 +40,7 @@ def describe_nodegroup(cloud: Account, request: Request, cluster: str, name: str
 @route("POST", _GROUPS)
 def create_nodegroup(cloud: Account, request: Request, cluster: str) -> Response:
     body = {"scalingConfig": _DEFAULT_SCALING} | request.json()
-    if (name := body["nodegroupName"]) in cloud.pools:
+    if (name := body["nodegroupName"]) in cloud.nodegroups:
         raise in_use(f"NodeGroup already exists with name {name} and cluster name {cluster}")
     if cloud.cluster["status"] != "ACTIVE":
         raise eks_error("InvalidRequestException", f"Cluster '{cluster}' is not in ACTIVE status")
@@ -143,7 +143,7 @@ def list_updates(cloud: Account, request: Request, cluster: str) -> Response:
 @route("GET", "/clusters/{cluster}/updates/{update}")
 def describe_update(cloud: Account, request: Request, cluster: str, update: str) -> Response:
     name = request.param("nodegroupName")
-    if name not in cloud.pools or (name, update) not in cloud.updates:
+    if name not in cloud.nodegroups or (name, update) not in cloud.updates:
         raise not_found(f"No update found for ID: {update}")
     return Response.json({"update": cloud.updates[name, update]})
 
@@ -165,14 +165,14 @@ def untag_resource(cloud: Account, request: Request, arn: str) -> Response:
 
 
 def _pool(cloud: Account, request: Request, cluster: str, name: str) -> NodeGroup:
-    if name not in cloud.pools:
+    if name not in cloud.nodegroups:
         message = _MISSING_TO_A_READ if request.method == "GET" else _MISSING_TO_A_WRITE
         raise not_found(message.format(name=name, cluster=cluster))
-    return cloud.pools[name]
+    return cloud.nodegroups[name]
 
 
 def _taggable(cloud: Account, arn: str) -> NodeGroup:
-    for pool in cloud.pools.values():
+    for pool in cloud.nodegroups.values():
         if pool.arn == arn:
             return pool
     raise eks_error("NotFoundException", f"No resource found for {arn}")

@@ -41,6 +41,10 @@ def query_error(code: str, message: str, status: int = 400) -> Refusal:
     return Refusal(Response(status, _xml({"ErrorResponse": {"Error": error}}).encode(), _XML))
 
 
+def not_valid(message: str) -> Refusal:
+    return query_error("ValidationError", message)
+
+
 def query_result(action: str, result: Mapping[str, object]) -> Response:
     return Response(200, _xml({f"{action}Response": {f"{action}Result": result}}).encode(), _XML)
 
@@ -57,6 +61,16 @@ def ec2_result(action: str, result: Mapping[str, object]) -> Response:
 def members(form: Mapping[str, str], name: str) -> list[str]:
     """Return the items of a list in a form."""
     return [value for key, value in form.items() if key.startswith(f"{name}.member.")]
+
+
+def structures(form: Mapping[str, str], name: str) -> list[dict[str, str]]:
+    """Return the items of a list of structures, each as a form of its own."""
+    items: dict[str, dict[str, str]] = {}
+    for key, value in form.items():
+        if key.startswith(prefix := f"{name}.member."):
+            index, _, field = key.removeprefix(prefix).partition(".")
+            items.setdefault(index, {})[field] = value
+    return list(items.values())
 
 
 def timestamp(seconds: float) -> str:
