@@ -22,6 +22,7 @@ class Inside:
         self.gateway = box._gateway
         self.timeline = box._timeline
         self.kubernetes = box._kubernetes
+        self.karpenter = box._karpenter
         self.server = box._server
         """The cloud's HTTP server."""
         self.access = box._access

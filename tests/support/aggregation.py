@@ -20,7 +20,7 @@ def discover(store, path):
     if any(f"{path}/".startswith(f"/apis/{version}/") for version in broken):
         raise refusal(503, "service unavailable")
     if broken and path.rstrip("/") == "/apis":
-        listing = routing.discover(path)
+        listing = routing.discover(path, store.installed)
         listing["groups"] += map(routing._group, broken)
         raise Refusal(Response.json(listing))
 

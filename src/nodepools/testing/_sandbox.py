@@ -23,6 +23,7 @@ from nodepools._model.spec import PoolSpec
 from nodepools.provider import Provider
 from nodepools.testing._gateway import Exchange, Fault, Gateway, Injection
 from nodepools.testing._http import Server
+from nodepools.testing._karpenter.scenery import KARPENTER, OPTIONS, Karpenter
 from nodepools.testing._kubernetes.apply import apply
 from nodepools.testing._kubernetes.backend import Backend
 from nodepools.testing._kubernetes.embedded.backend import EmbeddedBackend
@@ -102,6 +103,7 @@ class Sandbox:
             self._server = Server(self._gateway)
             self._emulator.url, self._emulator.kubernetes = self._server.url, self._kubernetes
             stack.callback(self._server.close)
+            self._karpenter = Karpenter(self._emulator, cloud)
             SANDBOX_RUNTIMES[self.endpoint] = self._timeline.runtime
             self._open_together.append(self)
             stack.callback(self._leave)
@@ -179,9 +181,18 @@ class Sandbox:
         tags: Mapping[str, str] | None = None,
         **options: Any,
     ) -> NodePool:
-        """Add a pool whose machines have joined as nodes. `options` are the cloud's own."""
+        """Add a pool whose machines have joined as nodes. `options` are the cloud's own.
+
+        On any cloud, `kind="karpenter"` adds a NodePool, and a stand-in for Karpenter's controller.
+        Its options are `limits`, `static`, `consolidate_after`, `budgets`, `weight`, `annotations`
+        and `built_in`.
+        """
         spec = PoolSpec(name, size=size, autoscaling=autoscaling, labels=labels, taints=[*taints])
-        kinds = {MANAGED: self._emulator.POOL_OPTIONS, **self._emulator.OTHER_KINDS}
+        kinds = {
+            MANAGED: self._emulator.POOL_OPTIONS,
+            KARPENTER: OPTIONS,
+            **self._emulator.OTHER_KINDS,
+        }
         _check_choice("kind", kind, kinds)
         ids = self._provider.ids
         name = ids.pool.checked(name) if kind == MANAGED else ids.checked_pool(f"{kind}:{name}")
@@ -190,6 +201,9 @@ class Sandbox:
         new = Pool(name=name, size=spec.size or 0, autoscaling=autoscaling)
         new.machine_type, new.tags = machine_type or "", dict(tags or {})
         new.labels, new.taints = dict(spec.labels or {}), list(spec.taints or ())
+        if kind == KARPENTER:
+            self._karpenter.add_pool(new, options)
+            return self.open_pool(f"{self.cluster_id}/{name}")
         with self._timeline.lock:
             if name in self._emulator.pools:
                 raise InvalidInputError(f"The sandbox already has a pool named {name}.")
@@ -246,21 +260,25 @@ class Sandbox:
     def resize_pool(self, name: str, size: int) -> None:
         """Resize a pool as a person or an autoscaler would, without a drain."""
         with self._timeline.lock:
-            self._emulator.resize_pool(self._pool(name), checked_count("size", size))
+            pool = self._pool(name)
+            self._keeper(pool).resize_pool(pool, checked_count("size", size))
 
     def remove_pool(self, name: str) -> None:
         """Make a pool vanish."""
         with self._timeline.lock:
-            self._emulator.remove_pool(self._pool(name))
+            pool = self._pool(name)
+            self._keeper(pool).remove_pool(pool)
 
     def remove_cluster(self) -> None:
         """Make the cluster vanish, with its pools and its API server."""
         with self._timeline.lock:
+            self._karpenter.vanish()
             self._emulator.remove_cluster()
 
     def recreate_cluster(self) -> None:
         """Replace the cluster with an empty one of the same name. On ACK, `cluster_id` changes."""
         with self._timeline.lock:
+            self._karpenter.vanish()
             if self._emulator.cluster_exists:
                 self._emulator.remove_cluster()
             self._emulator.renew_cluster()
@@ -272,6 +290,8 @@ class Sandbox:
         """Keep a pool, or the whole cluster, busy with one of the cloud's own operations."""
         with self._timeline.lock:
             busy = self._pool(pool) if pool else None
+            if busy and self._keeper(busy) is self._karpenter:
+                raise InvalidInputError(f"The cloud runs no operations on {busy.name}.")
             self._emulator.occupy(busy, seconds / self._emulator.pace)
 
     def protect_cluster(self) -> None:
@@ -332,7 +352,7 @@ class Sandbox:
     def pools(self) -> list[str]:
         """Return the names of the pools that exist."""
         with self._timeline.lock:
-            return sorted(self._emulator.pools)
+            return sorted(self._all_pools())
 
     def machines(self, pool: str) -> list[str]:
         """Return the node name of each machine that a pool has and has not stopped."""
@@ -372,10 +392,20 @@ class Sandbox:
         return [exchange.summary for exchange in self._gateway.log if exchange.write]
 
     def _pool(self, name: str) -> Pool:
-        if name not in self._emulator.pools:
+        """The kind may be left out where only one pool has the name."""
+        pools = self._all_pools()
+        found = [name] if name in pools else [key for key in pools if key.endswith(f":{name}")]
+        if not found:
             raise NotFoundError(f"The sandbox has no pool named {name!r}.")
-        pool: Pool = self._emulator.pools[name]
-        return pool
+        if len(found) > 1:
+            raise InvalidInputError(f"{name!r} could be {' or '.join(sorted(found))}: say which.")
+        return pools[found[0]]
+
+    def _all_pools(self) -> dict[str, Pool]:
+        return self._emulator.pools | self._karpenter.pools()
+
+    def _keeper(self, pool: Pool) -> Emulator[Any] | Karpenter:
+        return self._emulator if self._emulator.holds(pool) else self._karpenter
 
     def _access(self, kubeconfig: Kubeconfig | None) -> Access:
         credentials = self._provider.load().driver.dummy_credentials()

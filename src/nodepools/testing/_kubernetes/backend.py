@@ -29,6 +29,8 @@ class Backend(Delays, ABC):
     """A cluster whose API is served over TLS on loopback, with controllers and kubelets."""
 
     server: str
+    collects_new_kinds_late = False
+    """Whether the garbage collector takes a while to hear of a CRD."""
     _stand_ins: StandIns
 
     def __init__(self, timeline: Timeline) -> None:
@@ -50,6 +52,22 @@ class Backend(Delays, ABC):
     @abstractmethod
     def pods_on(self, node: str) -> list[Object]:
         """Return the pods bound to a node."""
+
+    @abstractmethod
+    def install(self, definitions: Sequence[Json]) -> None:
+        """Serve the custom kinds of these CRDs. A CRD that is already there is kept."""
+
+    @abstractmethod
+    def follow(self, kinds: Sequence[str], notify: Callable[[], None]) -> None:
+        """Until the next reset, call `notify` under the lock when such an object changes."""
+
+    @property
+    @abstractmethod
+    def is_serving(self) -> bool: ...
+
+    def peek(self, kind: str) -> list[Object]:
+        """Like `objects`, but cheaper where it can be, so they must not be changed in place."""
+        return self.objects(kind)
 
     @abstractmethod
     def stop(self) -> None:

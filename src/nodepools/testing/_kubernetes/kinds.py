@@ -14,6 +14,8 @@ class Kind:
     namespaced: bool = True
     subresources: tuple[str, ...] = ("status",)
     short_names: tuple[str, ...] = ()
+    custom: bool = False
+    """Whether it is served only once its CRD has been installed."""
 
     @property
     def group(self) -> str:
@@ -67,6 +69,8 @@ KINDS = {
             "ValidatingWebhookConfiguration", "validatingwebhookconfigurations", _ADMISSION, False
         ),
         Kind("APIService", "apiservices", "apiregistration.k8s.io/v1", False),
+        Kind("NodePool", "nodepools", "karpenter.sh/v1", False, _SCALABLE, custom=True),
+        Kind("NodeClaim", "nodeclaims", "karpenter.sh/v1", False, custom=True),
     )
 }
 

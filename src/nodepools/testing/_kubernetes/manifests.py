@@ -29,9 +29,13 @@ class NodeSpec:
     """Its kubelet's."""
 
 
-def node(spec: NodeSpec, now: float) -> Object:
+def capacity(spec: NodeSpec) -> Json:
     room = {"cpu": spec.cpu, "memory": spec.memory, "pods": "110"}
-    room |= {GPU: str(spec.gpus)} if spec.gpus else {}
+    return room | ({GPU: str(spec.gpus)} if spec.gpus else {})
+
+
+def node(spec: NodeSpec, now: float) -> Object:
+    room = capacity(spec)
     labels = {"kubernetes.io/hostname": spec.name, "kubernetes.io/os": "linux", **spec.labels}
     new = merged(manifest("Node", spec.name), {"metadata": {"labels": labels}})
     details = {"providerID": spec.provider_id or None, "taints": taints(new, (), spec.taints)}

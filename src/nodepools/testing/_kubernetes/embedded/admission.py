@@ -4,6 +4,7 @@ import re
 from collections import Counter
 
 from nodepools._kube.quantities import thousandths
+from nodepools.testing._kubernetes.embedded import karpenter
 from nodepools.testing._kubernetes.embedded.refusals import invalid
 from nodepools.testing._kubernetes.embedded.selectors import selects
 from nodepools.testing._kubernetes.kinds import KINDS
@@ -76,6 +77,8 @@ def admitted(obj: Object) -> Object:
     obj = obj | {"metadata": {k: v for k, v in obj["metadata"].items() if v or v == 0}}
     if kind in _SPECS:
         obj["spec"] = merged(_SPECS[kind], obj.get("spec") or {})
+    if kind in karpenter.DEFAULTS:
+        obj["spec"] = karpenter.admitted_spec(obj)
     if kind == "Node":
         obj["spec"] = {key: value for key, value in obj["spec"].items() if value}
     if dig(obj, "spec.strategy.type") == "RollingUpdate":

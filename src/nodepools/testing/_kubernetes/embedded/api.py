@@ -6,7 +6,13 @@ from nodepools.testing._http import Request, Response
 from nodepools.testing._kubernetes.embedded import refusals
 from nodepools.testing._kubernetes.embedded.budgets import evict
 from nodepools.testing._kubernetes.embedded.reading import Reader
-from nodepools.testing._kubernetes.embedded.routing import REVIEWS, Target, discover, target_of
+from nodepools.testing._kubernetes.embedded.routing import (
+    REVIEWS,
+    Target,
+    discover,
+    lacks_definition,
+    target_of,
+)
 from nodepools.testing._kubernetes.embedded.store import Store
 from nodepools.testing._kubernetes.extras import testing_extra
 from nodepools.testing._kubernetes.objects import Json, Object, dig, merged
@@ -22,8 +28,10 @@ class Api:
 
     def answer(self, request: Request) -> Response:
         """Serve one request, or raise `ApiError`."""
+        if lacks_definition(request.path, self._store.installed):
+            raise refusals.no_such_group()
         if not (target := target_of(request)):
-            return Response.json(discover(request.path))
+            return Response.json(discover(request.path, self._store.installed))
         if target.verb == "watch":
             return self._reader.watch(target, request)
         return Response.json(self._act(target, request), 201 if target.verb == "create" else 200)
@@ -61,6 +69,8 @@ class Api:
     def _write(self, target: Target, request: Request) -> Json:
         current = self._get(target)
         patching = target.verb == "patch"
+        if patching and target.kind.custom and "strategic" in request.headers.get_content_type():
+            raise refusals.refusal(415, "a custom resource takes no strategic merge patch")
         body = _patched(_view(current, target), request) if patching else _body(request)
         sent = _addressed(body, target)
         if sent.name != target.name:
@@ -115,9 +125,9 @@ def _view(obj: Object, target: Target) -> Json:
     return {
         "kind": "Scale",
         "apiVersion": "autoscaling/v1",
-        "metadata": {key: obj["metadata"][key] for key in identity},
-        "spec": merged({}, {"replicas": obj["spec"]["replicas"] or None}),
-        "status": {"replicas": dig(obj, "status.replicas", 0)},
+        "metadata": {key: obj["metadata"][key] for key in identity if key in obj["metadata"]},
+        "spec": merged({}, {"replicas": obj["spec"].get("replicas") or None}),
+        "status": {"replicas": dig(obj, "status.replicas", dig(obj, "status.nodes", 0))},
     }
 
 

@@ -4,6 +4,7 @@ import json
 import secrets
 import socket
 import ssl
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from email.message import Message
 from urllib.parse import parse_qs, urlsplit
@@ -15,7 +16,7 @@ from nodepools.testing._kubernetes.embedded.api import Api
 from nodepools.testing._kubernetes.embedded.controllers import Controllers
 from nodepools.testing._kubernetes.embedded.reading import Reader
 from nodepools.testing._kubernetes.embedded.refusals import refusal
-from nodepools.testing._kubernetes.embedded.store import Store
+from nodepools.testing._kubernetes.embedded.store import Change, Store
 from nodepools.testing._kubernetes.kinds import KINDS, Kind, manifest
 from nodepools.testing._kubernetes.objects import ApiError, Json, Object, dig, merged
 from nodepools.testing._kubernetes.standins import StandIns
@@ -34,7 +35,9 @@ class EmbeddedBackend(Backend):
         self._reader = Reader(self._store, timeline)
         self._api = Api(self._store, self._reader)
         self._stand_ins = StandIns(timeline, self._send, self)
+        self._followers: list[tuple[Sequence[str], Callable[[], None]]] = []
         self._store.listeners += [
+            self._tell_followers,
             self._reader.observe,
             self._CONTROLLERS(self._store, timeline).observe,
             lambda change: self._stand_ins.observe(change.after, gone=change.gone),
@@ -57,6 +60,21 @@ class EmbeddedBackend(Backend):
     def pods_on(self, node: str) -> list[Object]:
         with self.timeline.lock:
             return [merged(pod, {}) for pod in self._store.pods_on(node)]
+
+    def install(self, definitions: Sequence[Json]) -> None:
+        with self.timeline.lock:
+            self._store.installed |= {dig(each, "spec.names.kind") for each in definitions}
+
+    def follow(self, kinds: Sequence[str], notify: Callable[[], None]) -> None:
+        self._followers.append((kinds, notify))
+
+    @property
+    def is_serving(self) -> bool:
+        return not (self._reservation or self._closed)
+
+    def peek(self, kind: str) -> list[Object]:
+        with self.timeline.lock:
+            return self._store.all(kind)
 
     def stop(self) -> None:
         if self._reservation or self._closed:
@@ -104,6 +122,12 @@ class EmbeddedBackend(Backend):
         self._reader.end_watches()
         self._store.clear()
         self._registered.clear()
+        self._followers.clear()
+
+    def _tell_followers(self, change: Change) -> None:
+        for kinds, notify in self._followers:
+            if change.after["kind"] in kinds:
+                notify()
 
     def _send(self, method: str, path: str, body: Json) -> None:
         with suppress(ApiError):
@@ -117,6 +141,9 @@ class EmbeddedBackend(Backend):
                 self._admit(request)
                 return self._api.answer(request)
             except ApiError as error:
+                if "kind" not in error.body:
+                    plain = {"Content-Type": "text/plain; charset=utf-8"}
+                    return Response(error.status, error.body["message"].encode(), plain)
                 pause = dig(error.body, "details.retryAfterSeconds")
                 headers = {"Retry-After": str(pause)} if pause else {}
                 return Response.json(error.body, error.status, headers)

@@ -12,7 +12,7 @@ def collect_garbage(store: Store, obj: Object) -> None:
         _release_owner(store, obj)
         return
     references = obj.owners
-    if not references or any(reference["kind"] not in KINDS for reference in references):
+    if not references or not all(store.serves(reference["kind"]) for reference in references):
         return
     owners = [owner for reference in references if (owner := store.owner(obj, reference))]
     if all(owner.is_terminating and FOREGROUND in owner.finalizers for owner in owners):

@@ -54,8 +54,9 @@ class Reader:
             self._unread[token] = version, rest
             if len(self._unread) > _OPEN_LISTS:
                 self._unread.popitem(last=False)
+        implied = () if target.kind.custom else ("kind", "apiVersion")
         items = [
-            {key: value for key, value in obj.items() if key not in ("kind", "apiVersion")}
+            {key: value for key, value in obj.items() if key not in implied}
             for obj in objects[:limit]
         ]
         header = {"kind": f"{target.kind.name}List", "apiVersion": target.kind.api_version}

@@ -32,6 +32,11 @@ def no_such_path() -> ApiError:
     return refusal(404, "the server could not find the requested resource", {})
 
 
+def no_such_group() -> ApiError:
+    """Where no CRD is installed, the answer is plain text and not a Status."""
+    return ApiError(404, {"message": "404 page not found\n"})
+
+
 def not_found(kind: Kind, name: str) -> ApiError:
     return refusal(404, f'{kind.qualified} "{name}" not found', _about(kind, name))
 

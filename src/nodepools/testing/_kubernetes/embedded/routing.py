@@ -1,6 +1,7 @@
 """What a request's method and path ask for, and the discovery documents that list the paths."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from urllib.parse import unquote
 
@@ -19,6 +20,7 @@ REVIEWS: dict[str, Json] = {
 _AUTHORIZATION = "authorization.k8s.io/v1"
 _REVIEWS = [Kind(name, f"{name.lower()}s", _AUTHORIZATION, False, ()) for name in REVIEWS]
 _SERVED = {(kind.root, kind.plural): kind for kind in (*KINDS.values(), *_REVIEWS)}
+_CUSTOM = [kind for kind in KINDS.values() if kind.custom]
 _WRITES = {"POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
 _PATH = re.compile(
     r"(?P<root>/api/v1|/apis/[^/]+/[^/]+)(?:/namespaces/(?P<namespace>[^/]+)(?=/(?!status$).))?"
@@ -51,16 +53,25 @@ def target_of(request: Request) -> Target | None:
     return Target(verb, kind, namespace, name, subresource)
 
 
-def discover(path: str) -> Json:
+def lacks_definition(path: str, installed: Collection[str]) -> bool:
+    """Tell whether a path lies in the group of a custom kind whose CRD is not installed."""
+    absent = (kind for kind in _CUSTOM if kind.name not in installed)
+    return any(f"{path}/".startswith(f"/apis/{kind.group}/") for kind in absent)
+
+
+def discover(path: str, installed: Collection[str]) -> Json:
+    served = [kind for kind in _SERVED.values() if not kind.custom or kind.name in installed]
     path = path.rstrip("/")
     if path == "/version":
         return {"major": "1", "minor": "34", "gitVersion": "v1.34.0-embedded"}
     if path == "/api":
         return {"kind": "APIVersions", "versions": ["v1"]}
     if path == "/apis":
-        versions = dict.fromkeys(kind.api_version for kind in _SERVED.values() if kind.group)
+        versions = dict.fromkeys(kind.api_version for kind in served if kind.group)
         return {"kind": "APIGroupList", "apiVersion": "v1", "groups": list(map(_group, versions))}
-    if not (kinds := [kind for kind in _SERVED.values() if kind.root == path]):
+    if found := next((kind for kind in served if path == f"/apis/{kind.group}"), None):
+        return {"kind": "APIGroup", "apiVersion": "v1", **_group(found.api_version)}
+    if not (kinds := [kind for kind in served if kind.root == path]):
         raise no_such_path()
     return {
         "kind": "APIResourceList",

@@ -18,7 +18,7 @@ def schedule(store: Store) -> None:
     if not (pending := [pod for pod in ungated if pod.is_active]):
         return
     nodes = sorted(store.all("Node"), key=lambda each: each.name)
-    hosts = [_Host(node, store.pods_on(node.name)) for node in nodes]
+    hosts = [Host(node, store.pods_on(node.name)) for node in nodes]
     for pod in sorted(pending, key=lambda pod: -pod["spec"]["priority"]):
         _place(store, pod, hosts)
 
@@ -31,7 +31,7 @@ def matches(spec: Json, node: Object) -> bool:
 
 def untolerated(spec: Json, node: Object, *effects: str) -> Json | None:
     taints = (each for each in dig(node, "spec.taints", ()) if each["effect"] in effects)
-    return next((taint for taint in taints if not _tolerates(spec, taint)), None)
+    return next((taint for taint in taints if not tolerates(spec, taint)), None)
 
 
 def claims_of(pod: Object) -> list[str]:
@@ -39,7 +39,7 @@ def claims_of(pod: Object) -> list[str]:
     return [name for each in volumes if (name := dig(each, "persistentVolumeClaim.claimName"))]
 
 
-def _tolerates(spec: Json, taint: Json) -> bool:
+def tolerates(spec: Json, taint: Json) -> bool:
     return any(
         each.get("key") in (None, "", taint["key"])
         and each.get("effect") in (None, "", taint["effect"])
@@ -52,7 +52,7 @@ def _family(pod: Object) -> str:
     return str(dig(pod.controller, "uid", ""))
 
 
-class _Host:
+class Host:
     def __init__(self, node: Object, pods: list[Object]) -> None:
         self.node = node
         self.families: Counter[str] = Counter()
@@ -68,7 +68,7 @@ class _Host:
 
     def objection(self, spec: Json, needs: Counter[str], volumes: list[Object]) -> str:
         node = self.node
-        if dig(node, "spec.unschedulable") and not _tolerates(spec, CORDON):
+        if dig(node, "spec.unschedulable") and not tolerates(spec, CORDON):
             return "node(s) were unschedulable"
         if untolerated(spec, node, "NoSchedule", "NoExecute"):
             return "node(s) had untolerated taint(s)"
@@ -82,7 +82,7 @@ class _Host:
         return ""
 
 
-def _place(store: Store, pod: Object, hosts: list[_Host]) -> None:
+def _place(store: Store, pod: Object, hosts: list[Host]) -> None:
     volumes = [_volume(store, pod.namespace, claim) for claim in claims_of(pod)]
     bound = [volume for volume in volumes if volume]
     if len(bound) < len(volumes):

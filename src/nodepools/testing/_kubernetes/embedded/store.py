@@ -6,7 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from nodepools.testing._kubernetes.embedded import refusals
+from nodepools.testing._kubernetes.embedded import karpenter, refusals
 from nodepools.testing._kubernetes.embedded.admission import admitted, newborn
 from nodepools.testing._kubernetes.kinds import KINDS
 from nodepools.testing._kubernetes.objects import Json, Key, Object, dig, merged, timestamp
@@ -38,10 +38,15 @@ class Store:
         self.version = 0
         self.history: deque[Change] = deque(maxlen=_HISTORY)
         self.listeners: list[Callable[[Change], None]] = []
+        self.installed: set[str] = set()
+        """The custom kinds whose CRDs are installed."""
         self._objects: dict[str, dict[Key, Object]] = defaultdict(dict)
         self._by_owner: dict[str, dict[Key, Object]] = defaultdict(dict)
         self._by_node: dict[str, dict[Key, Object]] = defaultdict(dict)
         self._random = random.Random(0)
+
+    def serves(self, kind: str) -> bool:
+        return kind in KINDS and (kind in self.installed or not KINDS[kind].custom)
 
     def find(self, kind: str, namespace: str, name: str) -> Object | None:
         return self._objects[kind].get((kind, namespace, name))
@@ -72,6 +77,7 @@ class Store:
         """Forget everything, so that no watch can go on from an earlier version."""
         for contents in (self._objects, self._by_owner, self._by_node, self.history):
             contents.clear()
+        self.installed.clear()
         self.version += 1
 
     def create(self, obj: Object, *, dry_run: bool = False) -> Object:
@@ -110,6 +116,7 @@ class Store:
         if obj["metadata"].get("uid") not in (None, current["uid"]):
             raise refusals.invalid(kind, name, "metadata.uid: Invalid value: field is immutable")
         obj = admitted(merged(obj, {"metadata": {key: current.get(key) for key in _SERVER_FIELDS}}))
+        karpenter.check_change(before, obj)
         if "generation" in current and obj.get("spec") != before.get("spec"):
             obj["metadata"]["generation"] += 1
         return obj if dry_run else self._commit(before, obj)

@@ -2,13 +2,14 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from nodepools.testing._kubernetes.backend import Authenticator, Backend
 from nodepools.testing._kubernetes.credentials import write_kubeconfig
 from nodepools.testing._kubernetes.objects import ApiError, Json, Object
 from nodepools.testing._kubernetes.real.control_plane import ControlPlane
+from nodepools.testing._kubernetes.real.definitions import install
 from nodepools.testing._kubernetes.real.mirror import OUTAGES, Mirror
 from nodepools.testing._kubernetes.standins import WATCHED, Delays, StandIns
 from nodepools.testing._timeline import Timeline
@@ -23,8 +24,17 @@ class _Connection:
         self._timeline = timeline
         self._closed = threading.Event()
         self._senders = [ThreadPoolExecutor(1, thread_name_prefix="sandbox") for _ in range(8)]
+        self._followers: list[tuple[Sequence[str], Callable[[], None]]] = []
+        self._mirrored = set(WATCHED)
         self._mirrors = [Mirror(plane, kind, self._observe) for kind in WATCHED]
         for mirror in self._mirrors:
+            mirror.start()
+
+    def follow(self, kinds: Sequence[str], notify: Callable[[], None]) -> None:
+        self._followers.append((kinds, notify))
+        for kind in set(kinds) - self._mirrored:
+            self._mirrored.add(kind)
+            self._mirrors.append(mirror := Mirror(self._plane, kind, self._observe))
             mirror.start()
 
     def close(self) -> None:
@@ -44,6 +54,9 @@ class _Connection:
         if not self._closed.is_set():
             with self._timeline.lock:
                 self.stand_ins.observe(obj, gone=gone)
+                for kinds, notify in self._followers:
+                    if obj["kind"] in kinds:
+                        notify()
 
     def _send(self, method: str, path: str, body: Json) -> None:
         """Keep the requests for one path in order."""
@@ -66,6 +79,8 @@ class _Connection:
 class RealBackend(Backend):
     """It runs on the real clock, and on a control plane that its caller closes."""
 
+    collects_new_kinds_late = True
+
     def __init__(
         self, timeline: Timeline, authenticate: Authenticator, plane: ControlPlane
     ) -> None:
@@ -85,6 +100,16 @@ class RealBackend(Backend):
             return self.objects("Pod", fieldSelector=f"spec.nodeName={node}")
         with self.timeline.lock:
             return self._stand_ins.kubelets.pods_on(node)
+
+    def install(self, definitions: Sequence[Json]) -> None:
+        install(self, definitions)
+
+    def follow(self, kinds: Sequence[str], notify: Callable[[], None]) -> None:
+        self._connection.follow(kinds, notify)
+
+    @property
+    def is_serving(self) -> bool:
+        return not self._stopped
 
     def stop(self) -> None:
         with self.timeline.lock:
