@@ -24,7 +24,10 @@ LOCKED = "built-in NodePools cannot be modified"
 
 
 def with_real_crds(box):
-    """Install the CRDs in the folder that the variable names, if it is set. Call it first."""
+    """Install the CRDs in the folder that the variable names, if it is set.
+
+    Call it before adding a pool. Embedded Kubernetes has its rules built in, and reads only names.
+    """
     if folder := os.environ.get(CRDS_VARIABLE):
         texts = (file.read_text() for file in sorted(Path(folder).glob("*.y*ml")))
         found = (each for text in texts for each in yaml.safe_load_all(text))

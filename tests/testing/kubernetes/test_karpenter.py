@@ -1,7 +1,5 @@
 """The stand-in for Karpenter, seen through the raw API."""
 
-from contextlib import ExitStack
-
 import pytest
 
 from nodepools import Autoscaling, InvalidInputError, NotFoundError, Taint
@@ -24,14 +22,13 @@ def either(request, sandbox):
     if request.param == "virtual":
         yield sandbox("eks")
         return
-    with ExitStack() as stack:
-        plane = request.getfixturevalue("control_plane")
-        yield stack.enter_context(on_control_plane(plane, Sandbox, "eks"))
+    with on_control_plane(request.getfixturevalue("control_plane"), Sandbox, "eks") as box:
+        yield box
 
 
 @pytest.fixture
 def both(either):
-    return either if inside(either).emulator.pace == 1 else with_real_crds(either)
+    return with_real_crds(either)
 
 
 def add(box, name="default", **options):
@@ -104,8 +101,7 @@ def test_the_api_is_as_karpenters_crds_make_it(either, connect):
     absent = admin.send("GET", POOLS.path(name="x"))
     assert (absent.status, absent.data) == (404, b"404 page not found\n")
     assert "karpenter.sh" not in groups()
-    if inside(either).emulator.pace < 1:
-        with_real_crds(either)
+    with_real_crds(either)
     karpenter = add(either, size=1, limits={"cpu": 8})
     add(either, "fixed", size=0, static=True)
     until(either, lambda: "karpenter.sh" in groups())
@@ -129,11 +125,15 @@ def test_pods_get_machines_and_a_deleted_pool_is_drained(both):
     add(both, "tainted", size=0, weight=50, taints=[Taint("gpu")])
     both.add_workload("web", replicas=5, cpu="2", max_unavailable=1)
     assert [len(both.machines(name)) for name in ("default", "light", "tainted")] == [2, 1, 0]
+    pods = [
+        pod for node in both.machines("default") for pod in inside(both).kubernetes.pods_on(node)
+    ]
     karpenter.delete("default", propagationPolicy="Foreground")
     assert karpenter.pool("default").is_terminating
     until(both, lambda: not karpenter.pool("default"))
     assert karpenter.claims("default") == []
-    assert (len(karpenter.evicted), both.casualties(), both.fewest_ready("web")) == (4, [], 4)
+    assert sorted(karpenter.evicted) == sorted(f"default/{pod.name}" for pod in pods)
+    assert (both.casualties(), both.fewest_ready("web")) == ([], 4)
     assert len(both.machines("light")) == len(inside(both).kubernetes.nodes()) == 3
 
 

@@ -1,6 +1,7 @@
 import pytest
 
 from nodepools import BlockedError
+from nodepools.testing._karpenter.definitions import definitions
 from nodepools.testing._kubernetes.backend import unless
 from nodepools.testing._kubernetes.embedded import routing
 from nodepools.testing._kubernetes.kinds import KINDS, Kind, collection_of, manifest, path_of
@@ -17,8 +18,6 @@ CUSTOM = {
             "servicenetworkendpointgroups",
             "networking.gke.io/v1beta1",
         ),
-        Kind("NodePool", "nodepools", "karpenter.sh/v1", False),
-        Kind("NodeClaim", "nodeclaims", "karpenter.sh/v1", False),
         Kind("EC2NodeClass", "ec2nodeclasses", "karpenter.k8s.aws/v1", False),
         Kind(
             "VolumeSnapshotContent", "volumesnapshotcontents", "snapshot.storage.k8s.io/v1", False
@@ -66,6 +65,8 @@ class Scene:
         if kind in CUSTOM:  # As if its definition were installed.
             self._monkeypatch.setitem(KINDS, kind, custom := CUSTOM[kind])
             self._monkeypatch.setitem(routing._SERVED, (custom.root, custom.plural), custom)
+        elif KINDS[kind].custom:  # Without the stand-in, as these tests play the controller.
+            inside(self.box).kubernetes.install(definitions())
         obj = manifest(kind, name, "default" if KINDS[kind].namespaced else "", **fields)
         obj["metadata"].update(metadata)
         created = self.api("POST", collection_of(obj), obj)

@@ -21,7 +21,7 @@ def run_controller(scene, name, **options):
 
 def add_karpenter(scene, group="karpenter.k8s.aws", labels=()):
     """A NodePool with one machine, which runs an app that may never be evicted."""
-    reference = {"nodeClassRef": {"group": group}}
+    reference = {"nodeClassRef": {"group": group}, "requirements": []}
     held = {"finalizers": [MACHINE], "labels": {"karpenter.sh/nodepool": "spot", **dict(labels)}}
     scene.create("NodePool", "spot", spec={"template": {"spec": reference}})
     scene.create("NodeClaim", "spot-1", held, spec=reference, status={"providerID": INSTANCE})

@@ -53,7 +53,7 @@ class Controller:
         seconds = max(seconds, self._emulator.pace, 0.02)  # Changes are taken in batches.
         if (due := timeline.monotonic() + seconds) < self._due:
             self._due = due
-            timeline.after(seconds, lambda: self._due == due and self._run())
+            timeline.after(seconds, lambda: self._run() if self._due == due else None)
 
     def _run(self) -> None:
         self._due, emulator = math.inf, self._emulator
