@@ -70,8 +70,10 @@ async def add_successors(removal: RemovalJob, job: Job) -> "Swap":
         nonlocal swap
         await pool.list_machines()
         lacking = swap.lacking(pool, nodes)
-        if not lacking or swap.awaits_machines(pool, nodes):
+        if not lacking:
             return None
+        if swap.awaits_machines(pool, nodes):  # They do not come while its launches are paused.
+            return await pool.resize(pool.state.sizing) if pool.state.paused else None
         if spares := swap.unpaired(pool, nodes):
             swap = Swap.of(await removal.note_spares([each.id for each in spares]))
         return await pool.add_machines([old.zone for old in lacking])
