@@ -24,7 +24,7 @@ async def until_gone(pool: PoolScope, *, accepted: bool = False) -> None:
     reads_at_rest = 0
     while not pool.absence:
         try:
-            await pool.cluster.with_retry(pool.poll)
+            await pool.with_retry(pool.poll)
             if not pool.deleting:  # On some clouds only machines tell a new pool from the old.
                 await pool.refresh(listed=pool.state)
         except NodePoolError:

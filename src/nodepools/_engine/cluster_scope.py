@@ -11,7 +11,7 @@ from nodepools._engine.in_cluster import InClusterClient
 from nodepools._engine.refs import ClusterRef, PoolRef
 from nodepools._engine.scope import Scope
 from nodepools._engine.secrets import Secrets
-from nodepools._kube import ApiError, KubeClient
+from nodepools._kube import API_SERVER, ApiError, KubeClient
 from nodepools._kube.client import Object
 from nodepools._kube.listing import read_pages
 from nodepools._model.errors import (
@@ -96,6 +96,10 @@ class ClusterScope(Scope):
     def capabilities_of(self, pool: PoolState) -> Capabilities:
         return self.ref.connector.capabilities(kind_of(pool.key))
 
+    def server_of(self, kind: str) -> str:
+        """Return who answers for a kind of pool."""
+        return API_SERVER if self.ref.connector.capabilities(kind).in_cluster else self.cloud
+
     def polling(self) -> Polling:
         """Among many pools, the delay in noticing one operation's end is the next one's too."""
         clock = self.ctx.clock
@@ -112,13 +116,13 @@ class ClusterScope(Scope):
             self._client_for(pool.kind), pool.id, pool.identity.uid
         )
 
-    async def request(self, send: Callable[[], T], *, cost: int = 1) -> T:
+    async def request(self, send: Callable[[], T], *, cost: int = 1, server: str = "") -> T:
         """`cost` is 0 for what seldom draws on the quota: offers, preflights, the cluster."""
         limiter = self.ref.connector.limiter
         limiter.charge(cost)
         try:
             with self.secrets.masking():
-                return await self.ctx.request(self.cloud, send)
+                return await self.ctx.request(server or self.cloud, send)
         except RetryableError as refusal:
             if refusal.after and cost:
                 limiter.exhaust()
@@ -127,8 +131,8 @@ class ClusterScope(Scope):
     async def call(self, method: Callable[[ClusterDriver[Any]], T], *, cost: int = 0) -> T:
         return await self.request(lambda: method(self.driver()), cost=cost)
 
-    async def with_retry(self, reads: Callable[[], Task[T]]) -> T:
-        backoff = self.ctx.backoff(self.cloud)
+    async def with_retry(self, reads: Callable[[], Task[T]], server: str = "") -> T:
+        backoff = self.ctx.backoff(server or self.cloud)
         while True:
             try:
                 async with self.turns:
@@ -200,9 +204,11 @@ class ClusterScope(Scope):
         driver = self.ref.connector.other_kinds[kind]
         if (in_cluster := driver.capabilities.in_cluster) and not self.state.serves_kubernetes:
             return ()
-        return await self.request(
-            lambda: driver.list_pools(self._client_for(kind), self.ref.id), cost=int(not in_cluster)
-        )
+
+        def send() -> Sequence[PoolState]:
+            return driver.list_pools(self._client_for(kind), self.ref.id)
+
+        return await self.request(send, cost=int(not in_cluster), server=self.server_of(kind))
 
     async def list_kinds(self, kinds: Collection[str]) -> list[PoolState]:
         """List the pools of these kinds, with retries."""
@@ -210,7 +216,7 @@ class ClusterScope(Scope):
         if MANAGED not in kinds:
             await self.with_retry(self.get)
         for kind in (each for each in kinds if each != MANAGED):
-            pools += await self.with_retry(partial(self.list_unmanaged, kind))
+            pools += await self.with_retry(partial(self.list_unmanaged, kind), self.server_of(kind))
         return pools
 
     async def pools_if_allowed(self) -> Sequence[PoolState] | None:

@@ -51,10 +51,13 @@ class Order:
             raise BlockedError(message, findings=[finding])
 
     def _dependents(self) -> list[PoolScope]:
-        left = (pool for pool in self._pools if pool not in self._ended)
-        return [
-            p for p in left if p.capabilities.in_cluster and (p.machines or p not in self._failed)
-        ]
+        return [p for p in self._pools if p.capabilities.in_cluster and self._may_have_machines(p)]
+
+    def _may_have_machines(self, pool: PoolScope) -> bool:
+        if pool in self._ended:
+            return False
+        may_launch = pool.state.sizing.on_demand or pool.paused_at is not None
+        return bool(pool.machines) or (may_launch and pool not in self._failed)
 
     # Waking
 

@@ -67,6 +67,7 @@ class PoolScope:
         self.paused_at: float | None = None
         """When this call last sent a pause. Minus infinity if it has found one in place."""
         self._absence: Finding | None = None
+        self._server = cluster.server_of(ref.kind)
         self._is_orphaned = False
         self._doubts: Counter[type[NodePoolError]] = Counter()
         self._read_at = -math.inf
@@ -139,7 +140,9 @@ class PoolScope:
 
     async def call(self, method: Callable[[PoolDriver[Any]], T], *, cost: int = 0) -> T:
         cluster, cost = self.cluster, 0 if self.capabilities.in_cluster else cost
-        return await cluster.request(lambda: method(cluster.pool_driver(self.ref)), cost=cost)
+        return await cluster.request(
+            lambda: method(cluster.pool_driver(self.ref)), cost=cost, server=self._server
+        )
 
     async def get(self) -> PoolState:
         """Read the pool. If it is gone or was recreated, set `absence` and raise."""
@@ -220,29 +223,33 @@ class PoolScope:
 
     # Reading, with retries
 
+    async def with_retry(self, reads: Callable[[], Task[T]]) -> T:
+        return await self.cluster.with_retry(reads, self._server)
+
     async def refresh(self, *, listed: PoolState | None = None) -> None:
         """Read the pool, unless a listing has just shown it, and its machines."""
 
         async def read() -> None:
             nonlocal listed
             shown, listed = listed, None  # By a retry it is too old.
-            if shown:
+            # A namesake in a listing does not prove that this pool's machines are gone.
+            if shown and self.identity.uid in (None, shown.uid):
                 self.observe(shown)
             elif not self._reuse_last_read():
                 await self.poll(max_age=_FRESH_SECONDS - 1)
             await self.list_machines()
 
-        await self.cluster.with_retry(read)
+        await self.with_retry(read)
 
     async def ask(self, method: Callable[[PoolDriver[Any]], T]) -> T:
-        return await self.cluster.with_retry(lambda: self.call(method))
+        return await self.with_retry(lambda: self.call(method))
 
     async def is_going(self) -> bool:
         """After a failure: whether the pool or its cluster is gone, or being deleted."""
         if not (self.absence or self.deleting):
             owned, self.owned_phases = self.owned_phases, ()  # Whose it is does not matter here.
             with suppress(NodePoolError):
-                await self.cluster.with_retry(self.get)
+                await self.with_retry(self.get)
             self.owned_phases = owned
         return bool(self.absence) or self.deleting
 
@@ -281,7 +288,7 @@ class PoolScope:
             return self.state.sizing, len(self.active), str(self.state.spec)
 
         await Reconciler(
-            self.cluster, self.id, read_and_decide, self.poll, progress, precondition, self.cloud
+            self.cluster, self.id, read_and_decide, self.poll, progress, precondition, self._server
         ).run()
         self._settled_at = self.cluster.writes
 

@@ -39,13 +39,13 @@ class Reconciler:
     """Tells a write that repeats in vain from one that takes another step."""
     precondition: Callable[[], Task[None]] | None = None
     """What must have happened right before each write. No wait for the quota comes between."""
-    cloud: str = ""
+    server: str = ""
     """Who takes the writes, if not the cluster's own cloud."""
     _offered: Counter[Hashable] = field(default_factory=Counter)
     _mismatches: Counter[str] = field(default_factory=Counter)
 
     def __post_init__(self) -> None:
-        self.cloud = self.cloud or self.cluster.cloud
+        self.server = self.server or self.cluster.cloud
 
     async def run(self) -> None:
         try:
@@ -55,7 +55,7 @@ class Reconciler:
 
     async def _run(self) -> None:
         cluster, ctx = self.cluster, self.cluster.ctx
-        backoff = ctx.backoff(cluster.cloud)
+        backoff = ctx.backoff(self.server)
         while True:
             if self.precondition:
                 await self.precondition()
@@ -72,7 +72,7 @@ class Reconciler:
                 if pause is None:
                     return
                 if not isinstance(pause, Wait):
-                    backoff = ctx.backoff(cluster.cloud)
+                    backoff = ctx.backoff(self.server)
                 await pause
 
     async def _send_next(self) -> Awaitable[None] | None:
@@ -97,7 +97,7 @@ class Reconciler:
         return self._follow(change, poll)
 
     def _why_not_yet(self, change: Change, attempt: Hashable) -> Wait | None:
-        cloud, offered = self.cloud, self._offered
+        cloud, offered = self.server, self._offered
         if offered[attempt] % 2:  # Just sent. Reads lag behind writes, so give them a moment.
             offered[attempt] += 1
             return Wait(offered[attempt] / 2, f"{cloud} to show a change to {self.subject}")
@@ -119,8 +119,9 @@ class Reconciler:
 
         ctx.deadline.check()
         self.cluster.writes += 1
+        cost = int(self.server == self.cluster.cloud)
         try:
-            poll = await self.cluster.request(change.send)
+            poll = await self.cluster.request(change.send, cost=cost, server=self.server)
         except (UnreachableError, Expired, GeneratorExit):
             report(f"{change.description} (sent, but not answered)")
             raise
@@ -165,7 +166,7 @@ class Reconciler:
         waits = self.cluster.ctx.waits
         self._mismatches[seen := f"{subject!r} {subject.raw}"] += 1
         if self._mismatches[seen] >= (_MISMATCHES if waits else 2):
-            message = f"{self.cloud} refuses a change to {self.subject}: {refusal}"
+            message = f"{self.server} refuses a change to {self.subject}: {refusal}"
             raise OperationFailedError(message, retryable=not waits) from refusal.__cause__
 
 

@@ -15,7 +15,6 @@ from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.info import Phase
 from nodepools._model.values import counted, listed
 from nodepools._model.wording import Advice, Option, Verb
-from nodepools.provider import MachineState
 
 _NAME_THEM = Advice(
     "To include it, name it beside the others in one call. ",
@@ -43,13 +42,15 @@ class Rest:
         return cls(pools, _of_none(managed, nodes))
 
     def left_running(self) -> Iterator[Finding]:
-        for pool in (each for each in self.pools if each.active):
+        for pool in (each for each in self.pools if each.active or each.state.sizing.on_demand):
             pairs = machines_with_nodes(pool, self.nodes)
-            names = [n.name if n else m.id for m, n in pairs if m.state is not MachineState.STOPPED]
-            message = (
-                f"{pool.ref.name} is no managed pool, so it is left running with "
-                f"{counted(len(names), 'machine')}: {listed(sorted(names))}."
+            names = sorted(n.name if n else m.id for m, n in pairs if m in pool.active)
+            machines = (
+                f"{counted(len(names), 'machine')}: {listed(names)}" if names else "no machine"
             )
+            message = f"{pool.ref.name} is no managed pool, so it is left running with {machines}."
+            if pool.state.sizing.on_demand:
+                message += " It may start machines for the pods that are evicted."
             yield pool.finding(FindingCode.LEFT_RUNNING, message, _NAME_THEM)
         if strays := sorted(node.name for node in _of_none(self.pools, self.nodes) if node.ready):
             yield Finding(

@@ -7,6 +7,7 @@ from itertools import chain
 
 from nodepools._engine.briefly import briefly
 from nodepools._engine.cluster_scope import ClusterScope
+from nodepools._kube import API_SERVER
 from nodepools._model.errors import InvalidInputError, NodePoolError
 from nodepools._model.info import ANY_KIND, MANAGED
 from nodepools.provider import PoolState
@@ -48,10 +49,14 @@ async def unmanaged_by_kind(
     for kind in kinds:
         if not connector.capabilities(kind).in_cluster or await _answers(cluster):
             with suppress(NodePoolError):
-                found[kind] = await cluster.with_retry(partial(cluster.list_unmanaged, kind))
+                read = partial(cluster.list_unmanaged, kind)
+                found[kind] = await cluster.with_retry(read, cluster.server_of(kind))
     return found
 
 
 async def _answers(cluster: ClusterScope) -> bool:
-    ask = partial(cluster.request, lambda: cluster.in_cluster().api_versions(), cost=0)
+    def discover() -> set[str]:
+        return cluster.in_cluster().api_versions()
+
+    ask = partial(cluster.request, discover, cost=0, server=API_SERVER)
     return not cluster.lacks_kubernetes and await briefly(cluster, ask) is not None
