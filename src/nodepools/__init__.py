@@ -38,6 +38,7 @@ from nodepools._model.usage import Usage
 if typing.TYPE_CHECKING:
     from nodepools._api import (
         ALL,
+        ALL_KINDS,
         Cluster,
         DrainPolicy,
         NodePool,
@@ -54,6 +55,7 @@ else:  # The engine is two thirds of the time to import, and a program may never
 
 __all__ = [
     "ALL",
+    "ALL_KINDS",
     "AccessDeniedError",
     "Autoscaling",
     "BlockedError",

@@ -2,7 +2,15 @@
 
 import pytest
 
-from nodepools import ALL, Autoscaling, BlockedError, PartialFailureError, Taint
+from nodepools import (
+    ALL,
+    ALL_KINDS,
+    Autoscaling,
+    BlockedError,
+    PartialFailureError,
+    Taint,
+    UnreachableError,
+)
 from nodepools.events import Changed, NodeCordoned, PodEvicted
 from tests.support.karpenter import Karpenter
 
@@ -168,6 +176,46 @@ def test_calls_that_never_wait_keep_the_order(eks, dns_on_karpenter):
     assert (ready(eks), eks.casualties()) == ([2, 2, 2, 2], [])
 
 
+@pytest.mark.parametrize("by_name", [False, True])
+def test_pools_that_were_empty_do_not_keep_the_others_asleep(eks, by_name):
+    cluster = mixed(eks)
+    eks.add_pool("none", size=0)
+    eks.add_pool("none", kind="asg", size=0)
+    eks.add_pool("none", kind="karpenter", size=0, static=True)
+    eks.add_pool("shut", kind="karpenter", size=0, limits={"cpu": 0})
+    pools = cluster.pools(kind="any") if by_name else ALL_KINDS
+
+    cluster.scale_to_zero(pools, allow=STARVED)
+    cluster.restore(pools)
+
+    assert ready(eks) == [2, 2, 2, 2]
+    empty = ["none", "asg:none", "karpenter:none", "karpenter:shut"]
+    assert [eks.machines(name) for name in empty] == [[]] * 4
+
+
+def test_all_kinds_skips_what_can_never_be_parked(sandbox):
+    aks = sandbox("aks")
+    aks.add_pool("system", size=1, mode="System")
+    aks.add_pool("user", size=1)
+    aks.add_pool("default", kind="karpenter", size=1)
+    aks.add_pool("own", kind="karpenter", size=1, built_in=True)
+
+    result = aks.open_cluster().scale_to_zero(ALL_KINDS)
+
+    machines = {name: len(aks.machines(name)) for name in result.results}
+    assert machines == {"system": 1, "user": 0, "karpenter:default": 0, "karpenter:own": 1}
+
+
+def test_all_kinds_never_passes_over_a_kind_that_it_cannot_list(eks):
+    cluster = mixed(eks)
+    eks.stop_api_server()
+
+    with pytest.raises(UnreachableError):
+        cluster.scale_to_zero(ALL_KINDS, drain=False)
+
+    assert eks.writes() == []
+
+
 def test_all_means_managed_pools_and_names_the_rest(eks):
     eks.add_pool("default", kind="karpenter", size=1)
     eks.add_pool("idle", kind="karpenter", size=0)
@@ -182,7 +230,7 @@ def test_all_means_managed_pools_and_names_the_rest(eks):
     for name, machines in before.items():
         assert eks.machines(name) == machines
         assert machines[0] in left[name].message
-        assert "cluster.pools(kind='any')" in left[name].fix
+        assert "nodepools.ALL_KINDS" in left[name].fix
 
 
 def test_all_names_the_pools_that_it_leaves_parked(eks):

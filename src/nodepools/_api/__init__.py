@@ -7,10 +7,11 @@ from nodepools._api.nodes import Nodes, open_nodes
 from nodepools._api.open import open_cluster, open_pool
 from nodepools._api.pool import NodePool
 from nodepools._drain import DrainPolicy
-from nodepools._engine.pool_set import ALL
+from nodepools._engine.pool_set import ALL, ALL_KINDS
 
 __all__ = [
     "ALL",
+    "ALL_KINDS",
     "Cluster",
     "DrainPolicy",
     "NodePool",

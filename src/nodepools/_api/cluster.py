@@ -18,7 +18,7 @@ from nodepools._engine.call import (
 )
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.operation import Allow, Operation
-from nodepools._engine.pool_set import ALL, Every, Pools
+from nodepools._engine.pool_set import Every, Pools
 from nodepools._engine.specs import checked_spec
 from nodepools._engine.unmanaged import checked_kinds
 from nodepools._model.contents import NodeInfo, WorkloadInfo
@@ -41,7 +41,7 @@ from nodepools._verbs.scale_to_zero import ScaleToZero
 from nodepools._verbs.wait_until_gone import WaitUntilClusterGone
 from nodepools.provider import ClusterDriver
 
-Names: TypeAlias = Iterable[str | NodePool] | Literal[Every.ALL]
+Names: TypeAlias = Iterable[str | NodePool] | Every
 
 
 class Cluster(CloudHandle):
@@ -357,8 +357,8 @@ class Cluster(CloudHandle):
         return super()._operation(verb, arguments)
 
     def _named(self, names: Names) -> Pools:
-        if names is ALL:
-            return ALL
+        if isinstance(names, Every):
+            return names
         if isinstance(names, str | bytes) or not isinstance(names, Iterable):
             raise InvalidInputError(
                 f'names takes a list such as ["blue"], or nodepools.ALL, not {names!r}.'

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from enum import Enum
 from itertools import chain
-from typing import ClassVar, Final, Literal, TypeAlias
+from typing import ClassVar, Final, TypeAlias
 
 from nodepools._drain import DrainPolicy, DrainRequest, uncordon
 from nodepools._engine import record_copy
@@ -17,12 +17,12 @@ from nodepools._engine.operation import Operation, accept
 from nodepools._engine.pause import resume_autoscaling
 from nodepools._engine.pool_report import Member, PoolPlan, PoolReport
 from nodepools._engine.pool_scope import PoolScope
-from nodepools._engine.reading import no_kubernetes
+from nodepools._engine.reading import no_kubernetes, read_pools
 from nodepools._engine.record import is_in
 from nodepools._engine.refs import PoolRef
-from nodepools._engine.rest import Rest
+from nodepools._engine.rest import Rest, of_none
 from nodepools._engine.shared_drain import PoolDrain, SharedDrain
-from nodepools._engine.unmanaged import unmanaged_by_kind
+from nodepools._engine.unmanaged import unmanaged_by_kind, unmanaged_pools
 from nodepools._kube import Node, Purpose, list_nodes
 from nodepools._model.errors import (
     AccessDeniedError,
@@ -32,7 +32,7 @@ from nodepools._model.errors import (
     UnreachableError,
 )
 from nodepools._model.findings import Finding, FindingCode
-from nodepools._model.info import Phase
+from nodepools._model.info import MANAGED, Phase
 from nodepools._model.results import Plan
 from nodepools._model.wording import Step
 from nodepools.provider import Impossible, Intent, Machine, PoolState, Sizing, kind_of
@@ -41,15 +41,18 @@ from nodepools.provider.marks import RECORD
 
 class Every(Enum):
     ALL = "ALL"
+    ALL_KINDS = "ALL_KINDS"
 
     def __repr__(self) -> str:
-        return "nodepools.ALL"
+        return f"nodepools.{self.name}"
 
 
 ALL: Final = Every.ALL
 """Every managed pool of a cluster, but for those on which its cloud never lets the verb act."""
+ALL_KINDS: Final = Every.ALL_KINDS
+"""The same for the pools of every kind: self-managed groups and Karpenter's too."""
 
-Pools: TypeAlias = PoolRef | Mapping[str, PoolRef] | Literal[Every.ALL]
+Pools: TypeAlias = PoolRef | Mapping[str, PoolRef] | Every
 """For a single `PoolRef`, that pool's result and error are the call's own."""
 
 _REASONS_TO_SKIP = {FindingCode.BEING_DELETED, FindingCode.RETIRED}
@@ -78,6 +81,22 @@ class PoolOperation(Operation[ClusterScope]):
 
     async def run(self, cluster: ClusterScope) -> None:
         await PoolSet(cluster, self).run()
+
+    @property
+    def named_kinds(self) -> set[str]:
+        """The kinds of the pools that it was given by name."""
+        if isinstance(self.pools, Every):
+            return set()
+        return (
+            {self.pools.kind}
+            if isinstance(self.pools, PoolRef)
+            else {p.kind for p in self.pools.values()}
+        )
+
+    @property
+    def is_whole_cluster(self) -> bool:
+        """Whether its pools come from a listing, rather than from someone who knows each."""
+        return isinstance(self.pools, Every) or len(self.named_kinds) > 1
 
     @abstractmethod
     async def plan_pool(self, pool: PoolScope, others: Sequence[PoolState]) -> PoolPlan:
@@ -135,7 +154,7 @@ class PoolSet:
     def __init__(self, cluster: ClusterScope, operation: PoolOperation) -> None:
         self._cluster = cluster
         self._operation = operation
-        self._is_all = operation.pools is ALL
+        self._is_all = isinstance(operation.pools, Every)
         self._report = PoolReport(isinstance(operation.pools, PoolRef), operation.reports)
         self._members = self._report.members
 
@@ -267,11 +286,11 @@ class PoolSet:
     async def _list_pools(self) -> Sequence[PoolState] | None:
         """Return the cluster's pools, or None if we have no right to know the others."""
         cluster = self._cluster
-        named = () if self._is_all else self._named(()).values()
-        kinds = [
-            kind for kind in cluster.ref.connector.other_kinds if kind in {p.kind for p in named}
-        ]
+        other_kinds = cluster.ref.connector.other_kinds
+        kinds = [kind for kind in other_kinds if kind in self._operation.named_kinds]
         try:
+            if self._operation.pools is ALL_KINDS:
+                return await cluster.list_kinds([MANAGED, *other_kinds])
             managed = await cluster.with_retry(cluster.list_pools)
             others = await unmanaged_by_kind(cluster, kinds)
             return [*managed, *chain.from_iterable(others.values())]
@@ -284,11 +303,14 @@ class PoolSet:
 
     async def _read_the_rest(self) -> Rest:
         nodes = self._drain.drainer.nodes() if self._drain.drainer else ()
-        managed = [member.pool for member in self._members]
-        return await Rest.read(self._cluster, managed, nodes, kubernetes=self._operation.drain)
+        others: Sequence[PoolState] = ()
+        if self._operation.pools is ALL:
+            others = await unmanaged_pools(self._cluster, kubernetes=self._operation.drain)
+        strays = of_none([member.pool for member in self._members], nodes)
+        return Rest(await read_pools(self._cluster, others), strays)
 
     def _named(self, listing: Sequence[PoolState]) -> Mapping[str, PoolRef]:
-        if (pools := self._operation.pools) is ALL:
+        if isinstance(pools := self._operation.pools, Every):
             return {state.spec.name: self._cluster.ref.pool(state.key) for state in listing}
         return {pools.name: pools} if isinstance(pools, PoolRef) else pools
 

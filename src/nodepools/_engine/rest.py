@@ -2,44 +2,25 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Self
 
-from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.nodes import nodes_of
 from nodepools._engine.pool_scope import PoolScope
-from nodepools._engine.reading import machines_with_nodes, read_pools
+from nodepools._engine.reading import machines_with_nodes
 from nodepools._engine.record import is_in
-from nodepools._engine.unmanaged import unmanaged_pools
 from nodepools._kube import Node
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.info import Phase
 from nodepools._model.values import counted, listed
-from nodepools._model.wording import Advice, Option, Verb
+from nodepools._model.wording import EVERY_KIND, Advice, Verb
 
-_NAME_THEM = Advice(
-    "To include it, name it beside the others in one call. ",
-    Verb("pools", options=(Option("kind", "any"),), on="cluster"),
-    " lists them all.",
-)
+_NAME_THEM = Advice("To include it, name it too, or pass ", EVERY_KIND, ".")
 
 
 @dataclass(frozen=True)
 class Rest:
     pools: Sequence[PoolScope]
     nodes: Sequence[Node]
-    """Those of no managed pool, if the call has seen the cluster's nodes."""
-
-    @classmethod
-    async def read(
-        cls,
-        cluster: ClusterScope,
-        managed: Sequence[PoolScope],
-        nodes: Collection[Node],
-        *,
-        kubernetes: bool,
-    ) -> Self:
-        pools = await read_pools(cluster, await unmanaged_pools(cluster, kubernetes=kubernetes))
-        return cls(pools, _of_none(managed, nodes))
+    """Those of none of the call's own pools, if it has seen the cluster's nodes."""
 
     def left_running(self) -> Iterator[Finding]:
         for pool in (each for each in self.pools if each.active or each.state.sizing.on_demand):
@@ -52,7 +33,7 @@ class Rest:
             if pool.state.sizing.on_demand:
                 message += " It may start machines for the pods that are evicted."
             yield pool.finding(FindingCode.LEFT_RUNNING, message, _NAME_THEM)
-        if strays := sorted(node.name for node in _of_none(self.pools, self.nodes) if node.ready):
+        if strays := sorted(node.name for node in of_none(self.pools, self.nodes) if node.ready):
             yield Finding(
                 FindingCode.LEFT_RUNNING,
                 f"The nodes of no pool that can be listed are left running: {listed(strays)}.",
@@ -69,7 +50,7 @@ class Rest:
                 yield pool.finding(FindingCode.STILL_PARKED, message, _NAME_THEM)
 
 
-def _of_none(pools: Sequence[PoolScope], nodes: Collection[Node]) -> list[Node]:
+def of_none(pools: Sequence[PoolScope], nodes: Collection[Node]) -> list[Node]:
     machines = (each for pool in pools for each in (*pool.machines, *pool.stopped))
     taken = {node.name for node in nodes_of(machines, nodes)}
     return [node for node in nodes if node.name not in taken]

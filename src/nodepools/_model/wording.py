@@ -84,8 +84,14 @@ class Option:
     """Whether it is a field of `DrainPolicy`."""
 
     def __str__(self) -> str:
+        if self == EVERY_KIND:
+            return "nodepools.ALL_KINDS"
         text = f"{self.name}={_literal(self.value)}"
         return f"DrainPolicy({text})" if self.in_policy else text
+
+
+EVERY_KIND = Option("all", "any")
+"""In place of the names of pools."""
 
 
 def allow(*waivers: str) -> Option:

@@ -9,7 +9,7 @@ from nodepools._engine.operation import RESTORE
 from nodepools._engine.pause import pause_autoscaling, pause_steps
 from nodepools._engine.pool_report import PoolPlan
 from nodepools._engine.pool_scope import PoolScope
-from nodepools._engine.pool_set import ALL, PoolOperation
+from nodepools._engine.pool_set import Every, PoolOperation
 from nodepools._engine.preflight import preflight, side_effects
 from nodepools._engine.record import can_grow
 from nodepools._engine.shared_drain import PoolDrain
@@ -96,7 +96,7 @@ class Drain(PoolOperation):
     def _names(self, pool: PoolState) -> bool:
         if isinstance(self.pools, Mapping):
             return any(ref.key in (pool.key, pool.spec.name) for ref in self.pools.values())
-        return self.pools is ALL
+        return isinstance(self.pools, Every)
 
 
 def _being_deleted(pool: PoolScope) -> Finding:

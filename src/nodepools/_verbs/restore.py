@@ -8,7 +8,7 @@ from nodepools._engine import parked_workloads, record_copy
 from nodepools._engine.pause import RESUME_STEP, acquire_record
 from nodepools._engine.pool_report import PoolPlan
 from nodepools._engine.pool_scope import PoolScope
-from nodepools._engine.pool_set import ALL, PoolOperation
+from nodepools._engine.pool_set import ALL_KINDS, Every, PoolOperation
 from nodepools._engine.preflight import preflight
 from nodepools._engine.readiness import why_stopped
 from nodepools._engine.record import can_grow, is_retired, sizing_of, with_bounds_of
@@ -85,7 +85,7 @@ class Restore(PoolOperation):
             await parked_workloads.verify(pools[0].cluster, states, self.consent)
 
     async def plan_pool(self, pool: PoolScope, others: Sequence[PoolState]) -> PoolPlan:
-        if self.pools is ALL and is_retired(pool.state, pool.capabilities):
+        if isinstance(self.pools, Every) and is_retired(pool.state, pool.capabilities):
             message = f"{pool.id} has been replaced by another pool."
             fix = "Restore it by name to go back."
             return PoolPlan(
@@ -109,7 +109,7 @@ class Restore(PoolOperation):
             )
             found.append(pool.finding(FindingCode.BOUNDS_WIDENED, message))
         found += self.consent.applied(await preflight(pool, Intent.UPDATE, others))
-        if self._wakes_other_kinds(pool):  # One of those is likely to bring its controller back.
+        if self.pools is ALL_KINDS or len(self.named_kinds) > 1:  # Its controller wakes first.
             found = [each for each in found if each.code != FindingCode.CONTROLLER_DOWN]
         return PoolPlan(Intent.UPDATE, after_drain=steps, findings=found)
 
@@ -120,10 +120,6 @@ class Restore(PoolOperation):
 
     def about_the_rest(self, rest: Rest) -> Iterable[Finding]:
         return rest.still_parked()
-
-    def _wakes_other_kinds(self, pool: PoolScope) -> bool:
-        named = self.pools.values() if isinstance(self.pools, Mapping) else ()
-        return any(each.kind != pool.ref.kind for each in named)
 
     def _read_record(self, pool: PoolScope) -> ParkedRecord | None:
         pool.refuse_if_deleting()
@@ -196,7 +192,7 @@ class Restore(PoolOperation):
         if not sizing.size and self.drain:
             was_parked = await parked_workloads.was_parked(pool.cluster, pool.state)
         serves = sizing.size or can_grow(sizing, pool.capabilities)
-        always_empty = self.pools is ALL and EMPTY in pool.state.marks
+        always_empty = self.is_whole_cluster and EMPTY in pool.state.marks
         if not was_parked and (serves or always_empty):
             return [pool.finding(FindingCode.NO_RECORD, f"{pool.id} is not parked.")]
         condition = "was parked" if was_parked else "is empty"

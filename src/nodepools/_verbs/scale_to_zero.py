@@ -9,7 +9,7 @@ from nodepools._engine.operation import RESTORE
 from nodepools._engine.pause import pause_autoscaling, pause_steps, refuse_to_step_unrecorded
 from nodepools._engine.pool_report import PoolPlan
 from nodepools._engine.pool_scope import PoolScope
-from nodepools._engine.pool_set import ALL, PoolOperation
+from nodepools._engine.pool_set import PoolOperation
 from nodepools._engine.preflight import preflight
 from nodepools._engine.record import can_grow
 from nodepools._engine.removal import remove_all_machines
@@ -86,7 +86,7 @@ class ScaleToZero(PoolOperation):
 
     def _marks_as_empty(self, pool: PoolScope) -> bool:
         """`restore(ALL)` must tell it from a pool whose record another tool has removed."""
-        return self.pools is ALL and self.record and not {RECORD, EMPTY} & {*pool.state.marks}
+        return self.is_whole_cluster and self.record and not {RECORD, EMPTY} & {*pool.state.marks}
 
     async def _leave_empty(self, pool: PoolScope, drain: PoolDrain) -> None:
         if self._marks_as_empty(pool):
