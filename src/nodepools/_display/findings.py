@@ -7,7 +7,7 @@ from itertools import chain
 from typing import TypeAlias
 
 from nodepools._display.cards import Cell, Faint, Status, Strong, Tone
-from nodepools._display.text import short_name
+from nodepools._display.text import has_kind, short_name
 from nodepools._model.findings import Finding
 from nodepools._model.values import counted, listed
 
@@ -80,5 +80,12 @@ def _nameless(text: str, finding: Finding) -> str:
 def _unnamed_objects(finding: Finding) -> str:
     """List what a finding concerns, less what its message has named already."""
     words = set(re.findall(r"\w[\w./:-]*\w", finding.message))
-    objects = [each for each in finding.objects if not {each, each.partition("/")[2]} & words]
+
+    def is_named(object: str) -> bool:
+        if has_kind(object):  # Such a name may be several words.
+            name = re.escape(short_name(object))
+            return bool(re.search(rf"{name}(?![./-]?\w)", finding.message))
+        return bool({object, object.partition("/")[2]} & words)
+
+    objects = [each for each in finding.objects if not is_named(each)]
     return listed(objects, len(objects) if finding.blocking else 5)

@@ -8,7 +8,7 @@ from nodepools._display import contents
 from nodepools._display.cards import Block, Card, Cell, Faint, Status, Table, Tone, labelled
 from nodepools._display.handles import describe_each as describe_each
 from nodepools._display.handles import info_class
-from nodepools._display.text import short_name, sizing
+from nodepools._display.text import short_name, sizing, split_id
 from nodepools._model.contents import NodeInfo, WorkloadInfo
 from nodepools._model.display import Listing
 from nodepools._model.errors import NodePoolError
@@ -16,6 +16,7 @@ from nodepools._model.info import ClusterInfo, Phase, PoolInfo, State
 from nodepools._model.values import counted, listed
 
 _PATIENCE = 30.0
+_ON_DEMAND = "on demand"
 _TONES: dict[str, Tone] = {
     State.READY: Tone.GOOD,
     State.DEGRADED: Tone.BAD,
@@ -78,7 +79,7 @@ def _handles(handles: Sequence[Any]) -> Card:
     infos, failed = [], defaultdict(list)
     for id, found in describe_each(handles, _PATIENCE):
         if isinstance(found, NodePoolError):
-            failed[id.rpartition("/")[0], found.message].append(short_name(id))
+            failed[split_id(id)[0], found.message].append(short_name(id))
         else:
             infos.append(found)
     trouble = [f"{listed(names)} of {home}: {why}" for (home, why), names in failed.items()]
@@ -96,13 +97,23 @@ def _pool_row(pool: PoolInfo, *, with_cluster: bool) -> dict[str, Cell]:
     return {
         "Pool": pool.name,
         "Status": _status(pool),
-        "Size": f"{pool.size} (was {pool.parked.size})" if pool.parked else str(pool.size),
+        "Size": _size(pool),
         "Machines": _machines(pool),
-        "Autoscaling": str(pool.autoscaling or "off"),
+        "Autoscaling": _autoscaling(pool),
         "Machine type": _machine_type(pool),
         "Version": pool.version or "",
         "Cluster": pool.cluster_id if with_cluster else "",
     }
+
+
+def _size(pool: PoolInfo) -> str:
+    usual = _ON_DEMAND if pool.on_demand else str((pool.parked or pool).size)
+    return f"{pool.size} (was {usual})" if pool.parked else usual
+
+
+def _autoscaling(pool: PoolInfo) -> str:
+    """A pool that grows on demand has no bounds, and "off" would say that it cannot grow."""
+    return "" if pool.on_demand else str(pool.autoscaling or "off")
 
 
 def _machines(pool: PoolInfo) -> str:
@@ -115,15 +126,15 @@ def _machine_type(pool: PoolInfo) -> str:
 
 def _pool(pool: PoolInfo) -> Card:
     facts = {
-        "Size": [str(pool.size)],
+        "Size": [_ON_DEMAND if pool.on_demand and not pool.parked else str(pool.size)],
         "Machines": [_machines(pool)],
         "Cordoned": ["unknown: Kubernetes did not tell" if pool.cordoned is None else ""],
-        "Autoscaling": [str(pool.autoscaling or "off")],
+        "Autoscaling": [_autoscaling(pool)],
         "Machine type": [_machine_type(pool)],
         "Version": [pool.version or ""],
         "Image": [pool.image or ""],
         "Zones": [", ".join(pool.zones)],
-        "Restores to": [sizing(pool.parked)] if pool.parked else [],
+        "Restores to": [sizing(pool.parked, on_demand=pool.on_demand)] if pool.parked else [],
         "Labels": [f"{key}={value}" for key, value in sorted(pool.labels.items())],
         "Taints": [str(taint) for taint in pool.taints],
         "Tags": [f"{key}={value}" for key, value in sorted(pool.tags.items())],

@@ -1,13 +1,29 @@
 """Wording that every display shares."""
 
+import re
 from datetime import timedelta
 
 from nodepools._model.info import ParkedRecord
 
+_WITH_KIND = re.compile(r"(\w+://.+?)/([a-z]+:.*)")
+
+
+def split_id(id: str) -> tuple[str, str]:
+    """Return all of an id but its last part, and that part. A `KIND:NAME` may hold slashes."""
+    if parts := _WITH_KIND.fullmatch(id):
+        return parts[1], parts[2]
+    home, _, name = id.rpartition("/")
+    return home, name
+
+
+def has_kind(subject: str) -> bool:
+    """Whether it is the id of a pool that the cloud does not manage."""
+    return bool(_WITH_KIND.fullmatch(subject))
+
 
 def short_name(subject: str) -> str:
     """Return the last part of an id. Any other subject, such as a selector, stays whole."""
-    return subject.rpartition("/")[2] if "://" in subject else subject
+    return split_id(subject)[1] if "://" in subject else subject
 
 
 def duration(seconds: float) -> str:
@@ -15,7 +31,9 @@ def duration(seconds: float) -> str:
     return f"{seconds:.1f} s" if seconds < 59.95 else str(timedelta(seconds=round(seconds)))
 
 
-def sizing(record: ParkedRecord) -> str:
+def sizing(record: ParkedRecord, *, on_demand: bool) -> str:
+    if on_demand:
+        return "growing on demand, within its earlier limits"
     return f"size {record.size}, autoscaling {record.autoscaling or 'off'}"
 
 

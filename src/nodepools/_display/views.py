@@ -6,7 +6,7 @@ from typing import Any
 
 from nodepools._display import findings, forecast, inventory
 from nodepools._display.cards import Block, Card, Cell, Faint, Status, Table, Tone, labelled
-from nodepools._display.text import duration, short_name, sizing
+from nodepools._display.text import duration, has_kind, short_name, sizing, split_id
 from nodepools._display.timeline import Timeline
 from nodepools._model.errors import NodePoolError
 from nodepools._model.forecast import PoolForecast, WorkloadForecast
@@ -50,8 +50,10 @@ def _plan(plan: Plan) -> Card:
 def _result(result: Result) -> Card:
     subject, changes = by_subject(recounted(result.changes, result.done), result.subject)
     rows = labelled("Changes", changes)
-    if result.record and result.record.phase is Phase.PARKED:
-        rows += labelled("Restores to", [sizing(result.record)])
+    if (record := result.record) and record.phase is Phase.PARKED:
+        # A pool that has a size gets no record if there is neither a size nor bounds to keep.
+        on_demand = has_kind(subject) and not (record.size or record.autoscaling)
+        rows += labelled("Restores to", [sizing(record, on_demand=on_demand)])
     if result.successor:
         rows += labelled("Successor", [result.successor])
     if result.error:
@@ -123,7 +125,7 @@ def by_subject(texts: Sequence[str], subject: str = "") -> tuple[str, list[str]]
     ids = {step.subject for step in steps if "://" in step.subject} | {subject} - {""}
     if len(ids) == 1:
         return min(ids), [step.description if step.subject in ids else step for step in steps]
-    home = subject or max((id.rpartition("/")[0] for id in ids), key=len, default="")
+    home = subject or max((split_id(id)[0] for id in ids), key=len, default="")
     return home, [Step(step.description, short_name(step.subject)) for step in steps]
 
 
