@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from nodepools.testing.conformance import CHECKS
+from nodepools.testing.conformance import CHECKS, Check
 from nodepools.testing.conformance.checks import expect
 
 
@@ -31,13 +31,16 @@ def test_it_runs_the_chosen_checks(run, box):
 
 
 def test_checks_can_be_listed_and_a_misspelt_one_is_refused(cli, run, box):
-    assert cli("conformance", "--list").out.split() == list(CHECKS)
+    assert CHECKS.keys() ^ cli("conformance", "--list").out.split() == {
+        "an_on_demand_pool_stays_parked_and_then_grows_with_its_pods",
+        "a_verb_that_is_not_offered_is_refused",
+    }
     assert (run("--check", "nonesuch", "--yes").code, box.writes()) == (2, [])
 
 
 def test_the_template_shapes_the_pools(run, monkeypatch):
     specs = []
-    monkeypatch.setitem(CHECKS, "mine", lambda scene: specs.append(scene.spec()))
+    monkeypatch.setitem(CHECKS, "mine", Check(lambda scene: specs.append(scene.spec())))
     template = ["--machine-type", "big", "--subnet", "a,b", "--zone", "z", "--native", '{"x": 1}']
     run("--check", "mine", "--yes", *template)
     assert [(s.machine_type, s.subnets, s.zones, s.native) for s in specs] == [
@@ -46,8 +49,10 @@ def test_the_template_shapes_the_pools(run, monkeypatch):
 
 
 def test_a_failed_check_is_reported_and_the_next_one_runs(run, box, monkeypatch):
-    monkeypatch.setitem(CHECKS, "mine_1", lambda s: expect("n", s.create(size=1).exists(), False))
-    monkeypatch.setitem(CHECKS, "mine_2", lambda scene: None)
+    monkeypatch.setitem(
+        CHECKS, "mine_1", Check(lambda s: expect("n", s.create(size=1).exists(), False))
+    )
+    monkeypatch.setitem(CHECKS, "mine_2", Check(lambda scene: None))
     ran = run("--check", "mine", "--yes")
     assert (ran.code, box.pools()) == (1, ["bystander"])
     assert "expected False, got True" in ran.out
@@ -59,7 +64,7 @@ def test_an_interrupt_still_cleans_up(run, box, monkeypatch):
         scene.create(size=1)
         raise KeyboardInterrupt
 
-    monkeypatch.setitem(CHECKS, "mine", interrupted)
+    monkeypatch.setitem(CHECKS, "mine", Check(interrupted))
     assert (run("--check", "mine", "--yes").code, box.pools()) == (130, ["bystander"])
 
 
@@ -68,8 +73,8 @@ def test_pools_that_cannot_be_deleted_are_named_and_end_the_run(run, box, monkey
         scene.create(size=1)
         box.inject("denied", times=math.inf)
 
-    monkeypatch.setitem(CHECKS, "mine_1", locked_out)
-    monkeypatch.setitem(CHECKS, "mine_2", lambda scene: None)
+    monkeypatch.setitem(CHECKS, "mine_1", Check(locked_out))
+    monkeypatch.setitem(CHECKS, "mine_2", Check(lambda scene: None))
     ran = run("--check", "mine", "--yes", "--json")
     (verdict,) = ran.json
     assert (ran.code, verdict["leftovers"]) == (1, box.pools()[1:])

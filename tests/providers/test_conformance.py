@@ -1,4 +1,4 @@
-"""Every adapter passes every check, with its cloud's quirks off and on, and speaks by the book."""
+"""Every driver passes each check that applies, with quirks off and on, and speaks by the book."""
 
 import runpy
 from pathlib import Path
@@ -6,24 +6,66 @@ from pathlib import Path
 import pytest
 
 from nodepools.testing import Sandbox
-from nodepools.testing.conformance import CHECKS, Scene
+from nodepools.testing.conformance import CHECKS, Feature, Maker, Nonconformance, Scene
 from tests.inside import CLOUDS, emulator_for, exchanges, set_tick
 
+# The kind, what it offers, and the options of `add_pool`. The checks' pools are mostly empty.
+KEPT = {"consolidate_after": "Never"}
+OTHER_KINDS = {
+    "asg": ("asg", Feature.SIZE | Feature.BOUNDS | Feature.SUCCESSORS, {}),
+    "dynamic": ("karpenter", Feature.NONE, {"limits": {"cpu": "64"}, **KEPT}),
+    "static": ("karpenter", Feature.SIZE, {"static": True}),
+}
+DRIVERS = [
+    *((cloud, "managed", quirks) for cloud in CLOUDS for quirks in ("plain", "quirky")),
+    *(("eks", "asg", quirks) for quirks in ("plain", "quirky")),
+    *((cloud, pools, "plain") for cloud in ("eks", "aks") for pools in ("dynamic", "static")),
+]
+CASES = [
+    (cloud, pools, quirks, name)
+    for cloud, pools, quirks in DRIVERS
+    for name, check in CHECKS.items()
+    if check.applies(OTHER_KINDS[pools][1] if pools in OTHER_KINDS else Feature.ALL)
+]
 
-@pytest.mark.parametrize("check", CHECKS)
-@pytest.mark.parametrize("quirky", [False, True], ids=["plain", "quirky"])
-@pytest.mark.parametrize("cloud", CLOUDS)
-def test_conformance(cloud, quirky, check):
-    quirks = emulator_for(cloud).QUIRKS if quirky else ()
+
+def maker(box, kind, offers, options):
+    def make(spec):
+        fields = {name: getattr(spec, name) for name in ("size", "autoscaling", "labels", "taints")}
+        box.add_pool(spec.name, kind=kind, **fields, **options)
+
+    return Maker(kind, offers, make)
+
+
+@pytest.mark.parametrize(("cloud", "pools", "quirks", "check"), CASES)
+def test_conformance(cloud, pools, quirks, check):
+    emulator = emulator_for(cloud)
     violations = runpy.run_path(str(Path(__file__).parent / cloud / "wire.py"))["violations"]
+    quirks = emulator.QUIRKS if quirks == "quirky" else ()
     with Sandbox(cloud, clock="virtual", quirks=quirks) as box:
         set_tick(box, 15)
-        bystander = box.add_pool("bystander", size=1)
-        before = bystander.describe()
+        scene = Scene(box.open_cluster, box.advance, emulator.POOL_TEMPLATE)
+        bystanders = [box.add_pool("bystander", size=1)]
+        if pools in OTHER_KINDS:
+            kind, offers, options = OTHER_KINDS[pools]
+            scene.maker = maker(box, kind, offers, options)
+            bystanders.append(box.add_pool("bystander", kind=kind, size=1, **options))
+        names, before = box.pools(), [each.describe() for each in bystanders]
 
-        with Scene(box.open_cluster, box.advance, emulator_for(cloud).POOL_TEMPLATE) as scene:
+        with scene:
             CHECKS[check](scene)
 
-        assert box.pools() == ["bystander"]
-        assert bystander.describe() == before
+        assert box.pools() == names
+        assert [each.describe() for each in bystanders] == before
         assert list(violations(exchanges(box))) == []
+
+
+def test_every_check_applies_to_some_driver():
+    assert {name for *_, name in CASES} == CHECKS.keys()
+
+
+def test_a_kind_cannot_leave_out_checks_by_claiming_less_than_it_offers(sandbox):
+    box = sandbox("eks")
+    modest = Scene(box.open_cluster, box.advance, maker=maker(box, "asg", Feature.SIZE, {}))
+    with modest as scene, pytest.raises(Nonconformance, match="expected BlockedError"):
+        CHECKS["a_verb_that_is_not_offered_is_refused"](scene)

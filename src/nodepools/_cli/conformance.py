@@ -107,13 +107,14 @@ def conformance(id: str, checks: list[str], yes: bool, as_json: bool, **given: A
 
 
 def _chosen(parts: list[str]) -> list[str]:
-    from nodepools.testing.conformance import CHECKS
+    from nodepools.testing.conformance import CHECKS, Feature
 
+    names = [name for name, check in CHECKS.items() if check.applies(Feature.ALL)]
     parts = [part.lower().replace("-", "_").replace(" ", "_") for part in parts]
     for part in parts:
-        if not any(part in name for name in CHECKS):
+        if not any(part in name for name in names):
             raise click.UsageError(f"No check has {part!r} in its name. --list names them.")
-    return [name for name in CHECKS if not parts or any(part in name for part in parts)]
+    return [name for name in names if not parts or any(part in name for part in parts)]
 
 
 def _run(name: str, scene: "Scene") -> Verdict:

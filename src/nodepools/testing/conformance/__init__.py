@@ -3,7 +3,7 @@
 This package is provisional: it may change in any release, with a note in the changelog.
 """
 
-from nodepools.testing.conformance.checks import CHECKS
-from nodepools.testing.conformance.scene import Nonconformance, Scene
+from nodepools.testing.conformance.checks import CHECKS, Check
+from nodepools.testing.conformance.scene import Feature, Maker, Nonconformance, Scene
 
-__all__ = ["CHECKS", "Nonconformance", "Scene"]
+__all__ = ["CHECKS", "Check", "Feature", "Maker", "Nonconformance", "Scene"]

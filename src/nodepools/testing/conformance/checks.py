@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import TypeAlias
+from dataclasses import dataclass, replace
 
 from nodepools import (
     Autoscaling,
     BlockedError,
+    InvalidInputError,
     NodePool,
     NodePoolError,
     NotFoundError,
@@ -20,21 +20,37 @@ from nodepools import (
 from nodepools._model.codes import FindingCode
 from nodepools.events import Event, PodEvicted
 from nodepools.testing.conformance.app import REPLICAS, App
-from nodepools.testing.conformance.scene import KEEP_OUT, Nonconformance, Scene
+from nodepools.testing.conformance.scene import KEEP_OUT, Feature, Nonconformance, Scene, new_name
 
-Check: TypeAlias = Callable[[Scene], None]
+
+@dataclass(frozen=True)
+class Check:
+    run: Callable[[Scene], None]
+    needs: Feature = Feature.NONE
+    """The pools must offer all of this."""
+    unless: Feature | None = None
+    """They must not offer all of this."""
+
+    def applies(self, offers: Feature) -> bool:
+        return self.needs in offers and not (self.unless and self.unless in offers)
+
+    def __call__(self, scene: Scene) -> None:
+        self.run(scene)
+
 
 CHECKS: dict[str, Check] = {}
 
 _BOUNDS = Autoscaling(2, 4)
+_TIME_TO_REGROW = 120.0
 
 
-def check(function: Check) -> Check:
-    CHECKS[function.__name__] = function
-    return function
+def check(
+    *, needs: Feature = Feature.NONE, unless: Feature | None = None
+) -> Callable[[Callable[[Scene], None]], Check]:
+    return lambda run: CHECKS.setdefault(run.__name__, Check(run, needs, unless))
 
 
-@check
+@check(needs=Feature.SPECS)
 def a_new_pool_is_as_specified(scene: Scene) -> None:
     spec = scene.spec(size=2, labels={"team": "data"})
     expect("a first ensure_pool changed", scene.open_cluster().ensure_pool(spec).changed, True)
@@ -49,7 +65,7 @@ def a_new_pool_is_as_specified(scene: Scene) -> None:
     expect("a second ensure_pool changed", scene.open_cluster().ensure_pool(spec).changes, ())
 
 
-@check
+@check(needs=Feature.SPECS | Feature.BOUNDS)
 def labels_taints_and_bounds_change_in_place(scene: Scene) -> None:
     pool = scene.create(size=2, labels={"team": "data", "old": "yes"})
     taints = [KEEP_OUT, Taint("tier", "batch", "PreferNoSchedule")]
@@ -63,7 +79,7 @@ def labels_taints_and_bounds_change_in_place(scene: Scene) -> None:
     expect_sizing(pool, 2, _BOUNDS)
 
 
-@check
+@check(needs=Feature.SPECS)
 def a_change_that_recreates_nodes_is_refused(scene: Scene) -> None:
     pool = scene.create(size=1)
     with refused(BlockedError, FindingCode.NEEDS_REPLACEMENT):
@@ -71,7 +87,7 @@ def a_change_that_recreates_nodes_is_refused(scene: Scene) -> None:
     expect("labels", pool.describe().labels, {})
 
 
-@check
+@check()
 def a_drain_is_undone_and_leaves_the_machines(scene: Scene) -> None:
     pool = scene.create(size=2)
     expect_once("drain", pool.drain)
@@ -79,9 +95,9 @@ def a_drain_is_undone_and_leaves_the_machines(scene: Scene) -> None:
     expect_once("uncordon", scene.pool(pool.name).uncordon)
 
 
-@check
+@check()
 def a_budgeted_app_moves_before_its_pool_goes(scene: Scene) -> None:
-    app, ready_at_evictions = App(scene.open_cluster(), scene.spec().name), []
+    app, ready_at_evictions = App(scene.open_cluster(), new_name()), []
     old = scene.create(size=2, labels=app.labels)
 
     def count(event: Event) -> None:
@@ -97,17 +113,33 @@ def a_budgeted_app_moves_before_its_pool_goes(scene: Scene) -> None:
     expect("the budget held", min(ready_at_evictions) >= REPLICAS - 1, True)
 
 
-@check
+@check(needs=Feature.SIZE)
 def a_fixed_pool_is_parked_and_restored(scene: Scene) -> None:
     _park_and_restore(scene, scene.create(size=2), None)
 
 
-@check
+@check(needs=Feature.SIZE | Feature.BOUNDS)
 def an_autoscaling_pool_is_parked_and_restored(scene: Scene) -> None:
     _park_and_restore(scene, scene.create(size=2, autoscaling=_BOUNDS), _BOUNDS)
 
 
-@check
+@check(unless=Feature.SIZE)
+def an_on_demand_pool_stays_parked_and_then_grows_with_its_pods(scene: Scene) -> None:
+    app = App(scene.open_cluster(), new_name())
+    pool = scene.create(size=2, labels=app.labels)
+    expect("on_demand", pool.describe().on_demand, True)
+    expect_once("scale_to_zero", pool.scale_to_zero)
+
+    with app.running():
+        scene.sleep(_TIME_TO_REGROW)
+        info = scene.pool(pool.name).describe()
+        expect("status and machines while pods wait", (info.status, info.machines), ("parked", 0))
+        expect_once("restore", scene.pool(pool.name).restore)
+        scene.wait_for(lambda: app.ready_pods() == REPLICAS, "the app to be Ready")
+    expect("record", pool.describe().parked, None)
+
+
+@check(needs=Feature.SIZE)
 def a_pool_scales_both_ways(scene: Scene) -> None:
     pool = scene.create(size=2)
     for size in (3, 1):
@@ -115,11 +147,46 @@ def a_pool_scales_both_ways(scene: Scene) -> None:
         expect_sizing(pool, size, None)
 
 
-@check
+@check()
+def exactly_the_named_node_is_removed(scene: Scene) -> None:
+    pool = scene.create(size=2)
+    going, staying = _nodes(pool)
+    expect_once("remove_nodes", lambda: scene.pool(pool.name).remove_nodes([going]))
+    expect("nodes", _nodes(pool), [staying])
+    expect_sizing(pool, 1, None)
+
+
+@check(needs=Feature.SUCCESSORS)
+def exactly_the_named_node_is_replaced(scene: Scene) -> None:
+    pool = scene.create(size=2)
+    going, staying = _nodes(pool)
+    expect_once("replace_nodes", lambda: scene.pool(pool.name).replace_nodes([going]))
+    expect("the old nodes that are left", {going, staying} & {*_nodes(pool)}, {staying})
+    expect_sizing(pool, 2, None)
+
+
+@check(unless=Feature.ALL)
+def a_verb_that_is_not_offered_is_refused(scene: Scene) -> None:
+    pool = scene.create(size=2)
+    before, nodes, spec = pool.describe(), _nodes(pool), PoolSpec(pool.name, size=3)
+    if Feature.SPECS not in scene.offers:
+        for call in (lambda: pool.cluster.ensure_pool(spec), lambda: pool.diff(spec), pool.replace):
+            with refused(InvalidInputError):
+                call()
+    if Feature.SIZE not in scene.offers:
+        with refused(BlockedError, FindingCode.CLOUD_FORBIDS):
+            pool.scale(3)
+    if Feature.SUCCESSORS not in scene.offers:
+        with refused(BlockedError, FindingCode.CLOUD_FORBIDS):
+            pool.replace_nodes(nodes[:1])
+    expect("the pool afterwards", (pool.describe(), _nodes(pool)), (before, nodes))
+
+
+@check()
 def a_deleted_pool_is_gone_and_can_be_deleted_again(scene: Scene) -> None:
-    pool = scene.create(size=2, autoscaling=_BOUNDS)
+    pool = scene.create(size=2, autoscaling=_bounds(scene))
     expect("the plan is blocked", pool.plan("delete").blocked, False)
-    expect_sizing(pool, 2, _BOUNDS)
+    expect_sizing(pool, 2, _bounds(scene))
 
     expect_once("delete", pool.delete)
 
@@ -131,29 +198,30 @@ def a_deleted_pool_is_gone_and_can_be_deleted_again(scene: Scene) -> None:
         fresh.delete(missing_ok=False)
 
 
-@check
+@check()
 def an_old_handle_spares_a_new_pool_of_the_same_name(scene: Scene) -> None:
     spec = scene.spec(size=1)
-    scene.open_cluster().ensure_pool(spec)
-    old = scene.pool(spec.name)
+    old = scene.make(spec)
     old.delete()
-    scene.open_cluster().ensure_pool(spec)
+    scene.make(spec)
 
     expect("findings", [each.code for each in old.delete().findings], [FindingCode.RECREATED])
     expect_sizing(scene.pool(spec.name), 1, None)
 
 
-@check
+@check()
 def pools_go_as_a_set(scene: Scene) -> None:
     names = [scene.create(size=1).name for _ in range(3)]
     cluster = scene.open_cluster()
+    expect("listed", {*names} - {each.name for each in cluster.pools(kind=scene.kind)}, set())
     expect_once("scale_to_zero", lambda: cluster.scale_to_zero(names[:2]))
     expect_once("restore", lambda: cluster.restore(names[:1]))
     expect_once("delete_pools", lambda: cluster.delete_pools(names))
-    expect("pools left", [each.name for each in cluster.pools() if each.name in names], [])
+    left = cluster.pools(kind=scene.kind)
+    expect("pools left", [each.name for each in left if each.name in names], [])
 
 
-@check
+@check(needs=Feature.SPECS | Feature.BOUNDS)
 def a_pool_is_replaced_by_its_clone(scene: Scene) -> None:
     old = scene.create(size=2, autoscaling=_BOUNDS, labels={"team": "data"})
     spec = PoolSpec(scene.spec().name, disk_gb=150)
@@ -166,16 +234,27 @@ def a_pool_is_replaced_by_its_clone(scene: Scene) -> None:
     expect("the old pool's machines", old.describe().machines, 0)
 
 
-@check
+@check()
 def calls_that_never_wait_finish_the_job(scene: Scene) -> None:
-    spec = scene.spec(size=2, autoscaling=_BOUNDS)
-    scene.step_by_step(lambda: scene.open_cluster().ensure_pool(spec, wait=False))
+    spec = scene.spec(size=2, autoscaling=_bounds(scene))
+    if Feature.SPECS in scene.offers:
+        scene.step_by_step(lambda: scene.open_cluster().ensure_pool(spec, wait=False))
+    else:
+        scene.make(spec)
     scene.step_by_step(lambda: scene.pool(spec.name).scale_to_zero(wait=False))
     expect("machines", scene.pool(spec.name).describe().machines, 0)
     scene.step_by_step(lambda: scene.pool(spec.name).restore(wait=False))
-    expect_sizing(scene.pool(spec.name), 2, _BOUNDS)
+    expect_sizing(scene.pool(spec.name), 2 if Feature.SIZE in scene.offers else 0, _bounds(scene))
     scene.step_by_step(lambda: scene.pool(spec.name).delete(wait=False))
     expect("exists", scene.pool(spec.name).exists(), False)
+
+
+def _bounds(scene: Scene) -> Autoscaling | None:
+    return _BOUNDS if Feature.BOUNDS in scene.offers else None
+
+
+def _nodes(pool: NodePool) -> list[str]:
+    return sorted(node.name for node in pool.list_nodes())
 
 
 def _park_and_restore(scene: Scene, pool: NodePool, bounds: Autoscaling | None) -> None:
