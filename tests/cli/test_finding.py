@@ -23,11 +23,11 @@ def test_list_needs_no_id_and_prints_the_one_that_it_found(cli, box, blue):
 
 
 @every_cloud
-def test_list_makes_no_more_requests_than_describe_pools(cli, box, blue):
+def test_list_adds_to_describe_pools_only_a_look_for_self_managed_groups(cli, box, blue):
     box.open_cluster().describe_pools()
     by_python = len(box.requests())
     assert cli("list", box.cluster_id).code == 0
-    assert len(box.requests()) <= 2 * by_python
+    assert len(box.requests()) <= 2 * by_python + (box.cloud == "eks")
 
 
 def test_list_says_what_to_type(cli, box):

@@ -8,7 +8,13 @@ import nodepools
 from nodepools._cli import options
 from nodepools._cli.exits import Exit
 from nodepools._cli.request import PLANNING, carry_out
-from nodepools._cli.targets import open_either, open_pool_or_nodes, open_pools, take_access
+from nodepools._cli.targets import (
+    open_either,
+    open_pool_or_nodes,
+    open_pools,
+    open_selected,
+    take_access,
+)
 
 
 @click.group()
@@ -29,19 +35,19 @@ def plan(context: click.Context) -> None:
 @click.option("--missing-ok", is_flag=True, help="Pass if the pool is gone, but not its cluster.")
 @options.eviction
 @options.running
-def drain(
-    id: str | None, selector: str | None, names: list[str], every: bool, **given: Any
-) -> Exit:
+def drain(id: str | None, selector: str | None, **given: Any) -> Exit:
     """Cordon the nodes and evict their pods. The machines stay.
 
     ID is a pool's, or a cluster's followed by pool names or --all.
     """
     if id is not None and selector is None:
-        handle, pools = open_pools(id, names, every, take_access(given))
+        handle, pools = open_pools(id, given)
         return carry_out(handle, "drain", *pools, **given)
-    nodes = open_pool_or_nodes(id, selector, take_access(given))
-    if every:
-        raise click.UsageError("--all needs a cluster's ID: --selector reaches no cloud.")
+    nodes = open_selected(id, selector, take_access(given))
+    del given["names"]  # The first would have been taken for an ID.
+    for flag, name in (("all", "every"), ("kind", "kind")):
+        if given.pop(name):
+            raise click.UsageError(f"--{flag} needs a cluster's ID: --selector reaches no cloud.")
     for flag in ("stop-growth", "missing-ok"):
         if given.pop(flag.replace("-", "_")):
             raise click.UsageError(f"--{flag} needs a pool's ID: --selector reaches no cloud.")
@@ -109,12 +115,12 @@ def remove_nodes(id: str, nodes: list[str], **given: Any) -> Exit:
 @plan.command()
 @options.pools
 @options.shrinking
-def scale_to_zero(id: str, names: list[str], every: bool, **given: Any) -> Exit:
+def scale_to_zero(id: str, **given: Any) -> Exit:
     """Drain pools and remove their machines, until restore.
 
     ID is a pool's, or a cluster's followed by pool names or --all.
     """
-    handle, pools = open_pools(id, names, every, take_access(given))
+    handle, pools = open_pools(id, given)
     return carry_out(handle, "scale_to_zero", *pools, **given)
 
 
@@ -129,12 +135,12 @@ def scale_to_zero(id: str, names: list[str], every: bool, **given: Any) -> Exit:
 @options.no_drain
 @options.allow
 @options.running
-def restore(id: str, names: list[str], every: bool, to: Any, **given: Any) -> Exit:
+def restore(id: str, to: Any, **given: Any) -> Exit:
     """Bring back the size and autoscaling that pools had.
 
     ID is a pool's, or a cluster's followed by pool names or --all.
     """
-    handle, pools = open_pools(id, names, every, take_access(given))
+    handle, pools = open_pools(id, given)
     if to is not None and pools:
         raise click.UsageError("--to holds one pool's record, so it needs a pool's ID.")
     return carry_out(handle, "restore", *pools, to=to, **given)
@@ -145,12 +151,12 @@ def restore(id: str, names: list[str], every: bool, to: Any, **given: Any) -> Ex
 @options.yes
 @options.no_missing_ok
 @options.shrinking
-def delete(id: str, names: list[str], every: bool, **given: Any) -> Exit:
+def delete(id: str, **given: Any) -> Exit:
     """Drain pools, delete them, and wait until they are gone.
 
     ID is a pool's, or a cluster's followed by pool names or --all. It shows the plan and asks.
     """
-    handle, pools = open_pools(id, names, every, take_access(given))
+    handle, pools = open_pools(id, given)
     return carry_out(handle, "delete_pools" if pools else "delete", *pools, **given)
 
 

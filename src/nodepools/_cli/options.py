@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 import click
 
 from nodepools._model.durations import checked_seconds
+from nodepools._model.info import MANAGED
 
 F = TypeVar("F", bound=Callable[..., Any])
 Decorator: TypeAlias = Callable[[F], F]
@@ -34,9 +35,13 @@ def share(given: str) -> int | str:
     return int(given) if given.strip().isdecimal() else given.strip()
 
 
+def comma_separated(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
 def split_commas(_context: object, _parameter: object, given: tuple[str, ...]) -> list[str]:
     """Let a repeated option or argument take lists too. An empty one adds nothing."""
-    return [item.strip() for text in given for item in text.split(",") if item.strip()]
+    return [item for text in given for item in comma_separated(text)]
 
 
 def together(*decorators: Decorator[Any]) -> Decorator[Any]:
@@ -68,9 +73,19 @@ access = together(kubernetes, endpoint)
 
 pool = click.argument("id")
 
+
+def kind(help_: str) -> Decorator[Any]:
+    """The library checks it, since the kinds depend on the cloud."""
+    help_ += f": managed, karpenter, asg on EKS, or any.  [default: {MANAGED}]"
+    return click.option("--kind", metavar="KIND", help=help_)
+
+
 pools_of_cluster = together(
-    click.argument("names", metavar="[POOL]...", nargs=-1, callback=split_commas),
-    click.option("--all", "every", is_flag=True, help="Every pool of the cluster that ID names."),
+    click.argument("names", metavar="[POOL]...", nargs=-1),
+    click.option(
+        "--all", "every", is_flag=True, help="Every managed pool of the cluster, or see --kind."
+    ),
+    kind("Which pools --all means"),
 )
 pools = together(pool, pools_of_cluster)
 

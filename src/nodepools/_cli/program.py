@@ -65,6 +65,7 @@ def program() -> None:
     A cluster's lacks the last part.
       eks://ACCOUNT/REGION/CLUSTER/POOL     aks://SUBSCRIPTION/GROUP/CLUSTER/POOL
       gke://PROJECT/LOCATION/CLUSTER/POOL   ack://REGION/CLUSTER_ID/POOL
+    POOL may also be karpenter:NAME, or on EKS asg:NAME for a self-managed group.
     """
 
 

@@ -14,9 +14,15 @@ from nodepools._cli import options, output
 from nodepools._cli.targets import is_scope, open_either, take_access
 from nodepools._cli.wording import for_shell
 from nodepools._display import inventory
-from nodepools._display.cards import Block, Card, Table
+from nodepools._display.cards import Block, Card, Faint, Table
 from nodepools._engine.call import CallOptions
-from nodepools._model.values import counted
+from nodepools._engine.cluster_scope import ClusterScope
+from nodepools._engine.unmanaged import unmanaged_pools
+from nodepools._model.info import MANAGED
+from nodepools._model.values import counted, listed
+from nodepools._verbs.describe import describe_pools
+
+_PATIENCE = 3.0
 
 
 class _Time:
@@ -34,8 +40,9 @@ class _Time:
 @click.argument("id", required=False)
 @click.option("--kubeconfig", metavar="FILE", help="Use this file in place of kubectl's.")
 @click.option("--context", metavar="NAME", help="Use this context in place of the current one.")
+@options.kind("Which pools to list")
 @options.reading
-def list_(id: str | None, timeout: float, as_json: bool, **given: Any) -> None:
+def list_(id: str | None, kind: str | None, timeout: float, as_json: bool, **given: Any) -> None:
     """List a cluster's pools, or an account's clusters.
 
     ID is a cluster's, or its beginning: eks://ACCOUNT/REGION, gke://PROJECT, aks://SUBSCRIPTION
@@ -51,15 +58,39 @@ def list_(id: str | None, timeout: float, as_json: bool, **given: Any) -> None:
             raise click.UsageError(
                 "--kubeconfig and --context lead to one cluster, not to several."
             )
+        if kind is not None:
+            raise click.UsageError("--kind needs a cluster's ID. To search several, use find.")
         _list_clusters(id, access["endpoint"], clock, as_json=as_json)
         return
     else:
         cluster = nodepools.open_cluster(id, **access)
-    pools = for_shell(cluster.describe_pools(timeout=clock.left()))
-    if as_json:
-        output.show_json(pools)
+    pools: Sequence[nodepools.PoolInfo]
+    others: Sequence[str] = ()
+    if kind is None and not as_json:
+        pools, others = cluster._read(clock.left(), None, _managed_and_others)
     else:
-        output.show(replace(inventory.inventory(pools), subject=cluster.id))
+        pools = cluster.describe_pools(kind=MANAGED if kind is None else kind, timeout=clock.left())
+    if as_json:
+        output.show_json(for_shell(pools))
+        return
+    card = inventory.inventory(for_shell(pools))
+    if others:
+        note = Faint(f"Not shown: {listed(others)}. Pass --kind any for pools of every kind.")
+        title = counted(len(pools), "managed pool")
+        card = replace(card, title=title, blocks=[*card.blocks, note])
+    output.show(replace(card, subject=cluster.id))
+
+
+async def _managed_and_others(cluster: ClusterScope) -> tuple[list[nodepools.PoolInfo], list[str]]:
+    """The names of the other pools are a courtesy, which must not delay or fail the listing."""
+    pools = await describe_pools(cluster, [MANAGED])
+    others: list[str] = []
+
+    async def look() -> None:
+        others.extend(sorted(each.key for each in await unmanaged_pools(cluster)))
+
+    await cluster.ctx.within(min(_PATIENCE, cluster.ctx.deadline.remaining / 2), look())
+    return pools, others
 
 
 def _list_clusters(scope: str, endpoint: str | None, clock: _Time, *, as_json: bool) -> None:
@@ -108,11 +139,13 @@ def _tags(_context: object, _parameter: object, given: tuple[str, ...]) -> dict[
     help="Only pools with this tag, or whose cluster has it. Repeat it to require several.",
 )
 @click.option("--name", metavar="GLOB", help="Only pools whose name matches, such as 'dev-*'.")
+@options.kind("Which pools to find")
 @options.reading
 def find(
     scopes: tuple[str, ...],
     tags: dict[str, str],
     name: str | None,
+    kind: str | None,
     timeout: float,
     as_json: bool,
     endpoint: str | None,
@@ -122,7 +155,8 @@ def find(
     A SCOPE is eks://ACCOUNT/REGION, gke://PROJECT, aks://SUBSCRIPTION, ack://REGION, or more of a
     cluster's id. If one cannot be searched in full, the exit code is 9.
     """
-    matches, failures = search(scopes, tags, name, "managed", None, endpoint, CallOptions(timeout))
+    kind = MANAGED if kind is None else kind
+    matches, failures = search(scopes, tags, name, kind, None, endpoint, CallOptions(timeout))
     if not as_json:
         rows = [(each.pool.name, each.cluster_name, str(each.pool.id)) for each in matches]
         table: list[Block] = [Table(rows, ("Pool", "Cluster", "Id"))] if rows else []

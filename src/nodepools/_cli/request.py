@@ -14,6 +14,7 @@ from nodepools import (
     BlockedError,
     Cluster,
     DrainPolicy,
+    Finding,
     InvalidInputError,
     NodePoolError,
     Plan,
@@ -21,6 +22,8 @@ from nodepools import (
 )
 from nodepools._cli import output
 from nodepools._cli.exits import Declined, Exit, stopped_by
+from nodepools._cli.kinds import pools_for
+from nodepools._cli.targets import AllOfKind
 from nodepools._cli.wording import HANDLE, command_line, for_shell
 from nodepools._display.progress import live_progress
 from nodepools._engine.call import summarise
@@ -37,10 +40,19 @@ class Request:
     verb: str
     arguments: tuple[Any, ...]
     options: dict[str, Any]
+    skipped: tuple[Finding, ...] = ()
+    """A note on each pool that `--all --kind` has left out."""
+
+    def with_pools_listed(self) -> "Request":
+        match self.arguments:
+            case [AllOfKind(kind)]:
+                pools, skipped = pools_for(self.handle, kind, self.verb, self.options)
+                return replace(self, arguments=(pools,), skipped=tuple(skipped))
+        return self
 
     def plan(self) -> Plan:
         plan: Plan = self.handle.plan(self.verb, *self.arguments, **self.options)
-        return plan
+        return replace(plan, findings=(*self.skipped, *plan.findings))
 
     def perform(self) -> Result:
         events: list[Event] = []
@@ -62,15 +74,15 @@ class Request:
             error.changes = summarise(events, done=False).changes
             error.advice = "A request may have been under way. Run the same command again to go on."
             raise error from interrupt
-        return result
+        return replace(result, findings=(*self.skipped, *result.findings))
 
 
 def carry_out(handle: Any, verb: str, *arguments: Any, as_json: bool, **given: Any) -> Exit:
     """Run a verb with a command's options. One that takes --yes asks first."""
     asks = not given.pop("yes", True)
-    request = Request(handle, verb, arguments, _keywords(given))
     meta = click.get_current_context().meta
     meta[HANDLE] = handle
+    request = Request(handle, verb, arguments, _keywords(given)).with_pools_listed()
     if meta.get(PLANNING):
         plan = request.plan()
         output.show_value(plan, as_json=as_json)

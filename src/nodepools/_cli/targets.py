@@ -1,13 +1,26 @@
 """From a command's arguments to a handle."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import click
 
 import nodepools
+from nodepools._cli.options import comma_separated
+from nodepools._model.info import MANAGED
 from nodepools.provider.registry import resolve
 
 Access: TypeAlias = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class AllOfKind:
+    """`--all --kind`, until the pools have been listed."""
+
+    kind: str
 
 
 def take_access(given: dict[str, Any]) -> Access:
@@ -34,6 +47,10 @@ def open_pool_or_nodes(
 ) -> nodepools.NodePool | nodepools.Nodes:
     if id is not None and selector is None:
         return nodepools.open_pool(id, **access)
+    return open_selected(id, selector, access)
+
+
+def open_selected(id: str | None, selector: str | None, access: Access) -> nodepools.Nodes:
     if id is not None or selector is None:
         raise click.UsageError("Give either a pool's ID or --selector.")
     if access.pop("endpoint") is not None:
@@ -42,9 +59,17 @@ def open_pool_or_nodes(
 
 
 def open_pools(
-    id: str, names: list[str], every: bool, access: Access
+    id: str, given: dict[str, Any]
 ) -> tuple[nodepools.NodePool | nodepools.Cluster, tuple[Any, ...]]:
-    """Return a handle, and for a cluster the argument that names its pools."""
+    """Return a handle, and for a cluster the argument that names its pools.
+
+    The options that it reads are taken out of `given`.
+    """
+    texts, every, kind = (given.pop(name) for name in ("names", "every", "kind"))
+    access, lists = take_access(given), [comma_separated(text) for text in texts]
+    names = [name for each in lists for name in each]
+    if kind is not None and not every:
+        raise click.UsageError("--kind goes with --all. To name one pool, write KIND:NAME.")
     if is_pool(id):
         if names or every:
             raise click.UsageError("Pool names and --all follow a cluster's id, not a pool's.")
@@ -53,4 +78,18 @@ def open_pools(
     # "$CLUSTER/$POOL" with an empty variable is a cluster's id, so that alone must mean nothing.
     if bool(names) == every:
         raise click.UsageError(f"{cluster.id} is a cluster. Add either pool names or --all.")
-    return cluster, (nodepools.ALL if every else [cluster.pool(name) for name in names],)
+    if every:
+        is_managed = kind is None or kind.strip().lower() == MANAGED
+        return cluster, (nodepools.ALL if is_managed else AllOfKind(kind),)
+    for name in (name for each in lists for name in _names_with_commas(cluster, each)):
+        raise click.UsageError(
+            f"{name!r} could be one pool or two. Separate two with a space, or give the one's id."
+        )
+    return cluster, ([cluster.pool(name) for name in names],)
+
+
+def _names_with_commas(cluster: nodepools.Cluster, items: Sequence[str]) -> Iterator[str]:
+    """Yield the neighbours in a list that would be a valid name together, as a group's can."""
+    for pair in pairwise(items):
+        with suppress(nodepools.InvalidInputError):
+            yield cluster.pool(",".join(pair)).name

@@ -15,7 +15,7 @@ from nodepools._model.wording import Advice, Option, Part, Verb
 HANDLE = "nodepools.handle"
 """The key in click's `meta` of the handle that the command calls."""
 
-_COMMANDS = {"delete_pools": "delete", "open_nodes": "drain --selector"}
+_COMMANDS = {"delete_pools": "delete", "open_nodes": "drain --selector", "pools": "list"}
 WITHOUT_A_COMMAND = {
     "delete_object": "`kubectl delete`",
     "ensure_pool": "the cloud's own console or command line",
@@ -47,12 +47,17 @@ def _spelling(part: Part) -> str:
 
 def command_line(verb: Verb, id: str = "ID") -> str:
     """Return the command's name, or the whole line if the verb has arguments."""
-    handle = None if verb.on else click.get_current_context().meta.get(HANDLE)
+    called = click.get_current_context().meta.get(HANDLE)
+    handle = None if verb.on else called
     name = _COMMANDS.get(verb.name, verb.name.replace("_", "-"))
     if verb.name == "delete" and (verb.on == "cluster" or isinstance(handle, Cluster)):
         name = "delete-cluster"
     given = [*(_argument(each, "...") for each in verb.arguments), *map(_flag, verb.options)]
-    target = [handle.id if isinstance(handle, NodePool) else id] if given else []
+    if isinstance(handle, NodePool):
+        id = handle.id
+    elif verb.on == "cluster" and isinstance(called, Cluster | NodePool):
+        id = (called if isinstance(called, Cluster) else called.cluster).id
+    target = [shlex.quote(id)] if given else []
     return " ".join(["nodepools", name, *target, *given])
 
 
