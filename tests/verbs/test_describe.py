@@ -151,3 +151,38 @@ def test_a_kept_pool_that_takes_pods_again_is_not_called_retired(gke):
     assert blue.describe().status == "retired"
     blue.uncordon()
     assert blue.describe().status == "ready"
+
+
+@pytest.mark.parametrize("read", ["pools", "describe_pools"])
+def test_only_kind_widens_a_listing(sandbox, read):
+    box = sandbox("eks")
+    for kind in ("managed", "karpenter", "asg"):
+        box.add_pool("web", kind=kind, size=1)
+
+    def listed(**kind):
+        return [(each.name, each.kind) for each in getattr(box.open_cluster(), read)(**kind)]
+
+    assert listed() == listed(kind="managed") == [("web", "managed")]
+    assert listed(kind="asg") == [("asg:web", "asg")]
+    assert listed(kind="karpenter") == [("karpenter:web", "karpenter")]
+    assert listed(kind="any") == listed(kind="asg") + listed(kind="karpenter") + listed()
+
+    box.stop_api_server()
+    assert listed(kind="asg") == [("asg:web", "asg")]
+    with pytest.raises(nodepools.UnreachableError):
+        listed(kind="any", timeout="10m")
+
+
+@pytest.mark.parametrize("read", ["pools", "describe_pools"])
+@pytest.mark.parametrize("kind", ["asg", "fargate", None])
+def test_a_kind_that_the_cloud_lacks_is_refused(gke, read, kind):
+    with pytest.raises(nodepools.InvalidInputError, match="one of 'managed', 'karpenter', 'any'"):
+        getattr(gke.open_cluster(), read)(kind=kind)
+    assert gke.requests() == []
+
+
+def test_a_cluster_without_karpenter_has_none_of_its_pools(box):
+    box.add_pool("blue", size=1)
+    cluster = box.open_cluster()
+    assert cluster.pools(kind="karpenter") == cluster.describe_pools(kind="karpenter") == []
+    assert [pool.name for pool in cluster.pools(kind="any")] == ["blue"]

@@ -315,3 +315,62 @@ def test_bad_input_is_refused_before_any_request(cluster, scopes, options, compl
 def test_a_resource_group_that_does_not_exist_is_no_empty_one(cluster):
     scope = account(cluster("aks", "dev", blue=DEV)) + "/mistyped"
     assert isinstance(partial(scope).failures[scope], NotFoundError)
+
+
+# Pools of other kinds
+
+
+@pytest.fixture
+def mixed(cluster):
+    box = cluster("eks", "mixed", web=DEV)
+    box.add_pool("web/a", kind="asg", size=1, tags=DEV)
+    box.add_pool("Batch", kind="asg", size=1)
+    box.add_pool("web", kind="karpenter", size=0, tags=DEV)
+    box.add_pool("batch", kind="karpenter", size=0)
+    return box
+
+
+@pytest.mark.parametrize(
+    ("query", "names"),
+    [
+        ({}, ["web"]),
+        ({"name": "*:*"}, []),
+        ({"kind": "asg"}, ["asg:Batch", "asg:web/a"]),
+        ({"kind": " Karpenter "}, ["karpenter:batch", "karpenter:web"]),
+        ({"kind": "any", "name": "web*"}, ["asg:web/a", "karpenter:web", "web"]),
+        ({"kind": "any", "name": "karpenter:w*"}, ["karpenter:web"]),
+        ({"kind": "any", "name": "batch"}, ["karpenter:batch"]),
+        ({"kind": "any", "tags": DEV}, ["asg:web/a", "karpenter:web", "web"]),
+    ],
+    ids=str,
+)
+def test_only_kind_widens_a_search(mixed, query, names):
+    found = find_pools(account(mixed), **query)
+    assert ids(found) == [f"{mixed.cluster_id}/{name}" for name in names]
+
+
+def test_a_cloud_or_a_cluster_without_a_kind_has_none_of_it(mixed, cluster):
+    scopes = [account(mixed), account(cluster("gke", "plain", web=DEV))]
+    for kind in ("asg", "karpenter"):
+        found = find_pools(scopes, kind=kind)
+        assert [(each.cluster.id, each.kind) for each in found] == [(mixed.cluster_id, kind)] * 2
+
+
+@pytest.mark.parametrize("kind", ["fargate", "", None, ["asg"]], ids=repr)
+def test_a_bad_kind_is_refused_with_no_request(cluster, kind):
+    box = cluster("gke", "plain")
+    with pytest.raises(InvalidInputError, match="kind is one of 'managed', "):
+        find_pools(account(box), kind=kind)
+    assert box.requests() == []
+
+
+def test_an_api_server_out_of_reach_promptly_costs_only_karpenters_pools(mixed):
+    mixed.stop_api_server()
+    began = inside(mixed).timeline.time()
+
+    error = partial(account(mixed), kind="any", timeout="10m")
+
+    assert inside(mixed).timeline.time() - began < 60
+    assert [each.name for each in error.found] == ["asg:Batch", "asg:web/a", "web"]
+    assert isinstance(error.failures[mixed.cluster_id], UnreachableError)
+    assert len(find_pools(account(mixed), kind="asg")) == 2

@@ -158,3 +158,18 @@ def test_pool_of_never_guesses(box, blue):
         inside(box).kubernetes.put_node(NodeSpec(f"twin.{domain}"))
     with pytest.raises(InvalidInputError, match=r"twin\.a, twin\.b"):
         cluster.pool_of("twin")
+
+
+def test_a_node_of_any_kind_is_listed_with_its_pool_and_leads_to_it(sandbox):
+    box = sandbox("eks")
+    pools = [box.add_pool("web", kind=kind, size=1) for kind in ("asg", "karpenter", "managed")]
+    cluster = box.open_cluster()
+
+    rows = cluster.list_nodes()
+
+    assert [(row.pool, [row.name]) for row in rows] == [
+        (pool.name, box.machines(pool.name)) for pool in pools
+    ]
+    for row, pool in zip(rows, pools, strict=True):
+        assert [each.name for each in pool.list_nodes()] == [row.name]
+        assert {cluster.pool_of(each) for each in (row.name, row.id, row.provider_id)} == {pool}

@@ -166,3 +166,16 @@ def test_machines_without_nodes_do_not_pass_for_idle(gke):
     blue = gke.add_pool("blue", size=1)
     inside(gke).kubernetes.remove_node(gke.machines("blue")[0])
     assert "none is a node" in str(blue.list_workloads())
+
+
+def test_the_workloads_of_every_kind_of_pool_are_listed(sandbox):
+    box, kinds = sandbox("eks"), ("asg", "karpenter", "managed")
+    pools = {kind: box.add_pool("web", kind=kind, size=1, labels={"on": kind}) for kind in kinds}
+    for kind in kinds:
+        box.add_workload(kind, node_selector={"on": kind}, annotations=PROTECTED)
+
+    rows = box.open_cluster().list_workloads()
+
+    for kind, pool in pools.items():
+        assert (rows[kind].pools, rows[kind].outlook) == ((pool.name,), "blocked")
+        assert [row.name for row in pool.list_workloads()] == [kind]
