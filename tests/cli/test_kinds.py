@@ -1,6 +1,5 @@
 """Self-managed groups and Karpenter's pools, from the shell."""
 
-import re
 import shlex
 
 import pytest
@@ -65,7 +64,6 @@ def test_a_mixed_cluster_sleeps_and_wakes_in_one_command_each(cli, box, mixed):
 
     woken = cli("restore", mixed, "--all", "--kind", "any")
     assert (woken.code, machines(box)) == (0, [1, 0, 1])
-    assert "Skipped asg:spare." in woken.out
     assert {pool["status"] for pool in cli("list", mixed, "--kind=any", "--json").json} == {"ready"}
 
 
@@ -78,8 +76,8 @@ def test_waking_every_kind_leaves_a_retired_pool_asleep(cli, box):
 
 def test_a_pool_that_can_never_be_parked_is_skipped(cli, box, mixed):
     box.add_pool("general", kind="karpenter", size=1, built_in=True, consolidate_after="Never")
-    ran = cli("scale-to-zero", mixed, "--all", "--kind", "karpenter")
-    assert (ran.code, machines(box), len(box.machines("general"))) == (0, [1, 0, 1], 1)
+    ran = cli("scale-to-zero", mixed, "--all", "--kind", "any")
+    assert (ran.code, machines(box), len(box.machines("general"))) == (0, [0, 0, 0], 1)
     assert "Skipped karpenter:general." in ran.out
 
 
@@ -93,21 +91,20 @@ def test_a_system_pool_does_not_keep_an_aks_cluster_awake(cli, nodepools_sandbox
 
 
 @pytest.mark.parametrize("flags", [[], ["--kind", "managed"]])
-def test_all_alone_does_not_widen_and_its_advice_runs(cli, box, mixed, flags):
+def test_all_alone_does_not_widen_and_says_how_to(cli, box, mixed, flags):
     plan = cli("plan", "scale-to-zero", mixed, "--all", *flags, "--json").json
     assert not any("karpenter:" in step or "asg:" in step for step in plan["steps"])
     (fix,) = {each["fix"] for each in plan["findings"] if each["code"] == "left-running"}
-    (line,) = re.findall("`(.*?)`", fix)
-    assert line == f"nodepools list {mixed} --kind any"
-    assert ODD in cli(*pasted(line)).out
+    assert fix.endswith("pass --all --kind any.")
 
 
-def test_a_yes_covers_only_the_pools_that_were_shown(cli, box, mixed):
+@pytest.mark.parametrize(("kind", "left"), [("asg", MIXED[1:]), ("any", [])])
+def test_a_yes_covers_only_the_pools_that_were_shown(cli, box, mixed, kind, left):
     def meanwhile():
         box.add_pool("late", kind="asg", size=1)
 
-    ran = cli("delete", mixed, "--all", "--kind", "asg", answer="y\n", meanwhile=meanwhile)
-    assert (ran.code, box.pools()) == (0, ["asg:late", "karpenter:default", "system"])
+    ran = cli("delete", mixed, "--all", "--kind", kind, answer="y\n", meanwhile=meanwhile)
+    assert (ran.code, box.pools()) == (0, ["asg:late", *left])
     assert f"{ODD}: delete it" in ran.err
     assert "asg:late" not in ran.err
 

@@ -335,7 +335,7 @@ def test_a_plan_changes_nothing(eks, busy, settings):
 
     assert steps == [
         "record its limits",
-        "stop it from replacing machines by itself",
+        "stop it from starting or ending machines by itself",
         "cordon 3 nodes",
         "evict 3 pods",
         "remove 3 machines",

@@ -297,3 +297,18 @@ def test_a_self_managed_group_that_autoscales_is_room(eks, codes, taints, code):
     eks.add_pool("w", kind="asg", size=1, autoscaling=Autoscaling(1, 5), tags=tags, taints=taints)
 
     assert code in codes(blue.plan("delete"))
+
+
+def test_deleting_the_cluster_names_the_groups_that_outlive_it(eks):
+    group = eks.add_pool("workers", kind="asg", size=1)
+
+    result = eks.open_cluster().delete()
+
+    assert [f.objects for f in result.findings if f.code == "left-running"] == [(group.id,)]
+
+
+def test_a_slash_at_the_end_is_a_part_of_a_name_that_can_have_it(eks):
+    names = [eks.open_pool(f"{eks.cluster_id}/{name}/").name for name in ("asg:a", "karpenter:a")]
+
+    assert names == ["asg:a/", "karpenter:a"]
+    assert eks.open_pool("asg:a/b").name == "asg:a/b"

@@ -10,11 +10,11 @@ import click
 
 from nodepools import (
     ALL,
+    ALL_KINDS,
     AccessDeniedError,
     BlockedError,
     Cluster,
     DrainPolicy,
-    Finding,
     InvalidInputError,
     NodePoolError,
     Plan,
@@ -22,12 +22,11 @@ from nodepools import (
 )
 from nodepools._cli import output
 from nodepools._cli.exits import Declined, Exit, stopped_by
-from nodepools._cli.kinds import pools_for
-from nodepools._cli.targets import AllOfKind
 from nodepools._cli.wording import HANDLE, command_line, for_shell
 from nodepools._display.progress import live_progress
 from nodepools._engine.call import summarise
 from nodepools._model.errors import refuse_blockers
+from nodepools._model.info import ANY_KIND, MANAGED
 from nodepools._model.wording import Option, Step, Verb
 from nodepools.events import Event
 
@@ -40,19 +39,10 @@ class Request:
     verb: str
     arguments: tuple[Any, ...]
     options: dict[str, Any]
-    skipped: tuple[Finding, ...] = ()
-    """A note on each pool that `--all --kind` has left out."""
-
-    def with_pools_listed(self) -> "Request":
-        match self.arguments:
-            case [AllOfKind(kind)]:
-                pools, skipped = pools_for(self.handle, kind, self.verb, self.options)
-                return replace(self, arguments=(pools,), skipped=tuple(skipped))
-        return self
 
     def plan(self) -> Plan:
         plan: Plan = self.handle.plan(self.verb, *self.arguments, **self.options)
-        return replace(plan, findings=(*self.skipped, *plan.findings))
+        return plan
 
     def perform(self) -> Result:
         events: list[Event] = []
@@ -74,15 +64,15 @@ class Request:
             error.changes = summarise(events, done=False).changes
             error.advice = "A request may have been under way. Run the same command again to go on."
             raise error from interrupt
-        return replace(result, findings=(*self.skipped, *result.findings))
+        return result
 
 
 def carry_out(handle: Any, verb: str, *arguments: Any, as_json: bool, **given: Any) -> Exit:
     """Run a verb with a command's options. One that takes --yes asks first."""
     asks = not given.pop("yes", True)
+    request = Request(handle, verb, arguments, _keywords(given))
     meta = click.get_current_context().meta
     meta[HANDLE] = handle
-    request = Request(handle, verb, arguments, _keywords(given)).with_pools_listed()
     if meta.get(PLANNING):
         plan = request.plan()
         output.show_value(plan, as_json=as_json)
@@ -121,7 +111,7 @@ def _ask_and_perform(request: Request) -> Result:
     refuse_blockers(request.verb.removesuffix("_pools"), plan.findings)
     if not plan.steps:  # Going on could only delete something that has appeared since.
         return Result(False, True, plan.findings, subject=plan.subject, verb=plan.verb)
-    if request.arguments == (ALL,):  # A yes covers no pool that appears during the question.
+    if request.arguments in ((ALL,), (ALL_KINDS,)):  # A yes covers no pool that appears meanwhile.
         request = replace(request, arguments=(_pools_in(plan, request),))
     elif request.verb == "delete" and isinstance(request.handle, Cluster):
         with suppress(AccessDeniedError, BlockedError):  # The plan could not list them either.
@@ -136,7 +126,8 @@ def _ask_and_perform(request: Request) -> Result:
 
 def _pools_in(plan: Plan, request: Request) -> list[Any]:
     shown = {Step.of(step).subject for step in plan.steps}
-    return [pool for pool in request.handle.pools() if pool.id in shown]
+    kind = ANY_KIND if request.arguments == (ALL_KINDS,) else MANAGED
+    return [pool for pool in request.handle.pools(kind=kind) if pool.id in shown]
 
 
 def _hand_over_records(request: Request, results: Iterable[Result]) -> None:

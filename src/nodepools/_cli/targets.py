@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, TypeAlias
 
@@ -10,17 +9,12 @@ import click
 
 import nodepools
 from nodepools._cli.options import comma_separated
-from nodepools._model.info import MANAGED
+from nodepools._model.info import ANY_KIND, MANAGED
 from nodepools.provider.registry import resolve
 
 Access: TypeAlias = dict[str, Any]
 
-
-@dataclass(frozen=True)
-class AllOfKind:
-    """`--all --kind`, until the pools have been listed."""
-
-    kind: str
+_EVERY = {MANAGED: nodepools.ALL, ANY_KIND: nodepools.ALL_KINDS}
 
 
 def take_access(given: dict[str, Any]) -> Access:
@@ -79,8 +73,8 @@ def open_pools(
     if bool(names) == every:
         raise click.UsageError(f"{cluster.id} is a cluster. Add either pool names or --all.")
     if every:
-        is_managed = kind is None or kind.strip().lower() == MANAGED
-        return cluster, (nodepools.ALL if is_managed else AllOfKind(kind),)
+        word = MANAGED if kind is None else kind.strip().lower()
+        return cluster, (_EVERY.get(word) or cluster.pools(kind=word),)
     for name in (name for each in lists for name in _names_with_commas(cluster, each)):
         raise click.UsageError(
             f"{name!r} could be one pool or two. Separate two with a space, or give the one's id."

@@ -10,12 +10,12 @@ import click
 
 from nodepools import Cluster, NodePool, NodePoolError
 from nodepools._model.values import Value
-from nodepools._model.wording import Advice, Option, Part, Verb
+from nodepools._model.wording import EVERY_KIND, Advice, Option, Part, Verb
 
 HANDLE = "nodepools.handle"
 """The key in click's `meta` of the handle that the command calls."""
 
-_COMMANDS = {"delete_pools": "delete", "open_nodes": "drain --selector", "pools": "list"}
+_COMMANDS = {"delete_pools": "delete", "open_nodes": "drain --selector"}
 WITHOUT_A_COMMAND = {
     "delete_object": "`kubectl delete`",
     "ensure_pool": "the cloud's own console or command line",
@@ -47,21 +47,18 @@ def _spelling(part: Part) -> str:
 
 def command_line(verb: Verb, id: str = "ID") -> str:
     """Return the command's name, or the whole line if the verb has arguments."""
-    called = click.get_current_context().meta.get(HANDLE)
-    handle = None if verb.on else called
+    handle = None if verb.on else click.get_current_context().meta.get(HANDLE)
     name = _COMMANDS.get(verb.name, verb.name.replace("_", "-"))
     if verb.name == "delete" and (verb.on == "cluster" or isinstance(handle, Cluster)):
         name = "delete-cluster"
     given = [*(_argument(each, "...") for each in verb.arguments), *map(_flag, verb.options)]
-    if isinstance(handle, NodePool):
-        id = handle.id
-    elif verb.on == "cluster" and isinstance(called, Cluster | NodePool):
-        id = (called if isinstance(called, Cluster) else called.cluster).id
-    target = [shlex.quote(id)] if given else []
+    target = [shlex.quote(handle.id if isinstance(handle, NodePool) else id)] if given else []
     return " ".join(["nodepools", name, *target, *given])
 
 
 def _flag(option: Option) -> str:
+    if option == EVERY_KIND:
+        return "--all --kind any"
     program = cast(click.Group, click.get_current_context().find_root().command)
     for flag in (each for command in program.commands.values() for each in command.params):
         if isinstance(flag, click.Option) and flag.name == option.name:

@@ -16,8 +16,8 @@ from nodepools._runtime import Wait
 from nodepools.provider import Change, Poll, Sizing
 from nodepools.provider.marks import RECORD, read_record, with_record
 
-PAUSE_STEP = "stop it from replacing machines by itself"
-RESUME_STEP = "let it replace machines by itself again"
+PAUSE_STEP = "stop it from starting or ending machines by itself"
+RESUME_STEP = "let it start and end machines by itself again"
 _READ_LAG = 3.0
 
 

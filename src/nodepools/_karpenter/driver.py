@@ -115,9 +115,10 @@ class KarpenterDriver(UnmanagedPoolDriver[InClusterClient]):
             wanted = wanted.shut()
         if self._active(state):
             wanted = wanted.undisrupted()
-        steps = [f"set {now.limit_path} to 0"] if wanted.limit != now.limit else []
-        steps += ["hold off its consolidation"] if wanted.budgets != now.budgets else []
-        return self._change(state, wanted, ", and ".join(steps))
+        if wanted.limit == now.limit:
+            return self._change(state, wanted, "hold off its consolidation")
+        also = ", holding off its consolidation" if wanted.budgets != now.budgets else ""
+        return self._change(state, wanted, f"set {now.limit_path} to 0{also}")
 
     def set_autoscaling(self, state: PoolState, goal: Sizing) -> Change | None:
         if not state.raw:

@@ -15,6 +15,7 @@ from nodepools._engine.reconcile import Reconciler, refuse_if_failed_before
 from nodepools._engine.refs import PoolRef
 from nodepools._engine.teardown.inside import Inside
 from nodepools._engine.teardown.retreat import has_sent_delete, retreat, sparing_time
+from nodepools._engine.unmanaged import unmanaged_by_kind
 from nodepools._model.errors import (
     AccessDeniedError,
     BlockedError,
@@ -138,7 +139,7 @@ class DeleteCluster(Operation[ClusterScope]):
 
     async def _plan_cloud(self, cluster: ClusterScope) -> Plan:
         found = await cluster.ask(lambda driver: driver.preflight(cluster.state))
-        pools = await self._plan_pools(cluster)
+        pools = await self._plan_pools(cluster) + Plan(findings=await _left_running(cluster))
         last = Plan((Step("delete it, and wait until it is gone", cluster.id),))
         return Plan(findings=tuple(self.consent.applied(found))) + pools + last
 
@@ -195,6 +196,21 @@ class DeleteCluster(Operation[ClusterScope]):
             for state in listing
             if state.key not in shown or not await _is_same(shown[state.key], state)
         ]
+
+
+async def _left_running(cluster: ClusterScope) -> tuple[Finding, ...]:
+    others = cluster.ref.connector.other_kinds
+    kinds = [kind for kind, driver in others.items() if driver.capabilities.outlives_cluster]
+    return tuple(
+        Finding(
+            FindingCode.LEFT_RUNNING,
+            f"{pool.key} outlives the cluster, at size {pool.sizing.size}.",
+            (f"{cluster.id}/{pool.key}",),
+            "Delete it first, or afterwards with the tool that made it.",
+        )
+        for pools in (await unmanaged_by_kind(cluster, kinds)).values()
+        for pool in pools
+    )
 
 
 async def _is_same(pool: PoolScope, state: PoolState) -> bool:

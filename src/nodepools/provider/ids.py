@@ -150,10 +150,12 @@ class IdFormat:
 
         Only a console's URL can leave gaps.
         """
+        scheme, separator, path = text.strip().partition("://")
         text = text.strip().removesuffix("/")
-        scheme, separator, path = text.partition("://")
         if separator and scheme.lower() == self.scheme:
-            return self._address(text, path.split("/"))
+            with suppress(InvalidInputError):  # A slash may end a name, and is then a part of it.
+                return self._address(text, path.split("/"))
+            return self._address(text, path.removesuffix("/").split("/"))
         for spelling in self.spellings:
             if match := re.fullmatch(spelling, text):
                 groups = match.groupdict()

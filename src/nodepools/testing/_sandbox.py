@@ -20,7 +20,7 @@ from nodepools._model.access import SANDBOX_VARIABLE, Kubeconfig
 from nodepools._model.errors import InvalidInputError, NotFoundError
 from nodepools._model.info import MANAGED, Autoscaling, Taint, checked_count
 from nodepools._model.spec import PoolSpec
-from nodepools.provider import Provider
+from nodepools.provider import Provider, kind_of
 from nodepools.testing._gateway import Exchange, Fault, Gateway, Injection
 from nodepools.testing._http import Server
 from nodepools.testing._karpenter.scenery import KARPENTER, OPTIONS, Karpenter
@@ -150,7 +150,7 @@ class Sandbox:
 
     def open_pool(self, name_or_id: str, *, kubeconfig: Kubeconfig | None = None) -> NodePool:
         """Return a fresh handle on a pool, as another process would have."""
-        if "/" in name_or_id:
+        if "/" in name_or_id and kind_of(name_or_id) not in self._provider.ids.kinds:
             return pool_at(name_or_id, self._access(kubeconfig))
         return self.open_cluster(kubeconfig=kubeconfig).pool(name_or_id)
 
