@@ -35,7 +35,7 @@ _REJECTED = re.compile(r"ExpiredToken|RequestExpired|UnrecognizedClient|ClientTo
 # These come under codes that cover much else. They mean that something is not as it was read.
 _OVERTAKEN = re.compile(
     r"min size constraint|(Instance Id|Group name) not found|pending delete"
-    r"|not in ACTIVE status|Cluster has [\w ]+ attached",
+    r"|not in ACTIVE status|Cluster has [\w ]+ attached|still in the group",
     re.IGNORECASE,
 )
 _DENIALS = ("AccessDenied", "UnauthorizedOperation")
@@ -80,6 +80,11 @@ def is_denial(error: AccessDeniedError) -> bool:
 def is_unknown_route(error: UnreachableError) -> bool:
     """Whether a stand-in for AWS, or a proxy before it, has no such method."""
     return _code_behind(error) == "404"
+
+
+def is_foreign_page(error: UnreachableError) -> bool:
+    """Whether the answer was a page of another kind, as a stand-in gives for a method it lacks."""
+    return isinstance(error.__cause__, ResponseParserError) or _code_behind(error).isdecimal()
 
 
 def _code_behind(error: NodePoolError) -> str:

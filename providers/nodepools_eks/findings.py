@@ -14,7 +14,7 @@ from nodepools.provider import (
     forbidden,
     listed,
 )
-from nodepools_eks.groups import suspended_in
+from nodepools_eks.groups import instances_in, protected_in, suspended_in
 
 _STACK_TAGS = ("aws:cloudformation:stack-name", "alpha.eksctl.io/cluster-name")
 
@@ -22,25 +22,18 @@ _STACK_TAGS = ("aws:cloudformation:stack-name", "alpha.eksctl.io/cluster-name")
 def about_group(pool: str, intent: Intent, group: Json) -> Iterator[Finding]:
     """Object to the settings of an Auto Scaling group that would leave a removal hanging."""
     name = f"{group.get('AutoScalingGroupName')}, the Auto Scaling group of {pool},"
-    instances = group.get("Instances", ())
-    standby = [each["InstanceId"] for each in instances if "Standby" in each["LifecycleState"]]
-    protected = [
-        each["InstanceId"]
-        for each in instances
-        if each.get("ProtectedFromScaleIn") and each["LifecycleState"] == "InService"
-    ]
     if intent is Intent.DELETE:
         if group.get("DeletionProtection") == "prevent-all-deletion":
             yield forbidden(pool, f"{name} has deletion protection.", "Turn that off.")
         return
-    if standby:
+    if standby := instances_in(group, "Standby"):
         fix = "Take them out of standby, or detach them."
         yield forbidden(pool, f"{name} has {listed(standby)} in standby.", fix)
     if intent is not Intent.SCALE_TO_ZERO:
         return
     if "Terminate" in suspended_in(group):
         yield forbidden(pool, f"{name} has its Terminate process suspended.", "Resume it.")
-    if protected:
+    if protected := protected_in(group):
         fix = "Remove that protection."
         yield forbidden(pool, f"{name} protects {listed(protected)} from scale-in.", fix)
     if warm := group.get("WarmPoolConfiguration"):
@@ -96,13 +89,14 @@ def about_clone(pool: str, like: PoolState, body: Json) -> Iterator[Finding]:
 
 def auto_mode_pool(pool: str) -> BlockedError:
     message = f"{pool} is one of Auto Mode's built-in pools, and not a managed node group."
+    cluster, _, name = pool.rpartition("/")
     fix = Advice(
-        "Drain it with ",
+        f"Its id is {cluster}/karpenter:{name}. To remove it, drain its nodes with ",
         Verb("open_nodes"),
-        " and its karpenter.sh/nodepool label, or take it out of the cluster's computeConfig.",
+        ", and take it out of the cluster's computeConfig.",
     )
     findings = [forbidden(pool, message, fix)]
-    return BlockedError("Auto Mode's node pools are off limits.", findings=findings)
+    return BlockedError(f"{pool} names another kind of pool.", findings=findings)
 
 
 def _stack(subject: str, described: Mapping[str, Any]) -> Iterator[Finding]:

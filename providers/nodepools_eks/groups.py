@@ -4,10 +4,11 @@ from collections import ChainMap, Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from nodepools.provider import Json, Machine, MachineState, RetryableError, well_formed
+from nodepools.provider import Json, Machine, MachineState, well_formed
 from nodepools_eks.client import EksClient
 
 _NAMES_IN_A_REQUEST = 50
+_SERVING = (MachineState.STARTING, MachineState.RUNNING)
 _STATES = {
     "Pending": MachineState.STARTING,
     "Terminating": MachineState.LEAVING,
@@ -44,6 +45,10 @@ def tags_of(group: Json) -> dict[str, str]:
     return {tag["Key"]: tag.get("Value", "") for tag in group.get("Tags", ())}
 
 
+def tag_on(group: Json, key: str) -> str | None:
+    return tags_of(group).get(key)
+
+
 def count_by_zone(group: Json, machines: Iterable[Machine]) -> Counter[str]:
     counts = Counter(dict.fromkeys(group.get("AvailabilityZones", ()), 0))
     counts.update(machine.zone for machine in machines)
@@ -68,16 +73,23 @@ def machines_in(group: Json) -> Sequence[Machine]:
         ]
 
 
-def terminate(client: EksClient, nodegroup: Mapping[str, Any], machine: Machine) -> None:
-    """Remove one machine, and lower the size by one."""
-    # Asking twice might lower the size twice, and the group would pick a second machine itself.
-    machines = machines_in(group_of(client, nodegroup))
-    if not any(each.id == machine.id and each.state != MachineState.LEAVING for each in machines):
-        raise RetryableError(f"{machine.id} is already leaving")
-    method, subject = "terminate_instance_in_auto_scaling_group", f"the instance {machine.id}"
-    request = {"InstanceId": machine.id, "ShouldDecrementDesiredCapacity": True}
-    client.has_terminated = True
-    client.call("autoscaling", method, subject, **request)
+def instances_in(group: Json, state: str) -> list[str]:
+    instances = group.get("Instances", ())
+    return [each["InstanceId"] for each in instances if state in each["LifecycleState"]]
+
+
+def serving_in(group: Json) -> list[Machine]:
+    """Return the machines that count towards its size."""
+    alive = [each for each in machines_in(group) if each.state in _SERVING]
+    standby = instances_in(group, "Standby")
+    return [each for each in alive if each.id not in standby]
+
+
+def protected_in(group: Json) -> list[str]:
+    """Return the instances that a lower size would leave running."""
+    instances = group.get("Instances", ())
+    protected = {each["InstanceId"] for each in instances if each.get("ProtectedFromScaleIn")}
+    return [each.id for each in serving_in(group) if each.id in protected]
 
 
 def group_name(nodegroup: Mapping[str, Any]) -> str | None:

@@ -9,8 +9,8 @@ from functools import partial
 
 from nodepools import Finding, FindingCode, NodePoolError
 from nodepools.provider import MARK_PREFIX, Advice, Change, Json, RetryableError, Verb
-from nodepools_eks.groups import groups_named, suspended_in
-from nodepools_eks.suspension import ACTIONS, Suspension, tag_on
+from nodepools_eks.groups import suspended_in, tag_on
+from nodepools_eks.suspension import ACTIONS, Suspension
 
 _SET_SIZE = "autoscaling:SetDesiredCapacity"
 _HELD = Advice(
@@ -66,11 +66,10 @@ class LaunchHold(Suspension):
     def _grow(self, size: int) -> None:
         self._suspend()
         try:
-            (group,) = groups_named(self.client, [self._name])
-            if group.get("DesiredCapacity") != self.group["DesiredCapacity"]:
+            if self._api.describe().get("DesiredCapacity") != self.group["DesiredCapacity"]:
                 raise RetryableError("the pool's size has changed")
             with self._doing_without(_SET_SIZE):
-                self._call("set_desired_capacity", DesiredCapacity=size)
+                self._api.call("set_desired_capacity", DesiredCapacity=size)
         finally:
             self._try_resuming()
 

@@ -21,9 +21,11 @@ from nodepools.provider import (
 )
 from nodepools_eks import findings, max_unavailable, permissions, specs
 from nodepools_eks.client import EksClient
-from nodepools_eks.groups import group_of, machines_in, terminate
+from nodepools_eks.group_api import GroupApi
+from nodepools_eks.groups import group_name, group_of, machines_in
 from nodepools_eks.hold import LaunchHold
 from nodepools_eks.ids import names_of
+from nodepools_eks.marks import next_mark
 from nodepools_eks.node_role import NodeRoleCheck
 from nodepools_eks.rebalancing import RebalancingHold
 from nodepools_eks.sizing import Scaling
@@ -79,11 +81,12 @@ class EksPoolDriver(PoolDriver[EksClient]):
         return check.findings(kubernetes)
 
     def set_marks(self, state: PoolState, marks: Mapping[str, str]) -> Change | None:
-        if added := dict(marks.items() - state.marks.items()):
-            return Change("write its record", partial(self._tag, state, tags=added))
-        if removed := sorted(state.marks.keys() - marks.keys()):
-            return Change("remove its record", partial(self._tag, state, tagKeys=removed))
-        return None
+        return next_mark(
+            state,
+            marks,
+            tag=lambda tags: self._tag(state, tags=tags),
+            untag=lambda keys: self._tag(state, tagKeys=keys),
+        )
 
     def set_autoscaling(self, state: PoolState, goal: Sizing) -> Change | None:
         wanted = Scaling.of(Sizing(state.sizing.size, goal.autoscaling))
@@ -112,7 +115,8 @@ class EksPoolDriver(PoolDriver[EksClient]):
         room = self._scale(state, replace(now, min=minimum), f"lower its minimum to {minimum}")
         rebalancing = self._rebalancing(state)
         machine = rebalancing.next_to_go(active)
-        send = partial(terminate, self.client, state.raw, machine)
+        group = GroupApi(self.client, self.id, group_name(state.raw) or "")
+        send = partial(group.terminate, machine.id)
         removal = Change(f"remove {machine.id}", send, rebalancing.findings(active))
         return room or rebalancing.take(active) or removal
 

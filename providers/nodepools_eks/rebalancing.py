@@ -7,11 +7,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from nodepools import Finding, FindingCode
-from nodepools.provider import MARK_PREFIX, Change, Machine, MachineState
-from nodepools_eks.groups import are_even, count_by_zone, machines_in
+from nodepools.provider import MARK_PREFIX, Change, Machine
+from nodepools_eks.groups import are_even, count_by_zone, serving_in
 from nodepools_eks.suspension import ACTIONS, Suspension
-
-_SERVING = (MachineState.STARTING, MachineState.RUNNING)
 
 
 class RebalancingHold(Suspension):
@@ -49,8 +47,8 @@ class RebalancingHold(Suspension):
 
     def _count_by_zone(self, without: Sequence[Machine]) -> Counter[str]:
         ids = {machine.id for machine in without}
-        staying = (machine for machine in machines_in(self.group) if machine.id not in ids)
-        return count_by_zone(self.group, (each for each in staying if each.state in _SERVING))
+        staying = (machine for machine in serving_in(self.group) if machine.id not in ids)
+        return count_by_zone(self.group, staying)
 
     def _resume_if_allowed(self) -> None:
         with self._doing_without(self._right):

@@ -12,14 +12,11 @@ from nodepools import AccessDeniedError
 from nodepools.provider import Json, Mismatch
 from nodepools_eks.client import EksClient
 from nodepools_eks.errors import is_denial, unknown_tag
-from nodepools_eks.groups import suspended_in, tags_of
+from nodepools_eks.group_api import GroupApi
+from nodepools_eks.groups import suspended_in, tag_on
 
 ACTIONS = "autoscaling:SuspendProcesses, ResumeProcesses, CreateOrUpdateTags and DeleteTags"
 _VERSION = "v1"
-
-
-def tag_on(group: Json, key: str) -> str | None:
-    return tags_of(group).get(key)
 
 
 @dataclass(frozen=True)
@@ -37,8 +34,8 @@ class Suspension:
         return mark is not None
 
     @property
-    def _name(self) -> str:
-        return str(self.group["AutoScalingGroupName"])
+    def _api(self) -> GroupApi:
+        return GroupApi(self.client, self.pool, self.group["AutoScalingGroupName"])
 
     @property
     def _is_suspended(self) -> bool:
@@ -56,12 +53,12 @@ class Suspension:
         with self._doing_without(self._right):
             if not self.is_ours():
                 self._resume()  # That changes nothing, and proves that it can be lifted.
-                self._tag("create_or_update_tags", Value=_VERSION, PropagateAtLaunch=False)
-            self._call("suspend_processes", ScalingProcesses=[self.process])
+                self._api.tag({self.tag: _VERSION})
+            self._api.suspend([self.process])
 
     def _resume(self) -> None:
-        self._call("resume_processes", ScalingProcesses=[self.process])
-        self._tag("delete_tags")
+        self._api.resume([self.process])
+        self._api.untag([self.tag])
 
     @contextmanager
     def _doing_without(self, action: str) -> Iterator[None]:
@@ -72,10 +69,3 @@ class Suspension:
                 raise
             self.client.refused.add(action)
             raise Mismatch(error.message) from error.__cause__  # The next offer does without.
-
-    def _call(self, method: str, **body: object) -> None:
-        self.client.call("autoscaling", method, self.pool, AutoScalingGroupName=self._name, **body)
-
-    def _tag(self, method: str, **fields: object) -> None:
-        tag = {"ResourceId": self._name, "ResourceType": "auto-scaling-group", "Key": self.tag}
-        self.client.call("autoscaling", method, self.pool, Tags=[tag | fields])

@@ -3,17 +3,24 @@
 from collections.abc import Iterator, Sequence
 
 from nodepools import BlockedError, Finding, FindingCode
-from nodepools.provider import Advice, Ceiling, Intent, Json, Verb, at, forbidden, listed
-from nodepools_eks.asg.processes import LAUNCH, Suspended
-from nodepools_eks.groups import suspended_in, tags_of
+from nodepools.provider import (
+    MARK_PREFIX,
+    Advice,
+    Ceiling,
+    Intent,
+    Json,
+    Verb,
+    at,
+    forbidden,
+    listed,
+)
+from nodepools_eks.asg.note import LAUNCH, Note
+from nodepools_eks.groups import instances_in, suspended_in, tags_of
 
 PAUSED = Advice("nodepools has paused it. Repeat the unfinished call, or ", Verb("restore"), ".")
 
 _STACK = "aws:cloudformation:stack-name"
-
-
-def instances_in(group: Json, state: str) -> list[str]:
-    return [each["InstanceId"] for each in group["Instances"] if state in each["LifecycleState"]]
+_MOST_TAGS, _OUR_TAGS = 50, 2
 
 
 def not_ours(pool: str, message: str, fix: str) -> BlockedError:
@@ -38,10 +45,11 @@ def about_owner(pool: str, intent: Intent, group: Json) -> Iterator[Finding]:
 
 def about_removal(pool: str, intent: Intent, group: Json) -> Iterator[Finding]:
     """Object to what would leave a removal hanging, after the pods have moved."""
-    yield from filter(None, [retained(pool, group)])
-    if standby := instances_in(group, "Standby"):
-        message = f"{pool} has {listed(standby)} in standby, which no change of size removes."
-        yield forbidden(pool, message, "Take them out of standby, or detach them.")
+    yield from filter(None, [retained(pool, group), in_standby(pool, group)])
+    theirs = [key for key in tags_of(group) if not key.startswith(("aws:", MARK_PREFIX))]
+    if len(theirs) + _OUR_TAGS > _MOST_TAGS:
+        message = f"{pool} has {len(theirs)} of {_MOST_TAGS} tags, and no room for our {_OUR_TAGS}."
+        yield forbidden(pool, message, "Remove some.")
     if "Terminate" in suspended_in(group) and group["Instances"]:
         yield forbidden(pool, f"{pool} has its Terminate process suspended.", "Resume it.")
     if intent is Intent.SHRINK:
@@ -67,6 +75,12 @@ def refreshing(pool: str, refresh: Json) -> Finding:
     return forbidden(pool, message, "Let it finish, or cancel it.")
 
 
+def refreshes_unknown(pool: str) -> Finding:
+    message = f"AWS did not say whether an instance refresh is replacing the machines of {pool}."
+    fix = "Grant autoscaling:DescribeInstanceRefreshes."
+    return Finding(FindingCode.MISSING_RIGHT, message, (pool,), fix)
+
+
 def hooked(pool: str, hooks: Sequence[str]) -> Finding:
     message = f"Each machine of {pool} that goes is waited for until {listed(hooks)} lets it."
     return Finding(FindingCode.LIFECYCLE_HOOK, message, (pool,), "Allow time for that.")
@@ -85,6 +99,13 @@ def retained(pool: str, group: Json) -> Finding | None:
     return Finding(FindingCode.LIFECYCLE_HOOK, message, (pool,), fix, blocking=True)
 
 
+def in_standby(pool: str, group: Json) -> Finding | None:
+    if not (standby := instances_in(group, "Standby")):
+        return None
+    message = f"{pool} has {listed(standby)} in standby, which its size neither counts nor removes."
+    return forbidden(pool, message, "Take them out of standby, or detach them.")
+
+
 def weighted(pool: str, group: Json) -> Finding | None:
     overrides = at(group, "MixedInstancesPolicy.LaunchTemplate.Overrides") or ()
     weights = {each.get("WeightedCapacity", "1") for each in (*overrides, *group["Instances"])}
@@ -97,8 +118,8 @@ def weighted(pool: str, group: Json) -> Finding | None:
     return forbidden(pool, message, fix)
 
 
-def ceiling(pool: str, group: Json, suspended: Suspended, capacity: int) -> Ceiling | None:
-    if LAUNCH not in {*suspended_in(group)} - suspended.ours:
+def ceiling(pool: str, group: Json, note: Note, capacity: int) -> Ceiling | None:
+    if LAUNCH not in {*suspended_in(group)} - note.ours:
         return None
     message = f"{pool} cannot grow, since someone else has suspended its Launch process."
     return Ceiling(capacity, forbidden(pool, message, "Find out why, and resume it."))

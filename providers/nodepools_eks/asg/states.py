@@ -9,7 +9,6 @@ from nodepools import Autoscaling, BlockedError, PoolSpec, State, Taint
 from nodepools.provider import (
     Json,
     Machine,
-    MachineState,
     NodeTemplate,
     PoolState,
     Sizing,
@@ -19,8 +18,9 @@ from nodepools.provider import (
     well_formed,
 )
 from nodepools_eks.asg import findings
-from nodepools_eks.asg.processes import LAUNCH, REBALANCE, TAG, Suspended
-from nodepools_eks.groups import machines_in, suspended_in, tags_of
+from nodepools_eks.asg.note import LAUNCH, REBALANCE, TAG, Note
+from nodepools_eks.groups import machines_in, serving_in, suspended_in, tags_of
+from nodepools_eks.sizing import Scaling
 
 AUTOSCALER_TAG = "k8s.io/cluster-autoscaler/enabled"
 
@@ -48,13 +48,13 @@ def weighed_machines(group: Json) -> list[Machine]:
     return [replace(each, weight=int(weights[each.id] or usual)) for each in machines]
 
 
-def serving(group: Json) -> list[Machine]:
-    """Return the machines that count towards its size."""
-    standby = findings.instances_in(group, "Standby")
-    machines = (each for each in weighed_machines(group) if each.id not in standby)
-    return [
-        each for each in machines if each.state in (MachineState.STARTING, MachineState.RUNNING)
-    ]
+def capacity_of(group: Json) -> int:
+    serving = {each.id for each in serving_in(group)}
+    return sum(each.weight for each in weighed_machines(group) if each.id in serving)
+
+
+def scaling_of(group: Json) -> Scaling:
+    return Scaling(group["MinSize"], group["DesiredCapacity"], group["MaxSize"])
 
 
 def pool_state(cluster: str, group: Json, read_at: float, hooks: Sequence[str] = ()) -> PoolState:
@@ -62,14 +62,15 @@ def pool_state(cluster: str, group: Json, read_at: float, hooks: Sequence[str] =
         key, tags = f"asg:{group['AutoScalingGroupName']}", tags_of(group)
         id, machines = f"{cluster}/{key}", machines_in(group)
         try:
-            suspended, damage = Suspended.on(id, group), []
+            note, damage = Note.on(id, group), []
         except BlockedError as error:  # It can be described all the same.
-            suspended, damage = Suspended(paused=True), [each.message for each in error.findings]
-        capacity = sum(each.weight for each in serving(group))
+            note, damage = Note(paused=True), [each.message for each in error.findings]
+        # These verbs count machines, and take the size for their number.
+        uncountable = findings.weighted(id, group) or findings.in_standby(id, group)
         return GroupState(
             key=key,
             state=State.DELETING if "Status" in group else State.READY,
-            sizing=_sizing(group, suspended),
+            sizing=_sizing(group, note),
             spec=_spec(key, group),
             marks=our_marks({name: value for name, value in tags.items() if name != TAG}),
             identity_labels={name: tags[name] for name in tags.keys() & {_EKSCTL_NAME}},
@@ -80,24 +81,21 @@ def pool_state(cluster: str, group: Json, read_at: float, hooks: Sequence[str] =
                 available=AUTOSCALER_TAG in tags,
             ),
             uid=group["AutoScalingGroupARN"].split(":")[6],
-            paused=suspended.paused,
+            paused=note.paused,
             stalled=findings.retained(id, group),
-            ceiling=findings.ceiling(id, group, suspended, capacity),
-            refuses=dict.fromkeys(("scale", "replace_nodes"), refusal)
-            if (refusal := findings.weighted(id, group))
-            else {},
-            problems=(*damage, *_problems(group, suspended, hooks)),
+            ceiling=findings.ceiling(id, group, note, capacity_of(group)),
+            refuses=dict.fromkeys(("scale", "replace_nodes"), uncountable) if uncountable else {},
+            problems=(*damage, *_problems(group, note, hooks)),
             read_at=read_at,
             raw=plain(group),
             group=group,
         )
 
 
-def _sizing(group: Json, suspended: Suspended) -> Sizing:
-    """While it is paused, we pin its bounds or leave room for just one machine to go."""
+def _sizing(group: Json, note: Note) -> Sizing:
+    """The room that we leave for one machine to go is no autoscaler's."""
     least, most = group["MinSize"], group["MaxSize"]
-    slack = int(suspended.paused and REBALANCE in suspended_in(group))
-    bounds = Autoscaling(least, most) if most - least > slack else None
+    bounds = Autoscaling(least, most) if most - least > int(note.room) else None
     return Sizing(group["DesiredCapacity"], bounds)
 
 
@@ -122,11 +120,11 @@ def _spec(key: str, group: Json) -> PoolSpec:
     )
 
 
-def _problems(group: Json, suspended: Suspended, hooks: Sequence[str]) -> Iterator[str]:
-    if suspended.paused and group["MaxSize"]:
+def _problems(group: Json, note: Note, hooks: Sequence[str]) -> Iterator[str]:
+    if note.paused and group["MaxSize"]:
         yield findings.PAUSED
-    elif REBALANCE in suspended.ours and not suspended.paused:
+    elif REBALANCE in note.ours and not note.paused:
         yield "nodepools has suspended its zone rebalancing, until its zones are even."
-    if LAUNCH in {*suspended_in(group)} - suspended.ours:
+    if LAUNCH in {*suspended_in(group)} - note.ours:
         yield "Its Launch process is suspended, so it cannot grow."
     yield from findings.held_by_hooks(group, hooks)

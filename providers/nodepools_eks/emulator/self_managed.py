@@ -94,7 +94,7 @@ def add_group(cloud: Account, new: Pool, bounds: Autoscaling, options: Json) -> 
         created_at=cloud.timeline.time(),
         zones=_zones(options.get("zones", len(SUBNETS))),
         role=ROLE,
-        template=template_named(new.name.removeprefix(f"{KIND}:") + "-nodes"),
+        template=template_named(new.name.removeprefix(f"{KIND}:")[:100] + "-nodes"),
         rotation=_rotation(types, options),
         hook=_hook(options),
         refresh="InProgress" if options.get("refreshing") else None,

@@ -100,7 +100,7 @@ def test_what_outlives_a_pool_is_named(box, options, code):
 
 def test_a_pool_of_auto_mode_never_reads_as_gone(box):
     box.add_pool("blue", size=0, cluster=AUTO_MODE)
-    with pytest.raises(BlockedError, match="open_nodes"):
+    with pytest.raises(BlockedError, match="sandbox/karpenter:general-purpose"):
         box.open_pool("general-purpose").delete()
 
 

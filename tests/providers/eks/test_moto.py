@@ -13,7 +13,7 @@ import nodepools
 from nodepools import AccessDeniedError, Autoscaling, PoolSpec, State
 from nodepools.provider import RetryableError
 from nodepools_eks.credentials import dummy_session
-from nodepools_eks.groups import terminate
+from nodepools_eks.group_api import GroupApi
 
 SCOPE = "eks://123456789012/eu-west-1"
 ROLE = "arn:aws:iam::123456789012:role/any"
@@ -92,11 +92,12 @@ def test_machines_are_read_from_the_group_and_removed_by_id(cluster, aws, access
     assert (info.size, info.machines, info.autoscaling) == (3, 3, Autoscaling(1, 4))
 
     pool = connect(blue.id, access["endpoint"], credentials=access["credentials"])
+    group = GroupApi(pool.client, blue.id, info.raw["resources"]["autoScalingGroups"][0]["name"])
     first, *others = pool.list_machines(pool.get())
-    terminate(pool.client, info.raw, first)
+    group.terminate(first.id)
     assert (pool.list_machines(pool.get()), blue.describe().size) == (others, 2)
     with pytest.raises(RetryableError):
-        terminate(pool.client, info.raw, first)
+        group.terminate(first.id)
     assert first.provider_id == f"aws:///eu-west-1a/{first.id}"
 
 
@@ -119,3 +120,36 @@ def test_a_cluster_is_torn_down(cluster, name, aws, access):
 def test_another_account_is_refused(name, access):
     with pytest.raises(AccessDeniedError, match="credentials are for 123456789012"):
         nodepools.open_cluster(f"eks://999999999999/eu-west-1/{name}", **access).exists()
+
+
+def test_a_self_managed_group_is_parked_restored_scaled_and_deleted(cluster, name, aws):
+    scaling = aws("autoscaling")
+    scaling.create_launch_configuration(
+        LaunchConfigurationName=name, ImageId="ami-12c6146b", InstanceType="m5.large"
+    )
+    scaling.create_auto_scaling_group(
+        AutoScalingGroupName="my workers",
+        LaunchConfigurationName=name,
+        AvailabilityZones=["eu-west-1a"],
+        MinSize=1,
+        MaxSize=4,
+        DesiredCapacity=3,
+        Tags=[{"Key": f"kubernetes.io/cluster/{name}", "Value": "owned"}],
+    )
+    (workers,) = cluster.pools(kind="asg")
+
+    def seen():
+        info = workers.describe()
+        suspended = sorted(each["ProcessName"] for each in info.raw["SuspendedProcesses"])
+        return info.size, info.machines, info.autoscaling, suspended
+
+    assert seen() == (3, 3, Autoscaling(1, 4), [])
+    workers.scale_to_zero(drain=False, timeout=30)
+    assert seen() == (0, 0, None, ["AlarmNotification", "ScheduledActions"])
+    workers.restore(drain=False, timeout=30)
+    assert seen() == (3, 3, Autoscaling(1, 4), [])
+    for size in (4, 2):
+        workers.scale(size, drain=False, timeout=30)
+        assert seen() == (size, size, Autoscaling(1, 4), [])
+    assert workers.delete(drain=False, timeout=30).changed
+    assert [each.code for each in workers.delete().findings] == ["pool-absent"]

@@ -1,36 +1,39 @@
-"""Which of a group's processes we have suspended. A tag tells them from anyone else's."""
+"""What a pause has done to a group. A tag tells that from anyone else's doing."""
 
 from dataclasses import dataclass
 from typing import Self
 
 from nodepools.provider import MARK_PREFIX, Json
 from nodepools_eks.errors import unknown_tag
-from nodepools_eks.suspension import tag_on
+from nodepools_eks.groups import tag_on
 
 TAG = MARK_PREFIX + "suspended"
 LAUNCH, REBALANCE = "Launch", "AZRebalance"
 RESIZERS = frozenset({"ScheduledActions", "AlarmNotification"})
 """These would change the size under a drain, or wake a parked group."""
+PROCESSES = RESIZERS | {LAUNCH, REBALANCE, "InstanceRefresh"}
 
-_KNOWN = RESIZERS | {LAUNCH, REBALANCE}
-_PAUSED = "paused"
+_PAUSED, _ROOM = "paused", "room"
 
 
 @dataclass(frozen=True)
-class Suspended:
+class Note:
     paused: bool = False
     """If not, only rebalancing can be ours: it stays off for as long as the zones are uneven."""
     ours: frozenset[str] = frozenset()
+    """The processes that we have suspended."""
+    room: bool = False
+    """Whether we have set the bounds one apart, so that a machine can go."""
 
     @classmethod
     def on(cls, pool: str, group: Json) -> Self:
         if (text := tag_on(group, TAG)) is None:
             return cls()
         version, *words = text.split(".")
-        if version != "v1" or not {*words} <= {*_KNOWN, _PAUSED}:
+        if version != "v1" or not {*words} <= {*PROCESSES, _PAUSED, _ROOM}:
             raise unknown_tag(pool, TAG, text)
-        return cls(_PAUSED in words, _KNOWN.intersection(words))
+        return cls(_PAUSED in words, PROCESSES.intersection(words), _ROOM in words)
 
     def encode(self) -> str | None:
-        words = [_PAUSED] * self.paused + sorted(self.ours)
+        words = [_PAUSED] * self.paused + [_ROOM] * self.room + sorted(self.ours)
         return ".".join(["v1", *words]) if words else None
