@@ -50,6 +50,17 @@ def violations(exchanges):
     return found
 
 
+def sweeping(exchanges):
+    """Return the requests that Auto Scaling would take for all groups, or for all processes."""
+    needed = {
+        "DescribeAutoScalingGroups": {"AutoScalingGroupNames.member.1", "Filters.member.1.Name"},
+        "SuspendProcesses": {"ScalingProcesses.member.1"},
+        "ResumeProcesses": {"ScalingProcesses.member.1"},
+    }
+    forms = (dict(parse_qsl(each.request.body.decode())) for each in exchanges)
+    return [f for f in forms if f.get("Action") in needed and not needed[f["Action"]] & {*f}]
+
+
 def action_of(request):
     """Return the IAM action that a request needs."""
     return f"{service_of(request)}:{operation_of(request).name}"
@@ -83,7 +94,7 @@ def request_problems(operation, request):
     shape = operation.input_shape
     if operation.metadata["protocol"] == "query":
         form = ElementTree.Element("form")
-        for key, text in parse_qsl(request.body.decode()):
+        for key, text in parse_qsl(request.body.decode(), keep_blank_values=True):
             if key not in ("Action", "Version"):
                 field = form
                 for name in key.replace(".member.", ".member-").split("."):
