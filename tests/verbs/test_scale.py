@@ -5,6 +5,7 @@ import pytest
 from nodepools import Autoscaling, BlockedError, InvalidInputError
 from nodepools.events import NodeCordoned
 from tests.inside import emulated_pool, inside
+from tests.support.console import set_bounds
 
 
 def test_exactly_the_drained_machines_are_removed(box, blue, sizing):
@@ -70,3 +71,14 @@ def test_bounds_are_never_changed_with_nothing_to_remember_them_by(box, blue):
     with pytest.raises(InvalidInputError, match="record=False"):
         blue.scale(2, record=False, wait=False)
     assert box.writes() == []
+
+
+@pytest.mark.parametrize("kind", ["managed", "asg"])
+def test_growth_keeps_the_bounds_that_someone_sets_meanwhile(sandbox, kind):
+    eks = sandbox("eks")
+    pool = eks.add_pool("blue", kind=kind, autoscaling=Autoscaling(1, 5))
+    eks.after(45, lambda: set_bounds(eks, pool.name, Autoscaling(2, 9)))
+
+    pool.scale(4)
+
+    assert pool.describe().autoscaling == Autoscaling(2, 9)

@@ -295,7 +295,8 @@ class PoolSet:
             others = await unmanaged_by_kind(cluster, kinds)
             return [*managed, *chain.from_iterable(others.values())]
         except NodePoolError as error:
-            if cluster.absence and self._operation.accepts(cluster.absence):
+            may_remain = any(other_kinds[kind].capabilities.outlives_cluster for kind in kinds)
+            if cluster.absence and (may_remain or self._operation.accepts(cluster.absence)):
                 return ()
             if isinstance(error, AccessDeniedError) and not self._is_all:
                 return None

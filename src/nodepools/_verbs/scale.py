@@ -1,7 +1,7 @@
 """`scale`: upwards it waits for Ready nodes, and downwards it removes only drained machines."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -80,7 +80,13 @@ class Scale(PoolOperation):
             await self._reach_size(drain, goal)
         elif pool.machines or pool.state.sizing.size:
             await remove_all_machines(drain)
-        await release_record(drain, lambda: goal)
+
+        def final() -> Sizing:
+            """Bounds that we have never touched are as someone has last set them."""
+            is_ours = pool.record or self.ensured
+            return goal if is_ours else replace(goal, autoscaling=pool.state.sizing.autoscaling)
+
+        await release_record(drain, final)
 
     async def plan_pool(self, pool: PoolScope, others: Sequence[PoolState]) -> PoolPlan:
         pool.refuse_if_deleting()

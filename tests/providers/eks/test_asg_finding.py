@@ -150,7 +150,9 @@ def test_a_group_that_is_recreated_during_the_drain_is_spared(box):
 
 
 @pytest.mark.parametrize("fate", ["remove_cluster", "recreate_cluster"])
-@pytest.mark.parametrize("verb", ["delete", "wait_until_gone", "exists"])
+@pytest.mark.parametrize(
+    "verb", ["drain", "scale_to_zero", "restore", "delete", "wait_until_gone", "exists"]
+)
 def test_a_group_that_outlives_its_cluster_is_not_gone(box, fate, verb):
     pool = add(box)
     pool.describe()
