@@ -1,6 +1,8 @@
 import pytest
 
 from nodepools.testing import Sandbox
+from nodepools.testing._kubernetes.embedded.api import Api
+from nodepools.testing._kubernetes.embedded.refusals import refusal
 from tests.inside import on_control_plane
 from tests.support.karpenter import Karpenter, with_real_crds
 
@@ -44,3 +46,19 @@ def settings():
         return spec, {k: v for k, v in pool.annotations.items() if k.startswith("nodepools")}
 
     return settings
+
+
+@pytest.fixture
+def refuse(monkeypatch):
+    """Has embedded Kubernetes answer with a status whenever a condition holds of a request."""
+
+    def refuse(status, message, applies):
+        def answer(api, request):
+            if applies(request):
+                raise refusal(status, message)
+            return usual(api, request)
+
+        usual = Api.answer
+        monkeypatch.setattr(Api, "answer", answer)
+
+    return refuse

@@ -1,6 +1,7 @@
 """Whatever stops a call on a NodePool is named, and promptly."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -74,18 +75,53 @@ def test_replicas_that_gitops_reverts(eks, busy, codes):
     assert codes(caught.value) == ["limit-reverted"]
 
 
-def test_calls_that_never_wait_do_not_take_turns_with_gitops(eks, busy, codes):
+@pytest.mark.parametrize(
+    ("verb", "options"),
+    [("scale_to_zero", {}), ("scale_to_zero", {"record": False}), ("drain", {})],
+)
+def test_calls_that_never_wait_do_not_take_turns_with_gitops(eks, busy, codes, verb, options):
     pool, karpenter = busy(eks)
     karpenter.self_heal()
-    assert not pool.scale_to_zero(wait=False).done
+    call = partial(getattr(pool, verb), **options)
+    assert not call(wait=False).done
     eks.advance(30)
 
     with pytest.raises(BlockedError) as caught:
-        pool.scale_to_zero(wait=False)
+        call(wait=False)
 
     assert codes(caught.value) == ["limit-reverted", "has-record"]
     karpenter.stop_meddling()
-    assert pool.scale_to_zero().done
+    assert call().done
+
+
+def test_a_pool_that_a_person_woke_next_day_is_parked_step_by_step(eks, busy):
+    pool, karpenter = busy(eks)
+    pool.scale_to_zero()
+    eks.advance(8 * 3600)
+    karpenter.patch("default", {"spec": {"limits": {"cpu": 8}}})
+
+    assert pool.scale_to_zero(wait=False).changed
+
+
+def test_restore_does_not_wait_for_pods_that_no_controller_will_make_room_for(eks, codes):
+    pool = eks.add_pool("default", kind="karpenter", size=1)
+    eks.add_workload("web")
+    pool.scale_to_zero()
+    eks.add_workload("karpenter", namespace="kube-system", replicas=0)
+
+    seconds, error = seconds_until(eks, BlockedError, pool.restore)
+
+    assert (codes(error), seconds < 30) == (["controller-down"], True)
+    assert pool.describe().status == "ready"
+
+
+def test_a_static_pool_that_gets_no_claim_is_not_waited_for(eks, busy, codes):
+    pool, karpenter = busy(eks, static=True)
+    karpenter.stop()
+
+    seconds, error = seconds_until(eks, OperationFailedError, lambda: pool.scale(5))
+
+    assert (codes(error), seconds < 200) == (["controller-down"], True)
 
 
 def test_a_plan_warns_of_gitops(eks, busy):

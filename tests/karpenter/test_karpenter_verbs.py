@@ -2,11 +2,20 @@
 
 import pickle
 import re
+from contextlib import suppress
 
 import pytest
 
 import nodepools
-from nodepools import BlockedError, InvalidInputError, NotFoundError, PoolSpec, State, Taint
+from nodepools import (
+    BlockedError,
+    DeadlineError,
+    InvalidInputError,
+    NotFoundError,
+    PoolSpec,
+    State,
+    Taint,
+)
 from nodepools.events import PodEvicted
 from tests.inside import inside
 from tests.support.karpenter import Karpenter
@@ -413,3 +422,30 @@ def test_a_node_that_karpenter_takes_meanwhile_is_no_failure(eks, busy):
     pool.scale_to_zero(on_event=expire)
 
     assert (eks.machines(pool.name), eks.ready_pods("web")) == ([], 3)
+
+
+@pytest.mark.parametrize("first", [{"wait": False}, {"timeout": 3}])
+def test_a_repeat_waits_for_a_late_claim_too(eks, first):
+    pool = eks.add_pool("default", kind="karpenter", size=0)
+    karpenter = Karpenter(eks)
+    karpenter.one_late_claim("default", after=8)
+    with suppress(DeadlineError):
+        pool.scale_to_zero(**first)
+
+    eks.open_pool(pool.id).scale_to_zero()
+    eks.advance(600)
+
+    assert karpenter.claims("default") == []
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_removing_one_drained_node_leaves_the_others_as_the_way_back(eks, busy, settings, static):
+    pool, karpenter = busy(eks, static=static)
+    before = settings(karpenter)
+    pool.drain()
+
+    pool.scale(2) if static else pool.remove_nodes(eks.machines(pool.name)[:1])
+
+    assert NO_NODES in settings(karpenter)[0]["disruption"]["budgets"]
+    pool.uncordon()
+    assert settings(karpenter) == (before[0] | ({"replicas": 2} if static else {}), {})

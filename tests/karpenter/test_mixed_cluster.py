@@ -12,6 +12,7 @@ from nodepools import (
     UnreachableError,
 )
 from nodepools.events import Changed, NodeCordoned, PodEvicted
+from tests.inside import inside
 from tests.support.karpenter import Karpenter
 
 SYSTEM = {"role": "system"}
@@ -312,3 +313,131 @@ def test_a_slash_at_the_end_is_a_part_of_a_name_that_can_have_it(eks):
 
     assert names == ["asg:a/", "karpenter:a"]
     assert eks.open_pool("asg:a/b").name == "asg:a/b"
+
+
+@pytest.mark.parametrize(("size", "after"), [(0, 5), (0, 12), (0, 30), (1, 135), (1, 180)])
+def test_a_limit_that_comes_back_while_the_others_go_is_noticed(eks, codes, size, after):
+    eks.add_pool("system", size=1, labels=SYSTEM)
+    eks.add_workload("karpenter", namespace="kube-system")
+    eks.add_workload("web", replicas=2, annotations={"sandbox.nodepools.dev/stop-seconds": "25"})
+    eks.add_pool("default", kind="karpenter", size=size, limits={"cpu": 100})
+    Karpenter(eks).self_heal(after=after)
+
+    with pytest.raises(PartialFailureError) as caught:
+        eks.open_cluster().scale_to_zero(ALL_KINDS)
+
+    assert codes(caught.value.results["karpenter:default"].error) == ["limit-reverted"]
+    assert eks.machines("system") or not eks.machines("karpenter:default")
+
+
+def test_a_blocked_nodepool_keeps_the_others_running(eks):
+    cluster = mixed(eks)
+    Karpenter(eks).patch("default", {"metadata": {"annotations": {"nodepools/pause": "{"}}})
+
+    with pytest.raises(BlockedError) as caught:
+        cluster.scale_to_zero(ALL_KINDS, drain=False)
+
+    assert not caught.value.changed
+
+
+@pytest.mark.parametrize(
+    ("status", "message"), [(500, "webhook"), (429, "storage is (re)initializing")]
+)
+def test_managed_pools_do_not_wait_for_karpenters_api(eks, refuse, status, message):
+    blue = eks.add_pool("blue", size=1)
+    eks.add_workload("web")
+    eks.add_pool("default", kind="karpenter", size=0)
+    refuse(status, message, lambda request: "/karpenter.sh/v1/" in request.path)
+
+    assert blue.plan("delete").steps
+    blue.cluster.scale_to_zero(ALL, allow={"workload-unhealthy"})
+    result = blue.cluster.restore(ALL)
+
+    assert (len(eks.machines("blue")), result.elapsed < 200) == (1, True)
+
+
+def test_a_webhook_that_admits_nodepools_goes_last_and_wakes_first(eks, refuse):
+    cluster, kube = mixed(eks), inside(eks).kubernetes
+    eks.add_workload("policy", namespace="kube-system", node_selector=SYSTEM)
+    service = {"selector": {"app": "policy"}, "ports": [{"port": 443}]}
+    path = "/api/v1/namespaces/kube-system/services"
+    kube.request("POST", path, {"metadata": {"name": "policy"}, "spec": service})
+    hook = {
+        "name": "policy.example.com",
+        "failurePolicy": "Fail",
+        "clientConfig": {"service": {"name": "policy", "namespace": "kube-system"}},
+        "rules": [{"apiGroups": ["karpenter.sh"], "operations": ["*"], "resources": ["*"]}],
+    }
+    path = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
+    kube.request("POST", path, {"metadata": {"name": "policy"}, "webhooks": [hook]})
+
+    def is_unadmitted(request):
+        is_ours = request.method == "PATCH" and "fieldManager" in request.query
+        return is_ours and not any(p.is_serving for p in kube.peek("Pod") if "policy" in p.name)
+
+    refuse(500, "failed calling webhook", is_unadmitted)
+
+    cluster.scale_to_zero(ALL_KINDS, allow=STARVED)
+    cluster.restore(ALL_KINDS)
+
+    assert ready(eks) == [2, 2, 2, 2]
+
+
+def test_a_drain_of_several_pauses_the_idle_one_too(eks):
+    eks.add_pool("a", kind="karpenter", size=1)
+    eks.add_workload("web", replicas=2)
+    eks.add_pool("idle", kind="karpenter", size=0, weight=50)
+    eks.add_pool("open", kind="karpenter", size=0)
+
+    eks.open_cluster().drain(["karpenter:a", "karpenter:idle"])
+
+    assert (eks.machines("idle"), eks.ready_pods("web")) == ([], 2)
+
+
+@pytest.mark.parametrize(
+    ("rule", "value", "has_room"),
+    [
+        (("NotIn", "web"), "web", False),
+        (("NotIn", "db"), "web", True),
+        (("In", "db", "web"), "web", True),
+        (("Exists",), "web", True),
+        (("DoesNotExist",), "web", False),
+        (("Gt", "4"), "4", False),
+        (("Gt", "4"), "8", True),
+    ],
+)
+def test_a_nodepools_requirements_count(eks, codes, rule, value, has_room):
+    blue = eks.add_pool("blue", size=1, labels={"team": value})
+    eks.add_workload("web", replicas=2, node_selector={"team": value})
+    eks.add_pool("spare", kind="karpenter", size=0)
+    requirements = [{"key": "team", "operator": rule[0], "values": rule[1:]}]
+    Karpenter(eks).patch("spare", {"spec": {"template": {"spec": {"requirements": requirements}}}})
+
+    assert ("no-capacity" not in codes(blue.plan("delete"))) == has_room
+
+
+@pytest.mark.parametrize(
+    ("limits", "pods", "has_room"),
+    [
+        ({"cpu": 8}, {"cpu": "20"}, False),
+        ({"cpu": 24}, {"cpu": "20"}, False),
+        ({"cpu": 64}, {"cpu": "20"}, True),
+        ({"nvidia.com/gpu": 0}, {"gpus": 1}, False),
+        ({"nvidia.com/gpu": 0}, {}, True),
+        ({}, {"node_selector": {"eks.amazonaws.com/capacityType": "ON_DEMAND"}}, False),
+    ],
+)
+def test_its_limits_count_and_it_has_no_managed_groups_labels(eks, codes, limits, pods, has_room):
+    eks.add_machine_type("big", cpu=48, gpus=2)
+    blue = eks.add_pool("blue", size=1, machine_type="big")
+    eks.add_workload("web", replicas=2, **pods)
+    eks.add_pool("spare", kind="karpenter", size=0, limits=limits)
+
+    assert ("no-capacity" not in codes(blue.plan("delete"))) == has_room
+
+
+def test_a_plan_lists_karpenters_machines_first(eks):
+    plan = mixed(eks).plan("scale_to_zero", ALL_KINDS)
+
+    removals = [step.subject for step in plan.steps if step.description.startswith("remove")]
+    assert removals[0].endswith("karpenter:default")

@@ -52,6 +52,15 @@ def about_removal(pool: str, intent: Intent, group: Json) -> Iterator[Finding]:
         yield forbidden(pool, message, "Remove some.")
     if "Terminate" in suspended_in(group) and group["Instances"]:
         yield forbidden(pool, f"{pool} has its Terminate process suspended.", "Resume it.")
+    if (
+        intent is Intent.SCALE_TO_ZERO
+        and LAUNCH in {*suspended_in(group)} - Note.on(pool, group).ours
+    ):
+        message = (
+            f"Someone has suspended the Launch process of {pool}, so it could not be restored."
+        )
+        fix = "Resume it before then. AWS suspends it after a day of failed launches."
+        yield Finding(FindingCode.POOL_PROBLEM, message, (pool,), fix)
     if intent is Intent.SHRINK:
         yield from filter(None, [weighted(pool, group)])
     warm, protection = group.get("WarmPoolConfiguration"), group.get("DeletionProtection")

@@ -35,5 +35,6 @@ class Note:
         return cls(_PAUSED in words, PROCESSES.intersection(words), _ROOM in words)
 
     def encode(self) -> str | None:
-        words = [_PAUSED] * self.paused + [_ROOM] * self.room + sorted(self.ours)
+        flags = {_PAUSED: self.paused, _ROOM: self.room}
+        words = [word for word, is_set in flags.items() if is_set] + sorted(self.ours)
         return ".".join(["v1", *words]) if words else None

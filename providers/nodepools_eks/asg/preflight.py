@@ -35,7 +35,7 @@ def check(api: GroupApi, intent: Intent, group: Json) -> Iterator[Finding]:
             yield findings.hooked(api.pool, names)
     # An update may be a pause or growth, which share no action. Of a parked group it is a restore.
     if intent is not Intent.UPDATE or (note.paused and not group["MaxSize"]):
-        actions = (*_ACTIONS[intent], *[_TERMINATE] * bool(protected_in(group)))
+        actions = (*_ACTIONS[intent], _TERMINATE) if protected_in(group) else _ACTIONS[intent]
         needed = {f"autoscaling:{action}": group["AutoScalingGroupARN"] for action in actions}
         yield from permissions.lacking(api.client, api.pool, needed)
 

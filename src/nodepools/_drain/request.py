@@ -31,8 +31,10 @@ class NodeGroup:
     machine_type: str | None = None
     provider_ids: Collection[str] = ()
     """Those of its nodes, where no label tells them."""
-    choices: Mapping[str, Sequence[str]] | None = None
-    """If its nodes are made to suit a pod, the labels that it chooses, with any limit on values."""
+    requirements: Selector | None = None
+    """If its nodes are made to suit a pod, the rules for the labels that it chooses."""
+    room: Mapping[str, int] = field(default_factory=dict)
+    """What its limits leave of each resource."""
 
 
 @dataclass(frozen=True)

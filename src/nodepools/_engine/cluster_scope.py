@@ -72,6 +72,8 @@ class ClusterScope(Scope):
         """Whether the call acts on more than one."""
         self.lacks_kubernetes = False
         """Whether a read that the call can do without has found no way to the API server."""
+        self.unlisted_kinds: set[str] = set()
+        """The kinds of pool that such a read has failed to list."""
         self.writes = 0
         """How many it has sent."""
         self.listed_at = -math.inf

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import starmap
 
 from nodepools._drain import DrainRequest, NodeGroup
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.record import standing_record
 from nodepools._kube.nodes import NodeTaint
-from nodepools._kube.selectors import equal_to
+from nodepools._kube.selectors import Requirement, equal_to
 from nodepools._model.info import Phase, State
 from nodepools.provider import PoolState, kind_of
 from nodepools.provider.marks import is_legible
@@ -29,7 +30,8 @@ def as_group(pool: PoolState) -> NodeGroup:
         size=pool.sizing.size if pool.spec.size is None else pool.spec.size,
         machine_type=pool.spec.machine_type,
         provider_ids=template.like,
-        choices=None if pool.has_size else template.choices,
+        requirements=None if pool.has_size else (*starmap(Requirement, template.requirements),),
+        room=template.room,
     )
 
 

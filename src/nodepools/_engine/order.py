@@ -56,8 +56,8 @@ class Order:
     def _may_have_machines(self, pool: PoolScope) -> bool:
         if pool in self._ended:
             return False
-        may_launch = pool.state.sizing.on_demand or pool.paused_at is not None
-        return bool(pool.machines) or (may_launch and pool not in self._failed)
+        sizing, is_at_work = pool.state.sizing, pool.has_paused and pool not in self._failed
+        return bool(pool.machines or sizing.size or sizing.on_demand) or is_at_work
 
     # Waking
 

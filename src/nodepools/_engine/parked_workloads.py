@@ -17,7 +17,7 @@ from nodepools._model.findings import Finding
 from nodepools.provider import PoolState
 from nodepools.provider.marks import RECORD
 
-_ESSENTIAL = re.compile(r"/kube-system/(coredns|kube-dns)$|karpenter[^/]*$")
+_ESSENTIAL = re.compile(r"/kube-system/(coredns|kube-dns)$|^Deployment/.*[/-]karpenter$")
 _TOGETHER = 3600.0
 """Pools that were parked within this time of each other may need each other."""
 
@@ -42,6 +42,12 @@ async def was_parked(cluster: ClusterScope, pool: PoolState) -> bool | None:
     """Return whether a park has emptied the pool since its last restore, if we may know."""
     stored = await _read(cluster)
     return None if stored.refusal else _entry(stored, pool) is not None
+
+
+async def are_owed(cluster: ClusterScope, pool: PoolState) -> bool:
+    """Return whether its park has left any workload short."""
+    entry = _entry(await _read(cluster), pool)
+    return bool(entry and entry.ready_before)
 
 
 async def forget(cluster: ClusterScope, pool: PoolState) -> None:

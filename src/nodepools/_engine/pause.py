@@ -3,13 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NoReturn
 
 from nodepools._engine.operation import RESTORE
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.record import has_loose_cap, is_in, looks_parked, record_to_keep, sizing_of
-from nodepools._model.errors import BlockedError, InvalidInputError
-from nodepools._model.findings import Finding
+from nodepools._model.errors import InvalidInputError
 from nodepools._model.info import ParkedRecord, Phase
 from nodepools._model.wording import Advice, Option, Verb
 from nodepools._runtime import Wait
@@ -37,17 +35,9 @@ async def pause_autoscaling(
     pool: PoolScope, *, store: bool, choose: Callable[[], ParkedRecord] | None = None
 ) -> None:
     """Record size and autoscaling, then stop the pool's growth."""
-    if pool.cluster.stepping and pool.state.reverted and is_in(pool.state, [Phase.PARKING]):
-        _refuse_to_pause_again(pool, pool.state.reverted)
     await acquire_record(pool, (Phase.PARKING, Phase.PARKED), store=store, choose=choose)
     warn_if_unrecorded(pool)
     await pool.reconcile(pool.stop_growth)
-
-
-def _refuse_to_pause_again(pool: PoolScope, reverted: Finding) -> NoReturn:
-    """Calls that do not wait would otherwise take turns with the other tool for ever."""
-    fix = Advice(reverted.fix, " Then call ", RESTORE, ", or pass ", Option("wait", True), ".")
-    raise BlockedError(f"{pool.id} does not stay paused.", findings=[replace(reverted, fix=fix)])
 
 
 async def acquire_record(

@@ -26,13 +26,21 @@ from nodepools._model.info import ParkedRecord, Phase, State
 from nodepools._model.wording import Advice, Option, Verb
 from nodepools._runtime import RetryableError, Task, Wait
 from nodepools.provider import Change, Machine, MachineState, PoolDriver, PoolState, Sizing
-from nodepools.provider.marks import EMPTY, RETIRED, read_record, refuse_later_formats, with_record
+from nodepools.provider.marks import (
+    EMPTY,
+    RECORD,
+    RETIRED,
+    read_record,
+    refuse_later_formats,
+    with_record,
+)
 
 T = TypeVar("T")
 
 _REMOVING = (Phase.PARKING, Phase.PARKED, Phase.SHRINKING, Phase.REMOVING)
 _SECOND_READS = 2
 _JUST_NOW = 0.5
+_SOONER_THAN_A_PERSON = 3600.0
 _FRESH_SECONDS = 3.0
 """How old a read may be when a write is sent on it. No pool or node comes up that fast."""
 
@@ -64,8 +72,10 @@ class PoolScope:
         """The record's phases (None: no record) while the pool is this call's to change."""
         self.yields_to_park = False
         """Whether this call, which holds no record, stops once a park or a shrink has one."""
-        self.paused_at: float | None = None
-        """When this call last sent a pause. Minus infinity if it has found one in place."""
+        self.has_paused = False
+        """Whether this call counts on a pause, its own or one that it has found in place."""
+        self.keeps_pause = False
+        """Whether it is to end as paused as a drain had left it."""
         self._absence: Finding | None = None
         self._server = cluster.server_of(ref.kind)
         self._is_orphaned = False
@@ -127,6 +137,12 @@ class PoolScope:
             message = f"{self.id} is being deleted."
             finding = self.finding(FindingCode.BEING_DELETED, message, blocking=True)
             raise BlockedError("A pool that is being deleted takes no change.", findings=[finding])
+
+    @property
+    def is_paused_by_drain(self) -> bool:
+        """Any other pause has a record."""
+        is_paused = self.state.paused and self.capabilities.removes_empty_nodes
+        return is_paused and RECORD not in self.state.marks
 
     def raise_if_stalled(self) -> None:
         if stalled := self.state.stalled:
@@ -207,7 +223,7 @@ class PoolScope:
         self.cluster.secrets.learn(state)
         if (self.owned_phases or self.yields_to_park) and not self.deleting:
             self.check_ownership()
-        if self.paused_at is not None and state.reverted and not self.deleting:
+        if self.has_paused and state.reverted and not self.deleting:
             raise BlockedError(f"{self.id} does not stay paused.", findings=[state.reverted])
         return state
 
@@ -332,15 +348,23 @@ class PoolScope:
         keep_growing = not self.state.has_size and Phase.REMOVING in self.owned_phases
         change = await self.call(methodcaller("pause", self.state, keep_growing=keep_growing))
         if not isinstance(change, Change):
-            if self.paused_at is None and not keep_growing:
-                self.paused_at = -math.inf
+            self.has_paused = not keep_growing
             return None
+        self._refuse_to_take_turns()
 
         def send() -> None:
             change.send()
-            self.paused_at = None if keep_growing else self._now()
+            self.has_paused = not keep_growing
 
         return replace(change, send=send)
+
+    def _refuse_to_take_turns(self) -> None:
+        """Calls that do not wait would pause it, and another tool undo that, for ever."""
+        is_recent = self.ctx.clock.time() - self.state.paused_at < _SOONER_THAN_A_PERSON
+        if self.cluster.stepping and is_recent and (reverted := self.state.reverted):
+            way = Advice(" Then call ", Verb("restore"), ", or pass ", Option("wait", True), ".")
+            finding = replace(reverted, fix=reverted.fix + way)
+            raise BlockedError(f"{self.id} does not stay paused.", findings=[finding])
 
     async def resize(self, goal: Sizing) -> Change | None:
         change = await self.call(lambda driver: driver.resize(self.state, goal))

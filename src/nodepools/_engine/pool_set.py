@@ -75,6 +75,8 @@ class PoolOperation(Operation[ClusterScope]):
 
     uncordons: ClassVar[bool] = False
     """Whether it lifts our cordons, and so must be able to read them."""
+    leaves_paused: ClassVar[bool] = False
+    """Whether a pool that it has paused is meant to stay so."""
 
     async def plan(self, cluster: ClusterScope) -> Plan:
         return await PoolSet(cluster, self).plan()
@@ -178,6 +180,8 @@ class PoolSet:
         await ctx.together(map(self._run_pool, members), meanwhile=[self._drain.run()])
         if self._drain.drainer and self._drain.drainer.backed_out:
             await self._back_out(members)
+        if operation.leaves_paused and len(members) > 1:
+            await self._confirm_pauses(members)
         if failure := self._report.failure():
             raise failure
         if members and operation.drain and not cluster.absence:
@@ -199,6 +203,17 @@ class PoolSet:
                     await self._stand_down(pool, member.drain.node_names)
                 elif pool.state.held and not member.error.retryable:
                     await pool.resume()
+
+    async def _confirm_pauses(self, members: Sequence[Member]) -> None:
+        """GitOps may have undone that of a pool which finished long before the others."""
+        paused = [
+            each
+            for each in members
+            if each.pool.has_paused and each.pool.capabilities.in_cluster and not each.error
+        ]
+        errors = await self._cluster.ctx.settle(each.pool.refresh() for each in paused)
+        for member, error in zip(paused, errors, strict=True):
+            member.error = None if member.pool.absence else error
 
     async def _stand_down(self, pool: PoolScope, node_names: Collection[str]) -> None:
         """Lift what this call cordoned, after another has put the pool back in service."""
@@ -278,10 +293,15 @@ class PoolSet:
         findings += filter(None, [cluster.absence])
         if self._is_all and not cluster.absence:
             findings += operation.about_the_rest(await self._read_the_rest())
-        pending = [(member.pool.id, member.plan) for member in self._pending]
+        in_order = sorted(self._pending, key=self._goes_later)
+        pending = [(member.pool.id, member.plan) for member in in_order]
         before = [Step(step, id) for id, plan in pending for step in plan.before_drain]
         after = [Step(step, id) for id, plan in pending for step in plan.after_drain]
         return Plan(tuple(before), tuple(dict.fromkeys(findings))) + drain + Plan(tuple(after))
+
+    def _goes_later(self, member: Member) -> bool:
+        """Pools that need a controller are the first to go, and the last to wake."""
+        return member.pool.capabilities.in_cluster != self._drain.ends_machines
 
     async def _list_pools(self) -> Sequence[PoolState] | None:
         """Return the cluster's pools, or None if we have no right to know the others."""
@@ -370,6 +390,8 @@ class PoolSet:
         never = any(isinstance(each, Impossible) for each in blockers)
         if (never and plan.intent is not Intent.UPDATE) or blockers[0].code in _REASONS_TO_SKIP:
             member.error = None
+        elif member.pool.capabilities.in_cluster and self._drain.ends_machines:
+            return  # The others may hold the controller that its machines need.
         skipped = f"Skipped {member.name}. "
         warnings = [replace(f, message=skipped + f.message, blocking=False) for f in blockers]
         member.plan = replace(plan, findings=warnings)

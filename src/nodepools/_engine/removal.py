@@ -1,6 +1,5 @@
 """Taking machines away, each only once it is empty."""
 
-import math
 from collections.abc import Callable
 
 from nodepools._engine.pool_scope import PoolScope
@@ -58,9 +57,10 @@ async def remove_all_machines(drain: PoolDrain) -> None:
 
 
 async def _until_launches_have_shown(pool: PoolScope) -> None:
-    due = -math.inf if pool.paused_at is None else pool.paused_at + pool.capabilities.launch_lag
-    while (left := due - pool.ctx.clock.monotonic()) > 0:
-        await Wait(left, f"any machine that {pool.cloud} was about to start in {pool.id}")
+    lag = pool.capabilities.launch_lag
+    # Another machine's clock may have told the time of the pause.
+    while abs(age := pool.ctx.clock.time() - pool.state.paused_at) < lag:
+        await Wait(lag - age, f"any machine that {pool.cloud} was about to start in {pool.id}")
 
 
 async def until_shut_down(pool: PoolScope, settled: Callable[[], bool] | None = None) -> None:

@@ -179,7 +179,7 @@ class RemovalJob:
         self.job = self.job and (await self._log.update(self._claim, rereads_pool=True)).job
         if self.job is None:
             return
-        self._claimed = self.job.machines
+        self._claimed, pool.keeps_pause = self.job.machines, pool.is_paused_by_drain
         try:
             await acquire_record(pool, (Phase.REMOVING,), store=bool(self._claimed))
             if self._claimed:  # Else an earlier call may have put the bounds back.

@@ -66,7 +66,7 @@ async def release_pool(pool: PoolScope, goal: Callable[[], Sizing]) -> None:
 
     async def next_change() -> Change | None:
         """The record goes only on a read that shows the bounds back: a twin may pause them."""
-        bounds = await pool.set_autoscaling(goal())
+        bounds = None if pool.keeps_pause else await pool.set_autoscaling(goal())
         return bounds or (await pool.set_record(None) if holds_record else None)
 
     await pool.reconcile(next_change)

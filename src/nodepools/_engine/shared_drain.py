@@ -116,6 +116,16 @@ class PoolDrain:
                 await pool.refresh()
         self.emptied_at = pool.ctx.clock.monotonic()
 
+    async def see_the_others_off(self) -> None:
+        """Keep reading an emptied pool for as long as its controller could fill it again."""
+        pool, shared = self.pool, self.shared
+        if not (pool.capabilities.in_cluster and shared.order.has_hosts):
+            return
+        polling = Polling(pool.ctx.clock)
+        while shared.drainer and shared.drainer.has_earlier_pods and not shared.failure:
+            await polling.wait("the other pools to be drained")
+            await pool.refresh()
+
     def has_news(self) -> bool:
         """Whether a node, a pod or a failure has come since the machines were seen empty."""
         if not (self.machines and (drainer := self.shared.drainer)):
@@ -206,12 +216,12 @@ class SharedDrain:
 
     def __init__(self, cluster: ClusterScope, request: DrainRequest, *, enabled: bool) -> None:
         self.order = Order()
-        self._ends_machines = request.may_remove and request.purpose is not Purpose.DRAIN
+        self.ends_machines = request.may_remove and request.purpose is not Purpose.DRAIN
         self.request = replace(
             request,
             selects=lambda node: machine_key(node) in self._keys,
             is_going=lambda node: machine_key(node) in self._going,
-            karpenter_has_work=lambda: self._ends_machines and self.order.controller_has_work(),
+            karpenter_has_work=lambda: self.ends_machines and self.order.controller_has_work(),
         )
         self.owed = OwedWorkloads(cluster)
         self.enabled = enabled
@@ -227,7 +237,7 @@ class SharedDrain:
         self.protected_nodes: set[str] = set()
         """Those with a protected pod or a local volume, if there is a choice of nodes."""
         self._cluster = cluster
-        self._hosts_wait = not enabled and self._ends_machines
+        self._hosts_wait = not enabled and self.ends_machines
         """Whether the pools that need no controller stay in service until the others are gone."""
         self._keys: set[str] = set()
         self._going: set[str] = set()

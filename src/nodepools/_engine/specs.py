@@ -18,6 +18,7 @@ from nodepools._model.info import MANAGED, Autoscaling, Phase
 from nodepools._model.spec import LATEST, Difference, PoolSpec
 from nodepools._model.values import plain
 from nodepools._model.versions import compare_versions, read_version
+from nodepools._model.wording import Verb
 from nodepools.provider import MARK_PREFIX, Capabilities, Sizing
 from nodepools.provider.marks import is_legible
 from nodepools.provider.specs import is_image_type
@@ -54,6 +55,10 @@ def managed(pool: PoolRef) -> PoolRef:
             "the tool that owns it."
         )
     return pool
+
+
+def bounds_setter(pool: PoolRef) -> Verb | str:
+    return Verb("ensure_pool", on="cluster") if pool.kind == MANAGED else "the tool that owns it"
 
 
 async def running_version(pool: PoolScope) -> str | None:

@@ -12,6 +12,9 @@ from nodepools._model.errors import InvalidInputError, NodePoolError
 from nodepools._model.info import ANY_KIND, MANAGED
 from nodepools.provider import PoolState
 
+_PATIENCE = 15.0
+"""A kind whose conversion webhook is down answers 429 or 500 for good."""
+
 
 def checked_kinds(kind: object, others: Iterable[str]) -> tuple[str, ...]:
     """Return the kinds that a `kind` argument stands for."""
@@ -45,12 +48,19 @@ async def unmanaged_by_kind(
     cluster: ClusterScope, kinds: Iterable[str]
 ) -> dict[str, Sequence[PoolState]]:
     """A kind that cannot be listed, for lack of a right or an answer, is left out."""
-    found, connector = {}, cluster.ref.connector
-    for kind in kinds:
+    found: dict[str, Sequence[PoolState]] = {}
+
+    async def read(kind: str) -> None:
+        with suppress(NodePoolError):
+            listing = partial(cluster.list_unmanaged, kind)
+            found[kind] = await cluster.with_retry(listing, cluster.server_of(kind))
+
+    ctx, connector = cluster.ctx, cluster.ref.connector
+    for kind in (each for each in kinds if each not in cluster.unlisted_kinds):
         if not connector.capabilities(kind).in_cluster or await _answers(cluster):
-            with suppress(NodePoolError):
-                read = partial(cluster.list_unmanaged, kind)
-                found[kind] = await cluster.with_retry(read, cluster.server_of(kind))
+            await ctx.within(min(_PATIENCE, ctx.deadline.remaining / 4), read(kind))
+        if kind not in found:
+            cluster.unlisted_kinds.add(kind)
     return found
 
 

@@ -24,12 +24,7 @@ _TERMINATION = ("Drained", "VolumesDetached", "InstanceTerminating")
 
 
 def known_to_be_down(client: InClusterClient, pool: str, state: PoolState) -> Finding | None:
-    """With no Deployment of it in sight, the cloud may be running it."""
-    if at(state.raw, "spec.template.spec.nodeClassRef.group") == "eks.amazonaws.com":
-        return None
-    found: list[Object] = []
-    with if_permitted():
-        found = [each for query in _SELECTORS for each in client.items(DEPLOYMENTS, query)]
+    found = _deployments(client, state)
     if not found or any(at(each, "status.readyReplicas") for each in found):
         return None
     name = "{namespace}/{name}".format_map(found[0]["metadata"])
@@ -38,18 +33,31 @@ def known_to_be_down(client: InClusterClient, pool: str, state: PoolState) -> Fi
 
 def stall(client: InClusterClient, pool: str, state: PoolState) -> Finding | None:
     """Return the evidence that it is down, once it is late with something."""
-    claims = claims_of(state)
-    overdue = [each for each in claims if is_leaving(each) and _is_overdue(client, each)]
-    is_short = len(claims) < state.sizing.size
-    is_late = overdue or (is_short and client.seconds_since_first(pool) >= _TIME_TO_START)
-    if is_late and (down := known_to_be_down(client, pool, state)):
+    overdue = [each for each in claims_of(state) if is_leaving(each) and _is_overdue(client, each)]
+    is_short = _has_long_been_short(client, pool, state)
+    if (overdue or is_short) and (down := known_to_be_down(client, pool, state)):
         return down
-    if not overdue or any(
-        _is_terminating(each) or _node_is_leaving(client, each) for each in overdue
-    ):
-        return None
-    name = overdue[0]["metadata"]["name"]
-    return controller_down(pool, f"nothing has come of deleting the NodeClaim {name}")
+    if overdue and not any(_is_terminating(c) or _node_is_leaving(client, c) for c in overdue):
+        name = overdue[0]["metadata"]["name"]
+        return controller_down(pool, f"nothing has come of deleting the NodeClaim {name}")
+    if is_short and not _deployments(client, state):
+        return controller_down(pool, f"it has made no NodeClaim in {_TIME_TO_START:g} s")
+    return None
+
+
+def _deployments(client: InClusterClient, state: PoolState) -> list[Object]:
+    """With none in sight, the cloud may be running it. EKS Auto Mode does in any case."""
+    if at(state.raw, "spec.template.spec.nodeClassRef.group") != "eks.amazonaws.com":
+        with if_permitted():
+            return [each for query in _SELECTORS for each in client.items(DEPLOYMENTS, query)]
+    return []
+
+
+def _has_long_been_short(client: InClusterClient, pool: str, state: PoolState) -> bool:
+    uids = sorted(claim["metadata"]["uid"] for claim in claims_of(state))
+    if len(uids) >= state.sizing.size or not state.template.available:
+        return False
+    return client.seconds_since_first(f"{pool} {state.sizing.size} {uids}") >= _TIME_TO_START
 
 
 def _is_overdue(client: InClusterClient, claim: Object) -> bool:

@@ -112,7 +112,7 @@ class KarpenterDriver(UnmanagedPoolDriver[InClusterClient]):
             return None
         now = wanted = self._settings(state)
         if not (keep_growing or now.replicas == 0):
-            wanted = wanted.shut()
+            wanted = wanted.shut(self.client.deadline.clock.time())
         if self._active(state):
             wanted = wanted.undisrupted()
         if wanted.limit == now.limit:

@@ -76,7 +76,7 @@ def reverted(id: str, pool: Object, settings: Settings) -> Finding | None:
         path, value = "spec.replicas", settings.replicas
     else:
         return None
-    field = ".".join(f"f:{name}" for name in ("fieldsV1", *path.split("."))).removeprefix("f:")
+    field = "fieldsV1." + ".".join(f"f:{name}" for name in path.split("."))
     writers = (each for each in pool["metadata"].get("managedFields", ()) if at(each, field) == {})
     who = listed(each["manager"] for each in writers) or "Something"
     what = f"removed {path} from {id}" if value is None else f"set {path} of {id} back to {value}"

@@ -6,7 +6,7 @@ What they overwrite is noted in an annotation, in the same patch.
 import json
 import re
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Self, TypeAlias
 
 from nodepools._kube import Object
@@ -33,6 +33,8 @@ class Note:
     """Whether we have added a disruption budget of no nodes."""
     emptied: bool = False
     """Whether we have set its replicas to 0."""
+    at: float = field(default=0, compare=False)
+    """When we last set that limit to 0."""
 
     @classmethod
     def on(cls, pool: Object) -> Self:
@@ -46,8 +48,9 @@ class Note:
                     "limit": str() | int() | None as limit,
                     "budgeted": bool(budgeted),
                     "emptied": bool(emptied),
+                    "at": int() | float() as when,
                 }:
-                    return cls(limited, limit, budgeted, emptied)
+                    return cls(limited, limit, budgeted, emptied, when)
         name = pool["metadata"]["name"]
         message = f"{ANNOTATION} on the NodePool {name} is damaged, or from a newer nodepools."
         fix = "Upgrade nodepools, or set its limits and budgets by hand and remove the annotation."
@@ -95,10 +98,10 @@ class Settings:
         is_plain = re.fullmatch(r"[0-9.]{0,20}[0-9][mk]?", str(self.own_limit))
         return f"{_LIMIT}{self.own_limit}" if is_plain else ""
 
-    def shut(self) -> Self:
+    def shut(self, now: float) -> Self:
         if self.is_shut:
             return self
-        note = replace(self.note, limited=True, limit=self.limit, emptied=False)
+        note = replace(self.note, limited=True, limit=self.limit, emptied=False, at=now)
         return replace(self, limit="0", note=note)
 
     def reopened(self, detail: str = "") -> Self:
@@ -111,8 +114,7 @@ class Settings:
     def undisrupted(self) -> Self:
         if _NO_DISRUPTION in self.budgets:
             return self
-        # With no budget at all, Karpenter's is 10%. The strictest counts.
-        budgets = [*self.budgets, _NO_DISRUPTION]
+        budgets = [*self.budgets, _NO_DISRUPTION]  # The strictest counts.
         return replace(self, budgets=budgets, note=replace(self.note, budgeted=True))
 
     def disruptable(self) -> Self:

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from nodepools._karpenter import findings
 from nodepools._karpenter.pause import Note, Settings
 from nodepools._kube import Object
-from nodepools._kube.nodes import condition
-from nodepools._kube.quantities import thousandths
+from nodepools._kube.nodes import amounts, condition
 from nodepools._model.errors import BlockedError
 from nodepools._model.info import State, Taint
 from nodepools._model.spec import PoolSpec
@@ -53,7 +52,7 @@ def machine(claim: Object) -> Machine:
     provider_id, state = status.get("providerID", ""), MachineState.STARTING
     if is_leaving(claim):
         state = MachineState.LEAVING
-    elif provider_id and condition(status, "Registered").get("status", "True") == "True":
+    elif status.get("nodeName") or condition(status, "Registered").get("status") == "True":
         state = MachineState.RUNNING
     return Machine(meta["name"], provider_id, state, meta.get("labels", {}).get(_ZONE, ""))
 
@@ -66,7 +65,7 @@ def pool_state(cluster: str, pool: Object, claims: Sequence[Object], read_at: fl
             settings, damage = Settings.of(pool, Note.on(pool)), ()
         except BlockedError as error:  # It can be described all the same.
             settings, damage = Settings.of(pool, Note()), (error.message,)
-        is_dynamic, template = settings.replicas is None, _template(pool)
+        is_dynamic = settings.replicas is None
         count = sum(not is_leaving(each) for each in claims)
         reverted = findings.reverted(id, pool, settings)
         return NodePoolState(
@@ -77,14 +76,15 @@ def pool_state(cluster: str, pool: Object, claims: Sequence[Object], read_at: fl
                 detail=settings.detail,
                 on_demand=is_dynamic and not settings.is_shut,
             ),
-            spec=_spec(pool, template),
+            spec=_spec(pool),
             marks=our_marks(meta.get("annotations", {})),
             identity_labels={POOL_LABEL: meta["name"]},
             tags=meta.get("labels", {}),
-            template=template,
+            template=_template(pool),
             uid=meta["uid"],
             has_size=not is_dynamic,
             paused=settings.note != Note() or bool(damage),
+            paused_at=settings.note.at,
             reverted=reverted,
             ceiling=findings.ceiling(id, settings),
             refuses=findings.refusals(id, is_dynamic=is_dynamic),
@@ -98,7 +98,7 @@ def pool_state(cluster: str, pool: Object, claims: Sequence[Object], read_at: fl
 def remains(name: str, claims: Sequence[Object], read_at: float) -> PoolState:
     """A NodePool has no finalizer, and answers 404 while its machines run on."""
     orphans = [each for each in claims if not (is_leaving(each) or owner_uid(each))]
-    problem = "Its NodePool is gone, and nothing is going to delete the NodeClaims that it left."
+    problems = ["Its NodePool is gone, and has left its NodeClaims behind."] if orphans else []
     return NodePoolState(
         key=f"karpenter:{name}",
         state=State.FAILED if orphans else State.DELETING,
@@ -108,7 +108,7 @@ def remains(name: str, claims: Sequence[Object], read_at: float) -> PoolState:
         identity_labels={POOL_LABEL: name},
         uid=next(filter(None, map(owner_uid, claims)), None),
         has_size=False,
-        problems=(*[problem][: len(orphans)], *_about_claims(claims)),
+        problems=(*problems, *_about_claims(claims)),
         read_at=read_at,
         raw={},
         claims=claims,
@@ -122,23 +122,30 @@ def _health(pool: Object) -> State:
 
 def _template(pool: Object) -> NodeTemplate:
     requirements = at(pool, "spec.template.spec.requirements") or ()
-    choices = {each["key"]: () for each in requirements if each["operator"] != "DoesNotExist"}
-    listed = {each["key"]: (*each["values"],) for each in requirements if each["operator"] == "In"}
-    used, limits = at(pool, "status.resources") or {}, at(pool, "spec.limits") or {}
-    is_full = any(
-        thousandths(str(used.get(key, 0))) >= thousandths(str(limits[key]))
-        for key in limits.keys() & {"cpu", "memory", "nodes"}
-    )
+    used, limits = amounts(at(pool, "status.resources")), amounts(at(pool, "spec.limits"))
+    room = {key: max(limit - used.get(key, 0), 0) for key, limit in limits.items()}
+    is_full = any(room.get(key) == 0 for key in ("cpu", "memory", "nodes"))
     return NodeTemplate(
-        zones=listed.get(_ZONE, ()),
-        choices={**choices, **listed},
+        zones=_allowed(pool, _ZONE),
+        requirements=tuple(
+            (each["key"], each["operator"], frozenset(each.get("values") or ()))
+            for each in requirements
+        ),
+        room=room,
         available=_health(pool) is State.READY and not is_full,
     )
 
 
-def _spec(pool: Object, template: NodeTemplate) -> PoolSpec:
-    types = template.choices.get("node.kubernetes.io/instance-type", ())
-    capacity = set(template.choices.get("karpenter.sh/capacity-type", ()))
+def _allowed(pool: Object, label: str) -> tuple[str, ...]:
+    """Return the values that it lists for a label, if it does."""
+    requirements = at(pool, "spec.template.spec.requirements") or ()
+    lists = (r["values"] for r in requirements if (r["key"], r["operator"]) == (label, "In"))
+    return tuple(next(lists, ()))
+
+
+def _spec(pool: Object) -> PoolSpec:
+    types = _allowed(pool, "node.kubernetes.io/instance-type")
+    capacity = _allowed(pool, "karpenter.sh/capacity-type")
     taints = at(pool, "spec.template.spec.taints") or ()
     return PoolSpec(
         f"karpenter:{pool['metadata']['name']}",

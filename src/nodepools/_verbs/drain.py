@@ -26,6 +26,8 @@ class Drain(PoolOperation):
     may_remove: bool = False
     """For `replace`, if the machines are to go afterwards."""
 
+    leaves_paused = True
+
     @property
     def undo(self) -> str:
         return RESTORE if self.stop_growth else Advice(Verb("uncordon"))
@@ -88,7 +90,8 @@ class Drain(PoolOperation):
 
     async def _plan_mere_drain(self, pool: PoolScope, others: Sequence[PoolState]) -> PoolPlan:
         """Its empty machines must stay, and its pods must not land on new ones, to move again."""
-        if not (pool.capabilities.removes_empty_nodes and pool.active) or pool.deleting:
+        takes_pods = pool.active or pool.state.sizing.on_demand
+        if not (pool.capabilities.removes_empty_nodes and takes_pods) or pool.deleting:
             return PoolPlan()
         found = self.consent.applied(await preflight(pool, Intent.UPDATE, others))
         return PoolPlan(Intent.UPDATE, pause_steps(pool, store=False), findings=found)

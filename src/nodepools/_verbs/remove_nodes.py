@@ -10,6 +10,7 @@ from nodepools._engine.record import record_to_keep
 from nodepools._engine.removal_job import RemovalJob
 from nodepools._engine.removal_log import NamedMachine, machines_for
 from nodepools._engine.remove_machines import RemoveMachines
+from nodepools._engine.specs import bounds_setter
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.results import Plan
 from nodepools._model.wording import Advice, Verb
@@ -34,7 +35,8 @@ class RemoveNodes(NodesOperation):
         if going and not job.size:
             findings += self.consent.applied(await preflight(pool, Intent.SCALE_TO_ZERO, ()))
         drain = await self._remove_machines(job.machines).plan(pool.cluster)
-        return removal.around(Plan(findings=tuple(findings)) + drain)
+        own = (each for each in findings if each not in drain.findings)
+        return removal.around(Plan(findings=tuple(own)) + drain)
 
     def _remove_machines(self, named: Sequence[NamedMachine]) -> RemoveMachines:
         return RemoveMachines(
@@ -50,7 +52,7 @@ def _outside_bounds(pool: PoolScope, size: int) -> Iterator[Finding]:
     bounds = record_to_keep(pool.state, pool.capabilities).autoscaling
     if bounds and size < bounds.min:
         message = f"{pool.id} autoscales within {bounds}, so a size of {size} would not last."
-        lower = Verb("ensure_pool", on="cluster")
+        lower = bounds_setter(pool.ref)
         fix = Advice(
             "Call ", Verb("replace_nodes"), ", or first lower its minimum with ", lower, "."
         )

@@ -23,6 +23,7 @@ from nodepools._engine.resize import (
 from nodepools._engine.rest import Rest
 from nodepools._engine.saved import Saved
 from nodepools._engine.shared_drain import PoolDrain, SharedDrain
+from nodepools._model.errors import refuse_blockers
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.info import Autoscaling, ParkedRecord, Phase
 from nodepools._model.wording import Advice, Option, Verb
@@ -61,9 +62,12 @@ class Restore(PoolOperation):
         return self.to is None and not self.is_successor
 
     async def run_pool(self, pool: PoolScope, drain: PoolDrain, plan: PoolPlan) -> None:
-        await self._acquire_record(pool)
+        if not pool.capabilities.in_cluster:
+            await self._acquire_record(pool)
         await drain.start()
         await drain.until_turn_to_wake()
+        if pool.capabilities.in_cluster:  # A webhook that admits the write may have been parked.
+            await self._acquire_record(pool)
         if not (pool.record or self.stays_paused):
             await self._look_for_late_record(pool)
         if pool.record:
@@ -82,6 +86,7 @@ class Restore(PoolOperation):
         states = [p.state for p in pools if p.active or p.state.sizing.on_demand or self.to]
         if states and not self.is_successor:
             await drain.owed.abandon(pools)
+            await self._refuse_to_wait_in_vain(pools)
             await parked_workloads.verify(pools[0].cluster, states, self.consent)
 
     async def plan_pool(self, pool: PoolScope, others: Sequence[PoolState]) -> PoolPlan:
@@ -97,7 +102,8 @@ class Restore(PoolOperation):
             return PoolPlan(findings=() if self.stays_paused else await self._why_no_record(pool))
         size, goal = pool.state.sizing.size, _goal(pool)
         steps = [f"grow from {size} to {record.size}"] if size < record.size else []
-        steps.append("lift our cordons" + ", and wait for Ready nodes" * pool.state.has_size)
+        awaits = ", and wait for Ready nodes" if pool.state.has_size else ""
+        steps.append(f"lift our cordons{awaits}")
         steps += [f"set autoscaling to {goal.autoscaling}"] if record.autoscaling else []
         steps += [RESUME_STEP] if pool.state.paused else []
         steps += ["remove its record"] if RECORD in pool.state.marks else []
@@ -109,7 +115,7 @@ class Restore(PoolOperation):
             )
             found.append(pool.finding(FindingCode.BOUNDS_WIDENED, message))
         found += self.consent.applied(await preflight(pool, Intent.UPDATE, others))
-        if self.pools is ALL_KINDS or len(self.named_kinds) > 1:  # Its controller wakes first.
+        if self._wakes_controller:
             found = [each for each in found if each.code != FindingCode.CONTROLLER_DOWN]
         return PoolPlan(Intent.UPDATE, after_drain=steps, findings=found)
 
@@ -120,6 +126,22 @@ class Restore(PoolOperation):
 
     def about_the_rest(self, rest: Rest) -> Iterable[Finding]:
         return rest.still_parked()
+
+    @property
+    def _wakes_controller(self) -> bool:
+        """Whether a pool of another kind wakes first, and may bring a controller back."""
+        return self.pools is ALL_KINDS or len(self.named_kinds) > 1
+
+    async def _refuse_to_wait_in_vain(self, pools: Sequence[PoolScope]) -> None:
+        for pool in () if self._wakes_controller else pools:
+            if pool.state.sizing.on_demand and await parked_workloads.are_owed(
+                pool.cluster, pool.state
+            ):
+                found = await preflight(pool, Intent.UPDATE, ())
+                down = (f for f in found if f.code == FindingCode.CONTROLLER_DOWN)
+                refuse_blockers(
+                    "bring back what ran before", (replace(f, blocking=True) for f in down)
+                )
 
     def _read_record(self, pool: PoolScope) -> ParkedRecord | None:
         pool.refuse_if_deleting()

@@ -29,6 +29,7 @@ from nodepools._engine.resize import (
     until_in_service,
 )
 from nodepools._engine.shared_drain import PoolDrain
+from nodepools._engine.specs import bounds_setter
 from nodepools._engine.surplus import choose_surplus
 from nodepools._kube import Node, Purpose
 from nodepools._model.errors import BlockedError
@@ -60,6 +61,7 @@ class Scale(PoolOperation):
         planned = self._goal(pool)
         if pool.busy:  # That may be another call's record, on its way.
             await pool.reconcile()
+        pool.keeps_pause = pool.is_paused_by_drain
         wakes = RECORD in pool.state.marks and not pool.state.sizing.size
         self._choose_undo(pool)
         await self._call_off_failed_growth(pool)
@@ -96,7 +98,7 @@ class Scale(PoolOperation):
         found = pool.blockers_to_growth(size)
         if (bounds := self._goal(pool).autoscaling) and not bounds.min <= size <= bounds.max:
             message = f"{pool.id} autoscales within {bounds}, so a size of {size} would not last."
-            fix = Advice("Change the bounds first, with ", Verb("ensure_pool", on="cluster"), ".")
+            fix = Advice("Change the bounds first, with ", bounds_setter(pool.ref), ".")
             found.append(pool.finding(FindingCode.OUTSIDE_BOUNDS, message, fix, blocking=True))
         if self._needs_record(pool):
             if not self.record:

@@ -28,6 +28,7 @@ class ScaleToZero(PoolOperation):
     purpose: Purpose = Purpose.PARK
 
     can_skip_kubernetes = True
+    leaves_paused = True
     undo = RESTORE
 
     @property
@@ -49,6 +50,9 @@ class ScaleToZero(PoolOperation):
         await drain.start()
         await drain.until_empty()
         await remove_all_machines(drain)
+        await drain.see_the_others_off()
+        if pool.machines:
+            await remove_all_machines(drain)
         await _record_as_parked(pool)
         await self._copy_record(pool)  # A restore that this call overtook may have removed it.
 

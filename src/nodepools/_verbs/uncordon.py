@@ -12,7 +12,7 @@ from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.pool_set import PoolOperation
 from nodepools._engine.shared_drain import PoolDrain
 from nodepools._engine.stopped import end_surges, stopped_nodes
-from nodepools.provider import RECORD, PoolState
+from nodepools.provider import PoolState
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,8 +39,7 @@ class Uncordon(PoolOperation):
 
 
 async def _was_paused_by_drain(pool: PoolScope) -> bool:
-    """Any other pause is for `restore` to undo."""
-    state = pool.state
-    if not (state.paused and pool.capabilities.removes_empty_nodes) or RECORD in state.marks:
+    """A park with `record=False` has no record either, and is for `restore` to undo."""
+    if not pool.is_paused_by_drain:
         return False
-    return not (pool.deleting or await parked_workloads.was_parked(pool.cluster, state))
+    return not (pool.deleting or await parked_workloads.was_parked(pool.cluster, pool.state))

@@ -69,8 +69,10 @@ class NodeTemplate:
     """Whether it has a GPU, a TPU or the like."""
     added_taints: tuple[Taint, ...] = ()
     """Those that the cloud adds by itself."""
-    choices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """The labels that are chosen to suit a pod, each with its values. With none, it takes any."""
+    requirements: tuple[tuple[str, str, frozenset[str]], ...] = ()
+    """If it is made to suit a pod, the key, operator and values of each rule for its labels."""
+    room: Mapping[str, int] = field(default_factory=dict)
+    """How much more the pool may have of each resource that it limits, in thousandths."""
     like: frozenset[str] = frozenset()
     """The provider ids of machines that it will resemble, where no label tells a pool's nodes."""
     available: bool = True
@@ -110,6 +112,8 @@ class PoolState:
     """If not, only pods decide how many machines it has, and `sizing.size` counts those."""
     paused: bool = False
     """Whether `pause` has left something for `set_autoscaling` to undo."""
+    paused_at: float = -math.inf
+    """When its launches were stopped, in seconds since the epoch, if that is noted."""
     reverted: Finding | None = None
     """A blocker, if something else has undone that pause."""
     stalled: Finding | None = None

@@ -54,7 +54,7 @@ class Tier(IntEnum):
     WEBHOOK = 3
     STORAGE = 4
     LAST = 5
-    """Karpenter and DNS, while it has machines to end."""
+    """Karpenter, DNS and the webhooks that fail closed, while it has machines to end."""
 
 
 class Simulation:
@@ -206,11 +206,11 @@ class Simulation:
         return admits or annotations.is_dns(pod) or bool(autoscaler_in(pod))
 
     def outlasts_machines(self, pod: Pod) -> bool:
-        """Whether Karpenter needs it, and it can stay where it is until that has done its work."""
+        """Whether Karpenter may need it, and it can stay until that has done its work."""
         node = self.snapshot.nodes.items.get(pod.node)
         if node is None or KARPENTER_POOL in node.labels or not self.request.karpenter_has_work():
             return False
-        return annotations.is_dns(pod) or autoscaler_in(pod) == "Karpenter"
+        return self._is_relied_on(pod)
 
     def tier(self, pod: Pod) -> Tier:
         if self.outlasts_machines(pod):

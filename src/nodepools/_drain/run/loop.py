@@ -154,6 +154,11 @@ class Drainer:
         return any(each.tier is Tier.LAST for each in self._evictions(names))
 
     @property
+    def has_earlier_pods(self) -> bool:
+        """Whether any pod has yet to leave, other than those."""
+        return any(each.tier is not Tier.LAST for each in self._queue.evictions.values())
+
+    @property
     def disables_karpenter(self) -> bool:
         """Whether the plan is to evict a pod without which it could not end its machines."""
         return any(loss.disables_karpenter for loss in backends.losses(self._sim).values())

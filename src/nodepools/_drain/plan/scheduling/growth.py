@@ -31,6 +31,10 @@ CLOUD_LABEL = re.compile(
     r"|(aws|amazonaws|google|azure|alibabacloud|aliyun)\.com)/"
 )
 
+_MANAGED_ONLY = re.compile(
+    r"^eks\.amazonaws\.com/(nodegroup|capacityType|sourceLaunchTemplate)"
+    r"|/(gke-nodepool|nodepool-id)$"
+)
 _STARTUP_TAINT = re.compile(
     r"not-?ready|uninitiali[sz]ed|unregistered|start-?up|^ignore-taint\.|^readiness\.k8s\.io/"
     r"|network-unavailable"
@@ -129,7 +133,7 @@ class Growth:
             group
             for group in self._request.groups
             if group.expected
-            or (group.choices is None and self._has_room(group) and self._autoscaler_goes_on)
+            or (group.requirements is None and self._has_room(group) and self._autoscaler_goes_on)
         ]
 
     def _has_room(self, group: NodeGroup) -> bool:
@@ -137,29 +141,47 @@ class Growth:
 
     @cached_property
     def _open_to_karpenter(self) -> list[NodeGroup]:
-        return [g for g in self._request.groups if g.choices is not None and self._has_room(g)]
+        return [g for g in self._request.groups if g.requirements is not None and self._has_room(g)]
 
-    def _karpenter_admits(self, shape: Shape, every: Sequence[Terms]) -> bool:
+    def _room_with_karpenter(self, shape: Shape, more: Sequence[Terms]) -> float:
+        if not self._has_karpenter:
+            return 0
         if not self._request.knows_karpenter:
-            return not any(map(_shuns_karpenter, every))
-        return any(self._admits(group, shape, every) for group in self._open_to_karpenter)
+            return 0 if any(map(_shuns_karpenter, (*shape.every_term, *more))) else math.inf
+        return sum(self.fit_in(group, shape, *more) for group in self._open_to_karpenter)
+
+    def _karpenter_might_set(self, requirements: Selector, wanted: Requirement) -> bool:
+        key = wanted.key
+        if rules := [each for each in requirements if each.key == key]:
+            # Where no value is listed, some value is likely to do.
+            listed = [each.values for each in (*rules, wanted) if each.operator == "In"]
+            values: Collection[str | None] = listed[0] if listed else ()
+            if any(each.operator == "DoesNotExist" for each in rules):
+                values = [None]
+            return not values or any(all(r.accepts(v) for r in (*rules, wanted)) for v in values)
+        is_well_known = CLOUD_LABEL.search(key) or key.startswith("karpenter.")
+        is_set = (is_well_known and not _MANAGED_ONLY.search(key)) or self._startup.comes_late(key)
+        return bool(is_set) or wanted.accepts(None)
 
     def room_for(self, shape: Shape, *more: Terms) -> float:
         """Return the most such pods that new nodes, which must also meet `more`, might take."""
         every = (*shape.every_term, *more)
         if not all(any(map(self._is_open, terms)) for terms in every):
             return 0
-        if self._any_shape or (self._has_karpenter and self._karpenter_admits(shape, every)):
+        if self._any_shape:
             return math.inf
         fits = ((group, self.fit_in(group, shape, *more)) for group in self.groups)
-        return sum(group.headroom * count for group, count in fits if count)
+        room = sum(group.headroom * count for group, count in fits if count)
+        return room + self._room_with_karpenter(shape, more)
 
     def fit_in(self, group: NodeGroup, shape: Shape, *more: Terms) -> float:
         """Return the most such pods that one new node of this pool might take."""
         if not self._admits(group, shape, (*shape.every_term, *more)):
             return 0
-        if group.choices is not None:
-            return math.inf
+        if group.requirements is not None:  # That node can be as large as its limits allow.
+            limited = ((group.room.get(key), amount) for key, amount in shape.needs.requests)
+            fits = (room // amount for room, amount in limited if room is not None and amount)
+            return min(fits, default=math.inf)
         samples, fit = self._samples[group.name], math.inf
         for key, amount in shape.needs.requests:
             if is_device(key) and all(self._startup.may_gain(node, key) for node in samples):
@@ -187,11 +209,8 @@ class Growth:
         key, samples = wanted.key, self._samples[group.name]
         if key in group.labels:
             return wanted.accepts(group.labels[key])
-        if group.choices is not None:
-            if values := group.choices.get(key):
-                return any(map(wanted.accepts, values))
-            is_set = key in group.choices or CLOUD_LABEL.search(key) or key.startswith("karpenter.")
-            return bool(is_set or self._startup.comes_late(key)) or wanted.accepts(None)
+        if group.requirements is not None:
+            return self._karpenter_might_set(group.requirements, wanted)
         if ZONE_KEY.search(key) and CLOUD_LABEL.search(key):
             names = (_spelled(zone, wanted.values) for zone in group.zones)
             return not group.zones or any(map(wanted.accepts, names))
