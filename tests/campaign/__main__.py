@@ -42,7 +42,10 @@ def replay(seed):
 
 
 def campaign(options):
-    pairs = list(itertools.product(options.clouds, options.scenarios))
+    pairs = itertools.product(options.clouds, options.scenarios)
+    pairs = [(cloud, name) for cloud, name in pairs if cloud in SCENARIOS[name].clouds]
+    if not pairs:
+        sys.exit("Those clouds have none of those scenarios' kinds of pool.")
     with ProcessPoolExecutor(options.workers) as workers:
         for outcomes in workers.map(sweep, [] if options.no_sweep else pairs):
             yield from outcomes

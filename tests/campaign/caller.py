@@ -3,7 +3,6 @@
 import math
 
 from nodepools.testing._gateway import Injection
-from tests.inside import inside
 
 
 class Killed(BaseException):
@@ -19,7 +18,7 @@ class Caller:
         self.requests = 0
         self.last_request_at = -math.inf
         self.cluster = world.open_cluster(self, cluster_id)
-        self.pools = {name: self.cluster.pool(name) for name in world.named}
+        self.pools = {name: self.cluster.pool(pool.name) for name, pool in world.named.items()}
         self.template = world.emulator.POOL_TEMPLATE
         self.lifespan = lifespan
         self.before_request = before_request
@@ -27,22 +26,28 @@ class Caller:
 
     def start(self, job):
         world = self.world
-        gateway = inside(world.box).gateway
         if self.requests >= self.lifespan:
             raise Killed
         self.before_request(self.requests)
         started = world.timeline.monotonic()
 
-        # One job may hold several requests to the cloud, and death may come between them.
+        def sent():
+            return sum(len(gateway.log) for gateway in world.gateways)
+
+        # One job may hold several requests, and death may come between them.
         def is_dead(_):
-            return self.requests + len(gateway.log) - logged > self.lifespan
+            return self.requests + sent() - logged > self.lifespan
 
         world.timeline.advance(world.timeline.latency)
-        logged = len(gateway.log)
-        gateway.injections.insert(0, death := Injection("reset", math.inf, is_dead))
+        if world.api_server:
+            world.api_server.intercept()
+        logged, death = sent(), Injection("reset", math.inf, is_dead)
+        for gateway in world.gateways:
+            gateway.injections.insert(0, death)
         try:
             job()
         finally:
-            gateway.injections.remove(death)
-        self.requests += max(len(gateway.log) - logged, 1)
+            for gateway in world.gateways:
+                gateway.injections.remove(death)
+        self.requests += max(sent() - logged, 1)
         self.last_request_at = started

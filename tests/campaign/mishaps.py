@@ -2,8 +2,10 @@
 
 from contextlib import contextmanager
 
+from nodepools.testing._gateway import Injection
+from tests.campaign.kinds import DYNAMIC, MANAGED, kind_of
 from tests.campaign.world import machines
-from tests.inside import exchanges, inject_when, inside
+from tests.inside import inside
 
 _WIRE = ("throttle", "server-error", "reset", "hang", "proxy-page", "expired", "denied")
 
@@ -26,7 +28,8 @@ def fail_an_operation(world):
 
 def run_a_background_operation(world):
     if world.emulator.cluster_exists:
-        pool = world.dice.choice([None, *filter(world.exists, world.named.values())])
+        in_cloud = (pool for pool in world.named.values() if pool not in world.node_pools)
+        pool = world.dice.choice([None, *filter(world.exists, in_cloud)])
         world.box.occupy(world.dice.uniform(10, 200), pool and pool.name)
 
 
@@ -41,7 +44,9 @@ def restart_the_api_server(world):
 def autoscale(world):
     """Add a machine wherever the bounds let an autoscaler."""
     for pool in filter(world.exists, world.named.values()):
-        if pool.autoscaling and pool.size < pool.autoscaling.max and not world.deletes_sent:
+        if kind_of(pool) == DYNAMIC and pool.may_launch:
+            _claim_a_machine(world, pool)
+        elif pool.autoscaling and pool.size < pool.autoscaling.max and not world.deletes_sent:
             before = set(machines(pool))
             world.box.resize_pool(pool.name, pool.size + 1)
             world.sizes_seen[pool.name].add(pool.size)
@@ -49,16 +54,29 @@ def autoscale(world):
             world.autoscaled |= dict.fromkeys(set(machines(pool)) - before, now)
 
 
+def _claim_a_machine(world, pool):
+    if world.dice.random() < 0.5:  # Karpenter sees a new limit late.
+        pool.switches.one_late_claim(pool.short_name)
+    elif not pool.object.is_terminating:
+        world.box.resize_pool(pool.name, sum(not each.is_terminating for each in pool.claims) + 1)
+
+
 def remove_pool(world):
     if (pool := world.named.get("blue")) and world.exists(pool):
         with _as_someone_else(world):
-            world.box.remove_pool("blue")
+            world.box.remove_pool(pool.name)
 
 
 def recreate_pool(world):
+    pool = world.named.get("blue")
+    name, kind = (pool.name, kind_of(pool)) if pool else ("blue", MANAGED)
+
     def create():
-        if world.emulator.cluster_exists and "blue" not in world.emulator.pools:
-            world.add_bystander("blue", 2)
+        is_taken = name in world.box.pools() or any(
+            each.name == name and world.exists(each) for each in world.bystanders
+        )
+        if world.emulator.cluster_exists and not is_taken:
+            world.add_bystander("blue", 2, kind)
 
     remove_pool(world)
     world.box.after(world.dice.uniform(5, 60), create)
@@ -76,7 +94,7 @@ def recreate_cluster(world):
         if not world.emulator.cluster_exists:
             world.box.recreate_cluster()
             world.recreated_cluster = True
-            world.add_bystander("blue", 2)
+            world.add_bystander("blue", 2, DYNAMIC if world.node_pools else MANAGED)
 
     remove_cluster(world)
     world.box.after(world.dice.uniform(5, 60), create)
@@ -99,7 +117,14 @@ WEIGHTS = {
 
 
 def _inject(world, fault, *, writes):
-    log = exchanges(world.box)
+    gateway = world.gateways[0]
+    # The API server's reads are consistent, so none is stale.
+    if world.api_server and fault != "stale-read":
+        is_only_kubernetes = len(world.node_pools) == len(world.named)
+        if world.dice.random() < (0.9 if is_only_kubernetes else 0.5):
+            gateway = world.api_server.gateway
+            world.tell("  in Kubernetes:")
+    log = gateway.log
     # Some come in the midst of the several requests that make one step.
     first = len(log) + world.dice.randint(1, 3)
 
@@ -108,7 +133,7 @@ def _inject(world, fault, *, writes):
 
     times = world.dice.choice([1, 1, 2, 5])
     world.tell(f"  {fault}, {times} times")
-    inject_when(world.box, fault, times, applies)
+    gateway.injections.append(Injection(fault, times, applies))
 
 
 @contextmanager

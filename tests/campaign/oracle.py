@@ -2,8 +2,9 @@
 
 import re
 
+from tests.campaign import kinds
 from tests.campaign.world import FOREIGN_LABELS, FOREIGN_TAGS, REPLICAS, portrait
-from tests.inside import before_each_request
+from tests.inside import before_each_request, inside
 
 _RECORD = re.compile(r"v[12]\.\w+\.size(\d+)(?:\.min(\d+)\.max(\d+))?\.")
 
@@ -23,11 +24,21 @@ class Oracle:
         self.restoring = scenario.starts_parked
         self.guards_record = scenario.keeps_record
         before_each_request(world.box, self._watch)
+        world.watchers.append(self._watch)
 
     def check_success(self, achieved):
         if not achieved(self._world):
-            truth = {name: portrait(pool) for name, pool in self._world.emulator.pools.items()}
-            raise Violation("false success", truth)
+            for cause in self._seen_on_the_way:
+                raise cause
+            pools = (*self._world.emulator.pools.values(), *self._world.node_pools)
+            raise Violation("false success", {pool.name: portrait(pool) for pool in pools})
+
+    def check_settings_are_back(self):
+        """What must hold once no call is unfinished, and nothing is parked or drained."""
+        for pool in filter(self._world.exists, self._world.named.values()):
+            due = kinds.settings_due(pool, self._world.first_settings[pool.name])
+            if (now := kinds.settings(pool)) != due:
+                raise Violation("setting not put back", f"{pool.name}: {due} to {now}")
 
     def check_state(self):
         """What must hold whenever a call has ended, however it ended."""
@@ -36,18 +47,33 @@ class Oracle:
             raise violation
         if not self._scenario.stops_pods:
             self._check_pods()
+        if evicted := inside(self._world.box).karpenter.evicted:
+            raise Violation("left to Karpenter to evict", evicted)
         self._check_bystanders()
         self._check_foreign_settings()
 
     def _watch(self, _exchange=None):
         """What must hold at every request."""
+        for pool in self._world.node_pools:
+            if stripped := pool.unguarded():
+                self._seen_on_the_way.append(Violation("finalizer stripped", stripped))
         for pool in filter(self._world.exists, self._world.named.values()):
+            self._seen_on_the_way += self._trespasses(pool)
             if self.guards_record and not self._is_recoverable(pool):
                 self._seen_on_the_way.append(Violation("record lost", portrait(pool)))
             if self.restoring:
                 if pool.size < self._largest.get(pool, 0):
                     self._seen_on_the_way.append(Violation("restore shrank", portrait(pool)))
                 self._largest[pool] = self._size_to_keep(pool)
+
+    def _trespasses(self, pool):
+        before, kind = self._world.first_settings[pool.name], kinds.kind_of(pool)
+        if kind == kinds.ASG and (resumed := before["suspended"].difference(pool.suspended)):
+            yield Violation("foreign setting lost", f"the suspension of {sorted(resumed)}")
+        if kind in kinds.KARPENTER:
+            template = pool.object["spec"]["template"]
+            if template != before["spec"]["template"]:
+                yield Violation("template changed", template)
 
     def _size_to_keep(self, pool):
         quirks = self._world.emulator.quirks
@@ -70,7 +96,7 @@ class Oracle:
         if casualties := set(world.box.casualties()) - world.outside_casualties:
             raise Violation("undrained machine removed", sorted(casualties))
         fewest = world.fewest_undisrupted if world.disrupted else world.box.fewest_ready("web")
-        if fewest < REPLICAS - 1:
+        if fewest < REPLICAS - 1 and self._scenario.has_spare:
             raise Violation("budget broken", f"{fewest} of {REPLICAS} ready")
 
     def _check_bystanders(self):

@@ -1,16 +1,18 @@
 """Each verb: the scene that it starts from, the call, and what must be true when it succeeds."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
 from nodepools import Autoscaling, ParkedRecord, PoolSpec
 from nodepools.provider.marks import REPLACES, with_record
+from tests.campaign.kinds import ASG, CLOUDS_OF, DYNAMIC, MANAGED, STATIC, draw_options, kind_of
 from tests.campaign.mishaps import remove_cluster, remove_pool
 from tests.campaign.world import FOREIGN_LABELS, REPLICAS, Sizing, World, machines
-from tests.inside import inside
+from tests.inside import CLOUDS, inside
 from tests.support.console import drop_record
 
 BOUNDS = Autoscaling(1, 4)
+_NO_ROOM = {"budget-starved:default/web"}
 
 
 @dataclass(frozen=True)
@@ -31,25 +33,51 @@ class Scenario:
     """Whether it acts on whichever pool has the name, so that a successor is no bystander."""
     takes_cluster: bool = False
     writes: bool = True
+    kinds: Mapping[str, str] = field(default_factory=dict)
+    """Those of its pools that are not managed."""
+    undo: "Scenario | None" = None
+    """What follows its success, so that the pools can be compared with how they were."""
+    launches_nothing: bool = False
+    consolidates: bool = True
+    """Whether Karpenter may remove empty nodes by itself."""
+    furnish: Callable[[World], object] = lambda world: None
+    """Adds workloads beside the app."""
+    has_spare: bool = True
+    """Whether a pool stays up for the app. If not, its budget is waived."""
+    latest_mishap: int = 70
+    """In requests."""
+
+    @property
+    def clouds(self):
+        return [c for c in CLOUDS if all(c in CLOUDS_OF[kind] for kind in self.kinds.values())]
 
 
 def set_scene(world, scenario):
     dice, box = world.dice, world.box
     for name in scenario.pools:
         size, bounds = dice.choice([2, 3]), dice.choice([None, BOUNDS])
-        if scenario.starts_parked:
+        if scenario.starts_parked and not scenario.kinds:
             _add_parked(world, name, size, bounds)
         else:
-            world.add_named(name, size, bounds)
-    if scenario.starts_parked or not scenario.pools:
+            kind = scenario.kinds.get(name, MANAGED)
+            world.add_named(name, size, bounds, kind, **draw_options(dice, kind, scenario))
+    if (scenario.starts_parked and not scenario.kinds) or not scenario.pools:
         world.add_bystander("spare", 2)
     box.add_workload("web", replicas=REPLICAS, max_unavailable=1)
-    if "spare" not in box.pools():
+    if scenario.has_spare and "spare" not in box.pools():
         world.add_bystander("spare", 2)
+    scenario.furnish(world)
     world.cordon_as_someone_else(dice.choice([n for p in box.pools() for n in box.machines(p)]))
     # A slow start outlasts the credentials for Kubernetes.
     inside(box).kubernetes.pod_start_seconds = dice.choices([2, 40, 500], [30, 8, 1])[0]
     scenario.prepare(world)
+    if scenario.starts_parked and scenario.kinds:  # More than a record makes these parked.
+        allow = () if scenario.has_spare else _NO_ROOM
+        box.open_cluster().scale_to_zero(names_of(world), allow=allow, timeout=7200, progress=False)
+
+
+def names_of(world):
+    return [pool.name for pool in world.named.values()]
 
 
 def _add_parked(world, name, size, bounds):
@@ -67,7 +95,11 @@ def each_pool(holds):
 
 
 def is_gone(world, pool):
-    return not world.exists(pool) and not pool.machines
+    return not (world.exists(pool) or pool.machines or _claims(pool))
+
+
+def _claims(pool):
+    return getattr(pool, "claims", ())
 
 
 def ours(world, pool):
@@ -86,7 +118,8 @@ def has_no_cordon_of_ours(world, pool):
 
 
 def is_parked(world, pool):
-    return not ours(world, pool) and "nodepools-record" in pool.tags
+    can_launch = kind_of(pool) == DYNAMIC and pool.may_launch
+    return not (ours(world, pool) or _claims(pool) or can_launch) and not is_unmarked(pool)
 
 
 def is_restored(world, pool):
@@ -109,6 +142,7 @@ def has_lost_the_named(change):
     def holds(world, pool):
         (named, *others), now = world.first_nodes, {machine.node for machine in machines(pool)}
         is_sized = any(has_size(n + change)(world, pool) for n in world.sizes_seen[pool.name])
+        is_sized |= kind_of(pool) == DYNAMIC and is_unmarked(pool)
         return named not in now and now.issuperset(others) and is_sized
 
     return holds
@@ -170,7 +204,7 @@ def on_a_node(verb):
 
 
 def name_a_node(world):
-    nodes = world.box.machines("blue")
+    nodes = world.box.machines(world.named["blue"].name)
     world.first_nodes = world.dice.sample(nodes, len(nodes))
 
 
@@ -178,9 +212,9 @@ def on_cluster(verb, *args, **fixed):
     return lambda caller, **options: getattr(caller.cluster, verb)(*args, **fixed, **options)
 
 
-def on_set(verb):
+def on_set(verb, **fixed):
     def call(caller, **options):
-        return getattr(caller.cluster, verb)(list(caller.pools.values()), **options)
+        return getattr(caller.cluster, verb)(list(caller.pools.values()), **fixed, **options)
 
     return call
 
@@ -213,6 +247,19 @@ def read_everything(caller, timeout, **_):
     return pool.plan("delete", timeout=timeout)
 
 
+def add_essentials(world):
+    """As in Karpenter's chart, they shun its own nodes."""
+    where = {"namespace": "kube-system", "node_selector": {"eks.amazonaws.com/nodegroup": "system"}}
+    world.box.add_workload("karpenter", replicas=2, **where)
+    world.box.add_workload("coredns", replicas=2, labels={"k8s-app": "kube-dns"}, **where)
+
+
+def is_awake(world):
+    essentials = [world.box.ready_pods(name, "kube-system") for name in ("karpenter", "coredns")]
+    runs = essentials == [2, 2] and world.box.ready_pods("web") == REPLICAS
+    return runs and each_pool(is_restored)(world)
+
+
 def soon(mishap):
     return lambda world: world.box.after(100, lambda: mishap(world))
 
@@ -226,7 +273,7 @@ SCENARIOS = {
     "uncordon": Scenario(
         on_blue("uncordon"),
         each_pool(has_no_cordon_of_ours),
-        prepare=lambda world: world.box.open_pool("blue").drain(),
+        prepare=lambda world: world.box.open_pool(*names_of(world)).drain(),
         writes=False,
     ),
     "scale-down": Scenario(on_blue("scale", 1), each_pool(has_size(1))),
@@ -291,4 +338,62 @@ SCENARIOS = {
         accepts_absence=True,
         writes=False,
     ),
+}
+
+
+# The same scenes, on the other kinds of pool
+
+RESTORE = Scenario(on_set("restore"), each_pool(is_restored))
+_WAKE = Scenario(on_set("restore"), is_awake)
+_STOP_GROWTH = Scenario(
+    on_blue("drain", stop_growth=True), each_pool(is_drained), undo=RESTORE, **_PARKS
+)
+
+
+def _on(kind, scene, **changes):
+    scenario = SCENARIOS[scene] if isinstance(scene, str) else scene
+    return replace(scenario, kinds={"blue": kind}, latest_mishap=150, **changes)
+
+
+def _on_karpenter(prefix, kind):
+    return {
+        f"{prefix}-delete": _on(kind, "delete"),
+        f"{prefix}-park": _on(kind, "scale_to_zero", undo=RESTORE),
+        f"{prefix}-restore": _on(kind, "restore"),
+        f"{prefix}-drain": _on(kind, "drain", undo=SCENARIOS["uncordon"]),
+        f"{prefix}-uncordon": _on(kind, "uncordon"),
+        # Else the nodes that must stay could go by themselves.
+        f"{prefix}-remove_nodes": _on(kind, "remove_nodes", consolidates=False),
+    }
+
+
+def _mixed(scenario, **changes):
+    return replace(
+        scenario,
+        pools=("system", "red", "blue"),
+        kinds={"red": ASG, "blue": DYNAMIC},
+        furnish=add_essentials,
+        has_spare=False,
+        latest_mishap=250,
+        **changes,
+    )
+
+
+SCENARIOS |= {
+    "asg-delete": _on(ASG, "delete", launches_nothing=True),
+    "asg-park": _on(ASG, "scale_to_zero", undo=RESTORE),
+    "asg-restore": _on(ASG, "restore"),
+    "asg-scale-down": _on(ASG, "scale-down", launches_nothing=True),
+    "asg-scale-up": _on(ASG, "scale-up"),
+    "asg-remove_nodes": _on(ASG, "remove_nodes", launches_nothing=True),
+    "asg-replace_nodes": _on(ASG, "replace_nodes"),
+    "asg-drain": _on(ASG, _STOP_GROWTH),
+    **_on_karpenter("karpenter", DYNAMIC),
+    **_on_karpenter("static", STATIC),
+    "static-scale-down": _on(STATIC, "scale-down"),
+    "static-scale-up": _on(STATIC, "scale-up"),
+    "mixed-sleep": _mixed(
+        SCENARIOS["park-set"], call=on_set("scale_to_zero", allow=_NO_ROOM), undo=_WAKE
+    ),
+    "mixed-wake": _mixed(_WAKE, starts_parked=True),
 }

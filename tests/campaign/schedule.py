@@ -12,12 +12,11 @@ from tests.campaign import mishaps
 from tests.campaign.caller import Caller, Killed
 from tests.campaign.leaks import Leaks
 from tests.campaign.oracle import Oracle, Violation
-from tests.campaign.scenarios import SCENARIOS, each_pool, is_restored, on_set, set_scene
+from tests.campaign.scenarios import RESTORE, SCENARIOS, set_scene
 from tests.campaign.world import World
-from tests.inside import CLOUDS, inside
+from tests.inside import inside
 from tests.support.callers import side_by_side
 
-_LATEST_MISHAP = 70
 _HANG = 30
 
 
@@ -33,7 +32,7 @@ class Seed:
     @classmethod
     def parse(cls, text) -> Self:
         cloud, scenario, number = text.split("/")
-        if cloud not in CLOUDS or scenario not in SCENARIOS:
+        if scenario not in SCENARIOS or cloud not in SCENARIOS[scenario].clouds:
             raise ValueError(text)
         return cls(cloud, scenario, int(number.removeprefix("kill")), number.startswith("kill"))
 
@@ -61,7 +60,7 @@ def run(seed) -> Outcome:
             _Schedule(seed, world, outcome.happened).play()
         except Violation as violation:
             outcome.violation, outcome.promise = str(violation), violation.promise
-        outcome.happened += {each.fault for each in inside(world.box).gateway.log if each.fault}
+        outcome.happened += {e.fault for gateway in world.gateways for e in gateway.log if e.fault}
     return outcome
 
 
@@ -84,7 +83,7 @@ class _Schedule:
         if seed.kill:
             first.lifespan = seed.number
         elif dice.random() < 0.2:
-            first.lifespan = first.requests + dice.randint(1, _LATEST_MISHAP)
+            first.lifespan = first.requests + dice.randint(1, self._scenario.latest_mishap)
         self._happened += ["twin"] * (len(callers) - 1)
         with self._leaks.watching():
             calls = [self._under_faults(caller, is_twin=caller is not first) for caller in callers]
@@ -101,9 +100,10 @@ class _Schedule:
         if mishaps.serve_stale_reads in drawn:
             # A read from before a pool was recreated vouches for a write to its successor.
             drawn = [mishap for mishap in drawn if mishap not in mishaps.RECREATIONS]
-        if self._scenario.by_name:
+        # With no spare, the app would move to the successor, and the cluster would not be asleep.
+        if self._scenario.by_name or not self._scenario.has_spare:
             drawn = [mishap for mishap in drawn if mishap is not mishaps.recreate_pool]
-        moments = sorted(int(_LATEST_MISHAP * dice.random() ** 1.5) for _ in drawn)
+        moments = sorted(int(self._scenario.latest_mishap * dice.random() ** 1.5) for _ in drawn)
         return list(zip(moments, drawn, strict=True))
 
     def _let_mishaps_happen(self, requests):
@@ -143,6 +143,10 @@ class _Schedule:
     def _finish(self, first):
         world, scenario = self._world, self._scenario
         world.box.heal()
+        for gateway in world.gateways:
+            gateway.injections.clear()
+        for pool in world.node_pools:
+            pool.switches.stop_meddling()
         self._agenda.clear()
         doomed = "fail_an_operation" in self._happened  # That fault lasts until it has failed.
         world.timeline.advance(1200 if doomed else world.dice.choice([0, 0, 200]))
@@ -150,11 +154,27 @@ class _Schedule:
             inside(world.box).kubernetes.start()
         first.lifespan = math.inf
         caller = first if self._recreates else self._caller()
-        if scenario.undone_by_restore and world.dice.random() < 0.4:
+        if self._goes_back():
             world.timeline.advance(300)  # What the cloud has accepted takes its course.
             self._oracle.restoring = True
-            scenario = type(scenario)(on_set("restore"), each_pool(is_restored))
+            scenario = scenario.undo or RESTORE
         world.tell("the faults have stopped")
+        self._see_through(caller, scenario)
+        if scenario.undo and not world.disrupted:
+            self._oracle.check_state()
+            self._oracle.restoring = True
+            self._see_through(caller, scenario.undo)
+        if not world.disrupted:
+            self._oracle.check_settings_are_back()
+
+    def _goes_back(self):
+        scenario, seed = self._scenario, self._seed
+        if scenario.undo and seed.kill:  # A sweep's dice fall the same way in every run.
+            return seed.number % 2 == 0
+        return (scenario.undone_by_restore or scenario.undo) and self._world.dice.random() < 0.4
+
+    def _see_through(self, caller, scenario):
+        world = self._world
         error = self._call(caller, scenario, timeout=3600)
         if error and (name := self._stillborn(error)):
             self._happened.append("failed creation, deleted as advised")
@@ -162,8 +182,21 @@ class _Schedule:
             error = self._call(caller, scenario, timeout=3600)
         if self._recreates and error and "cannot say whether it was recreated" in str(error):
             self._happened.append("recreation in doubt, refused")  # The cloud's pools have no id.
+        elif error and self._names_an_orphan(error):
+            self._happened.append("group outlived its cluster, refused")  # It is not gone.
         elif error and (scenario.accepts_absence or not (world.disrupted and _is_absence(error))):
             raise Violation("cannot finish", error)
+
+    def _names_an_orphan(self, error):
+        if isinstance(error, PartialFailureError):
+            errors = [each.error for each in error.results.values() if each.error]
+            return any(map(self._names_an_orphan, errors))
+        world = self._world
+        pools = (pool for pool in world.named.values() if world.exists(pool))
+        orphans = [
+            (f"{self._cluster_id}/{p.name}",) for p in pools if getattr(p, "orphaned", False)
+        ]
+        return any(f.code == "left-running" and f.objects in orphans for f in error.findings)
 
     def _stillborn(self, error):
         """No cloud mends a pool whose creation failed, and we never delete one unasked."""
@@ -174,7 +207,7 @@ class _Schedule:
     def _call(self, caller, scenario, *, timeout, wait=True):
         world, say = self._world, self._leaks.output.append
         deadline = world.timeline.monotonic() + timeout
-        logged = len(world.box.requests())
+        logged = [(gateway.log, len(gateway.log)) for gateway in world.gateways]
 
         def listen(event):
             say(repr(event))
@@ -196,7 +229,7 @@ class _Schedule:
         if getattr(answer, "done", False) and (scenario.accepts_absence or not world.disrupted):
             self._oracle.check_success(scenario.achieved)
         if scenario is not SCENARIOS["reads"]:  # Which is several calls.
-            self._check_deadline(caller, deadline, inside(world.box).gateway.log[logged:])
+            self._check_deadline(caller, deadline, [each for log, n in logged for each in log[n:]])
         return error
 
     def _check_deadline(self, caller, deadline, exchanges):

@@ -2,12 +2,15 @@
 
 import pytest
 
-from nodepools._engine import cluster_scope, identity, pause, reconcile, shared_drain
+from nodepools._engine import cluster_scope, identity, order, pause, reconcile, shared_drain
+from nodepools._karpenter.driver import KarpenterDriver
+from nodepools._karpenter.pause import Settings
 from nodepools._kube import KubeClient
 from nodepools._model.info import ParkedRecord
 from nodepools._runtime import Backoff, Deadline
 from nodepools._verbs import delete
 from nodepools.events import Waiting
+from nodepools_eks.asg import pool as asg_pool
 from nodepools_gke import client as gke_client
 from nodepools_gke import pool as gke_pool
 from tests.campaign.scenarios import SCENARIOS
@@ -15,8 +18,15 @@ from tests.campaign.schedule import Seed, run
 from tests.inside import CLOUDS
 
 
-@pytest.mark.parametrize("scenario", SCENARIOS)
-@pytest.mark.parametrize("cloud", CLOUDS)
+@pytest.mark.parametrize(
+    ("cloud", "scenario"),
+    [
+        (cloud, name)
+        for name, scenario in SCENARIOS.items()
+        # Karpenter is the same on every cloud.
+        for cloud in (["eks"] if scenario.kinds else CLOUDS)
+    ],
+)
 def test_the_promises_hold(cloud, scenario):
     for seed in (Seed(cloud, scenario, 0), Seed(cloud, scenario, 25, kill=True)):
         assert run(seed).violation == "", f"Replay it with: python -m tests.campaign {seed}"
@@ -88,6 +98,51 @@ def report_the_token(patch):
     patch(cluster_scope.ClusterScope, "kube", property(kube))
 
 
+def take_every_suspension_for_ours(patch):
+    patch(asg_pool, "suspended_in", lambda group: ())
+    patch(asg_pool.AsgDriver, "pause", pause_once)
+
+
+def pause_once(driver, state, *, keep_growing, pause=asg_pool.AsgDriver.pause):
+    return None if state.paused else pause(driver, state, keep_growing=keep_growing)
+
+
+def leave_processes_suspended(patch):
+    patch(asg_pool.AsgDriver, "_resume", lambda *_: None)
+
+
+def leave_our_budget(patch):
+    patch(Settings, "disruptable", lambda settings: settings)
+
+
+def taint_the_template(patch):
+    def patch_to(settings, wanted, usual=Settings.patch_to):
+        body = usual(settings, wanted)
+        body["spec"]["template"] = {"spec": {"taints": [{"key": "a", "effect": "NoSchedule"}]}}
+        return body
+
+    patch(Settings, "patch_to", patch_to)
+
+
+def strip_finalizers(patch):
+    def delete(driver, path, uid, usual=KarpenterDriver._delete, **options):
+        driver.client.kube.request("PATCH", path, body={"metadata": {"finalizers": None}})
+        usual(driver, path, uid, **options)
+
+    patch(KarpenterDriver, "_delete", delete)
+
+
+def overlook_leaving_claims(patch):
+    def claims(driver, usual=KarpenterDriver._claims):
+        return [each for each in usual(driver) if "deletionTimestamp" not in each["metadata"]]
+
+    patch(KarpenterDriver, "_claims", claims)
+
+
+def stop_karpenter_first(patch):
+    patch(order.Order, "controller_has_work", lambda _: False)
+
+
 @pytest.mark.parametrize(
     ("sabotage", "scene", "promise"),
     [
@@ -100,6 +155,14 @@ def report_the_token(patch):
         (ignore_the_deadline, "gke/scale_to_zero", "deadline missed"),
         (keep_connections, "gke/reads", "left behind"),
         (report_the_token, "gke/drain", "secret let out"),
+        (take_every_suspension_for_ours, "eks/asg-park", "foreign setting lost"),
+        (leave_processes_suspended, "eks/asg-scale-down", "setting not put back"),
+        (leave_our_budget, "eks/karpenter-drain", "setting not put back"),
+        (taint_the_template, "eks/karpenter-drain", "template changed"),
+        (strip_finalizers, "eks/karpenter-park", "finalizer stripped"),
+        (overlook_leaving_claims, "eks/karpenter-park", "false success"),
+        (skip_the_drain, "eks/static-park", "left to Karpenter to evict"),
+        (stop_karpenter_first, "eks/mixed-sleep", "cannot finish"),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )

@@ -9,6 +9,8 @@ from nodepools import Autoscaling
 from nodepools._api.open import cluster_at
 from nodepools.provider.registry import resolve
 from nodepools.testing import Sandbox
+from tests.campaign import kinds
+from tests.campaign.api_server import ApiServer
 from tests.inside import emulator_for, exchanges, inside
 
 FOREIGN_TAGS = {"cost-centre": "platform"}
@@ -33,6 +35,11 @@ class World:
         self.named = {}
         """The emulator's own object for each pool that the call names."""
         self.original = {}
+        self.first_settings = {}
+        self.api_server = None
+        """Set where there is a Karpenter pool. Then faults reach Kubernetes too."""
+        self.watchers = []
+        """Each is called before every request to that API server."""
         self.sizes_seen = {}
         """For each named pool, the sizes that it has had through no doing of ours."""
         self.autoscaled = {}
@@ -51,22 +58,35 @@ class World:
 
     @property
     def deletes_sent(self):
-        return any(each.write and each.request.method == "DELETE" for each in exchanges(self.box))
+        writes = (each for each in exchanges(self.box) if each.write)
+        return any(
+            each.request.method == "DELETE" or "DeleteAuto" in each.summary for each in writes
+        )
+
+    @property
+    def gateways(self):
+        return [inside(self.box).gateway, *([self.api_server.gateway] if self.api_server else ())]
+
+    @property
+    def node_pools(self):
+        return [pool for pool in self.named.values() if isinstance(pool, kinds.NodePool)]
 
     def tell(self, what):
         self.story.append(f"{self.timeline.monotonic():8.1f}  {what}")
 
-    def add_named(self, name, size, autoscaling):
-        options = {"labels": FOREIGN_LABELS, "tags": FOREIGN_TAGS}
-        self.box.add_pool(name, size=size, autoscaling=autoscaling, **options)
-        self.named[name] = self.emulator.pools[name]
-        self.original[name] = Sizing(size, self.named[name].autoscaling)
-        self.sizes_seen[name] = {size}
-        self.tell(f"{name} is {self.original[name]}")
+    def add_named(self, name, size, autoscaling, kind=kinds.MANAGED, **drawn):
+        options = drawn | {"labels": FOREIGN_LABELS, "tags": FOREIGN_TAGS | drawn.get("tags", {})}
+        pool = kinds.add_pool(self.box, kind, name, size=size, autoscaling=autoscaling, **options)
+        self.named[name] = pool
+        self.original[pool.name] = Sizing(pool.size, pool.autoscaling)
+        self.first_settings[pool.name] = kinds.settings(pool)
+        self.sizes_seen[pool.name] = {pool.size}
+        self.tell(f"{pool.name} is {self.original[pool.name]} {drawn or ''}")
+        if kind in kinds.KARPENTER and not self.api_server:
+            self.api_server = ApiServer(self.box, lambda: [watch() for watch in self.watchers])
 
-    def add_bystander(self, name, size):
-        self.box.add_pool(name, size=size, tags=FOREIGN_TAGS)
-        pool = self.emulator.pools[name]
+    def add_bystander(self, name, size, kind=kinds.MANAGED):
+        pool = kinds.add_pool(self.box, kind, name, size=size, tags=FOREIGN_TAGS)
         self.bystanders[pool] = portrait(pool)
 
     def cordon_as_someone_else(self, node):
@@ -82,6 +102,8 @@ class World:
         return {node["name"] for node in nodes if node["uid"] in self._cordoned_by_others}
 
     def exists(self, pool):
+        if isinstance(pool, kinds.NodePool):
+            return pool.exists
         return self.emulator.pools.get(pool.name) is pool
 
     def just_autoscaled(self, machine):
@@ -100,7 +122,8 @@ def machines(pool):
 
 def portrait(pool):
     settings = (pool.size, pool.autoscaling, dict(pool.labels), list(pool.taints), dict(pool.tags))
-    return (*settings, [(machine.id, machine.state) for machine in pool.machines])
+    states = [(machine.id, machine.state) for machine in pool.machines]
+    return (*settings, kinds.settings(pool), states)
 
 
 @functools.cache
