@@ -37,6 +37,8 @@ class Scenario:
     """Those of its pools that are not managed."""
     undo: "Scenario | None" = None
     """What follows its success, so that the pools can be compared with how they were."""
+    way_back: "Scenario | None" = None
+    """What may take the place of its repeat, while its pools can still get machines."""
     launches_nothing: bool = False
     consolidates: bool = True
     """Whether Karpenter may remove empty nodes by itself."""
@@ -127,6 +129,12 @@ def is_restored(world, pool):
     running = [machine for machine in machines(pool) if machine.state == "running"]
     in_service = len(running) >= original.size and has_no_cordon_of_ours(world, pool)
     return in_service and is_unmarked(pool) and pool.autoscaling == original.autoscaling
+
+
+def is_in_service(world, pool):
+    """A machine that is going may keep its cordon."""
+    cordoned = set(world.box.cordoned()) - world.foreign_cordons
+    return is_unmarked(pool) and not cordoned & {machine.node for machine in pool.active}
 
 
 def has_size(size):
@@ -344,6 +352,7 @@ SCENARIOS = {
 # The same scenes, on the other kinds of pool
 
 RESTORE = Scenario(on_set("restore"), each_pool(is_restored))
+_GIVE_UP = Scenario(on_set("restore"), each_pool(is_in_service))
 _WAKE = Scenario(on_set("restore"), is_awake)
 _STOP_GROWTH = Scenario(
     on_blue("drain", stop_growth=True), each_pool(is_drained), undo=RESTORE, **_PARKS
@@ -352,6 +361,8 @@ _STOP_GROWTH = Scenario(
 
 def _on(kind, scene, **changes):
     scenario = SCENARIOS[scene] if isinstance(scene, str) else scene
+    if scene in ("delete", "scale-down", "remove_nodes", "replace_nodes"):
+        changes["way_back"] = _GIVE_UP
     return replace(scenario, kinds={"blue": kind}, latest_mishap=150, **changes)
 
 

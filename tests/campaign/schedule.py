@@ -157,7 +157,7 @@ class _Schedule:
         if self._goes_back():
             world.timeline.advance(300)  # What the cloud has accepted takes its course.
             self._oracle.restoring = True
-            scenario = scenario.undo or RESTORE
+            scenario = scenario.undo or scenario.way_back or RESTORE
         world.tell("the faults have stopped")
         self._see_through(caller, scenario)
         if scenario.undo and not world.disrupted:
@@ -169,9 +169,12 @@ class _Schedule:
 
     def _goes_back(self):
         scenario, seed = self._scenario, self._seed
-        if scenario.undo and seed.kill:  # A sweep's dice fall the same way in every run.
+        world = self._world
+        is_barred = any("Launch" in s.get("suspended", ()) for s in world.first_settings.values())
+        has_way = scenario.undo or (scenario.way_back and not (world.deletes_sent or is_barred))
+        if has_way and seed.kill:  # A sweep's dice fall the same way in every run.
             return seed.number % 2 == 0
-        return (scenario.undone_by_restore or scenario.undo) and self._world.dice.random() < 0.4
+        return (scenario.undone_by_restore or has_way) and world.dice.random() < 0.4
 
     def _see_through(self, caller, scenario):
         world = self._world

@@ -58,6 +58,8 @@ class World:
 
     @property
     def deletes_sent(self):
+        if any(pool.object.is_terminating or not pool.exists for pool in self.node_pools):
+            return True
         writes = (each for each in exchanges(self.box) if each.write)
         return any(
             each.request.method == "DELETE" or "DeleteAuto" in each.summary for each in writes
