@@ -227,6 +227,13 @@ def on_set(verb, **fixed):
     return call
 
 
+def scale_back(caller, **options):
+    """As a failed `replace_nodes` advises: `restore` would keep the machines that it had added."""
+    pool, world = caller.pools["blue"], caller.world
+    pool.uncordon(**options)
+    return pool.scale(world.original[world.named["blue"].name].size, **options)
+
+
 def take_over(caller, **options):
     return caller.cluster.pool("spare").take_over(["blue", "red", "spare"], **options)
 
@@ -353,6 +360,7 @@ SCENARIOS = {
 
 RESTORE = Scenario(on_set("restore"), each_pool(is_restored))
 _GIVE_UP = Scenario(on_set("restore"), each_pool(is_in_service))
+_SCALE_BACK = Scenario(scale_back, each_pool(is_in_service))
 _WAKE = Scenario(on_set("restore"), is_awake)
 _STOP_GROWTH = Scenario(
     on_blue("drain", stop_growth=True), each_pool(is_drained), undo=RESTORE, **_PARKS
@@ -361,7 +369,7 @@ _STOP_GROWTH = Scenario(
 
 def _on(kind, scene, **changes):
     scenario = SCENARIOS[scene] if isinstance(scene, str) else scene
-    if scene in ("delete", "scale-down", "remove_nodes", "replace_nodes"):
+    if scene in ("delete", "scale-down", "remove_nodes"):
         changes["way_back"] = _GIVE_UP
     return replace(scenario, kinds={"blue": kind}, latest_mishap=150, **changes)
 
@@ -397,7 +405,7 @@ SCENARIOS |= {
     "asg-scale-down": _on(ASG, "scale-down", launches_nothing=True),
     "asg-scale-up": _on(ASG, "scale-up"),
     "asg-remove_nodes": _on(ASG, "remove_nodes", launches_nothing=True),
-    "asg-replace_nodes": _on(ASG, "replace_nodes"),
+    "asg-replace_nodes": _on(ASG, "replace_nodes", way_back=_SCALE_BACK),
     "asg-drain": _on(ASG, _STOP_GROWTH),
     **_on_karpenter("karpenter", DYNAMIC),
     **_on_karpenter("static", STATIC),

@@ -156,7 +156,7 @@ class _Schedule:
         caller = first if self._recreates else self._caller()
         if self._goes_back():
             world.timeline.advance(300)  # What the cloud has accepted takes its course.
-            self._oracle.restoring = True
+            self._oracle.restoring = not scenario.way_back
             scenario = scenario.undo or scenario.way_back or RESTORE
         world.tell("the faults have stopped")
         self._see_through(caller, scenario)
