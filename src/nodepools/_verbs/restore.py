@@ -79,7 +79,7 @@ class Restore(PoolOperation):
             await lift_cordons(drain, restoring=True)
         if not self.stays_paused:
             await self._update_marks(pool)
-        if self.drain and (pool.record or pool.state.sizing.size) and not self.is_successor:
+        if self.drain and (pool.record or _is_awake(pool)) and not self.is_successor:
             await record_copy.update(pool)
 
     async def verify(self, pools: Sequence[PoolScope], drain: SharedDrain) -> None:
@@ -211,7 +211,7 @@ class Restore(PoolOperation):
             return stopped
         sizing = pool.state.sizing
         was_parked = None
-        if not sizing.size and self.drain:
+        if not _is_awake(pool) and self.drain:
             was_parked = await parked_workloads.was_parked(pool.cluster, pool.state)
         serves = sizing.size or can_grow(sizing, pool.capabilities)
         always_empty = self.is_whole_cluster and EMPTY in pool.state.marks
@@ -236,6 +236,11 @@ def _goal(pool: PoolScope) -> Sizing:
     if bounds and size > bounds.max:
         return Sizing(size, Autoscaling(bounds.min, size))
     return sizing_of(pool.record)
+
+
+def _is_awake(pool: PoolScope) -> bool:
+    """A pool that grows with its pods may have no machine, and be in service all the same."""
+    return bool(pool.state.sizing.size or pool.state.sizing.on_demand)
 
 
 def _is_restored(pool: PoolScope) -> bool:
