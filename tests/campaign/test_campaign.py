@@ -108,7 +108,7 @@ def pause_once(driver, state, *, keep_growing, pause=asg_pool.AsgDriver.pause):
 
 
 def leave_processes_suspended(patch):
-    patch(asg_pool.AsgDriver, "_resume", lambda *_: None)
+    patch(asg_pool.Writes, "resume", lambda *_: None)
 
 
 def leave_our_budget(patch):

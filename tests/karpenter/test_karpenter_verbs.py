@@ -449,3 +449,20 @@ def test_removing_one_drained_node_leaves_the_others_as_the_way_back(eks, busy, 
     assert NO_NODES in settings(karpenter)[0]["disruption"]["budgets"]
     pool.uncordon()
     assert settings(karpenter) == (before[0] | ({"replicas": 2} if static else {}), {})
+
+
+def test_a_restore_that_stopped_while_pods_were_pending_is_repeated(eks):
+    pool = eks.add_pool("default", kind="karpenter", size=1)
+    eks.add_workload("web", replicas=2)
+    pool.scale_to_zero()
+    eks.run_out_of_machines()
+    with pytest.raises(DeadlineError):
+        pool.restore(timeout=20)
+    for claim in Karpenter(eks).claims():
+        inside(eks).kubernetes.request("DELETE", f"/apis/karpenter.sh/v1/nodeclaims/{claim.name}")
+    assert pool.describe().size == 0
+    eks.heal()
+
+    eks.open_pool(pool.id).restore()
+
+    assert eks.ready_pods("web") == 2

@@ -100,6 +100,10 @@ class AsgDriver(UnmanagedPoolDriver[EksClient]):
 
     def set_autoscaling(self, state: PoolState, goal: Sizing) -> Change | None:
         size, group, writes = state.sizing.size, group_in(state), self._writes(state)
+        # An autoscaler has used the room that a removal left in fixed bounds, and got no machine.
+        is_unlaunched = capacity_of(group) <= goal.size < size and LAUNCH in suspended_in(group)
+        if is_unlaunched and not goal.autoscaling:
+            return writes.resize(Scaling(goal.size, goal.size, goal.size))
         bounds = goal.autoscaling or Autoscaling(size, size)
         is_even = are_even(count_by_zone(group, serving_in(group)))
         left = Note() if is_even else Note(ours=self._note(state).ours & {REBALANCE})

@@ -157,10 +157,10 @@ class ClusterScope(Scope):
 
     def in_cluster(self) -> InClusterClient:
         """Like `driver`, this is for a request's own thread."""
-        cloud = self._connected()
+        cloud, kube = self._connected(), self.kube
         with self._connecting:
             if self._in_cluster is None:
-                self._in_cluster = InClusterClient(self.ref, cloud, self.kube)
+                self._in_cluster = InClusterClient(self.ref, cloud, kube)
         return self._in_cluster
 
     # Reading
