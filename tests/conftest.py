@@ -5,8 +5,10 @@ import pytest
 
 from nodepools import Autoscaling, PoolSpec
 from nodepools.events import PodEvicted
+from nodepools.testing import Sandbox
 from nodepools.testing._timeline import RealTimeline
-from tests.inside import CLOUDS, equipped, inside, kubernetes_alone, set_tick
+from tests.inside import CLOUDS, equipped, inside, kubernetes_alone, on_control_plane, set_tick
+from tests.support.karpenter import with_real_crds
 from tests.support.real import SharedControlPlane, obtainable
 
 
@@ -81,6 +83,21 @@ def box(request, sandbox):
 def gke(sandbox):
     """One cloud, for what does not depend on which."""
     return sandbox("gke")
+
+
+@pytest.fixture
+def eks(sandbox):
+    return sandbox("eks")
+
+
+@pytest.fixture(params=["virtual", pytest.param("real", marks=pytest.mark.control_plane)])
+def either(request, sandbox):
+    """An EKS sandbox, once on each back end."""
+    if request.param == "virtual":
+        yield sandbox("eks")
+        return
+    with on_control_plane(request.getfixturevalue("control_plane"), Sandbox, "eks") as box:
+        yield with_real_crds(box)
 
 
 @pytest.fixture

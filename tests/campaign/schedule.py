@@ -194,8 +194,7 @@ class _Schedule:
         if isinstance(error, PartialFailureError):
             errors = [each.error for each in error.results.values() if each.error]
             return any(map(self._names_an_orphan, errors))
-        world = self._world
-        pools = (pool for pool in world.named.values() if world.exists(pool))
+        pools = self._world.emulator.pools.values()  # A handle that saw none goes by the name.
         orphans = [
             (f"{self._cluster_id}/{p.name}",) for p in pools if getattr(p, "orphaned", False)
         ]

@@ -1,25 +1,8 @@
 import pytest
 
-from nodepools.testing import Sandbox
 from nodepools.testing._kubernetes.embedded.api import Api
 from nodepools.testing._kubernetes.embedded.refusals import refusal
-from tests.inside import on_control_plane
-from tests.support.karpenter import Karpenter, with_real_crds
-
-
-@pytest.fixture
-def eks(sandbox):
-    return sandbox("eks")
-
-
-@pytest.fixture(params=["virtual", pytest.param("real", marks=pytest.mark.control_plane)])
-def either(request, sandbox):
-    """An EKS sandbox, once on each back end."""
-    if request.param == "virtual":
-        yield sandbox("eks")
-        return
-    with on_control_plane(request.getfixturevalue("control_plane"), Sandbox, "eks") as box:
-        yield with_real_crds(box)
+from tests.support.karpenter import Karpenter
 
 
 @pytest.fixture

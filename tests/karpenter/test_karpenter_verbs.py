@@ -394,8 +394,10 @@ def test_only_eks_has_self_managed_groups():
         nodepools.open_pool("gke://acme-dev/us-east1/prod/asg:workers")
 
 
-def test_a_name_without_its_kind_is_not_gone(eks, busy):
-    pool, _ = busy(eks)
+@pytest.mark.parametrize("size", [0, 1])
+def test_a_name_without_its_kind_is_not_gone(eks, size):
+    pool = eks.add_pool("default", kind="karpenter", size=size)
+    eks.add_pool("green")
 
     with pytest.raises(BlockedError, match=pool.id):
         pool.cluster.pool("default").delete()

@@ -71,7 +71,7 @@ def _is_slip_for(name: str, pool: PoolState) -> bool:
 
 def _refuse_namesakes(pool: PoolScope, others: Sequence[PoolState]) -> None:
     for other in others:
-        if other.sizing.size and _is_slip_for(pool.ref.key, other):
+        if (other.sizing.size or other.sizing.on_demand) and _is_slip_for(pool.ref.key, other):
             message = (
                 f"{pool.cluster.cloud} manages no pool {pool.ref.key}, but there is {other.key}."
             )

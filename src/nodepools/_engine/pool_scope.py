@@ -112,9 +112,8 @@ class PoolScope:
         """Whether there is growth to stop. Where there is no switch, a cap is all it takes."""
         sizing = self.state.sizing
         if self.capabilities.pauses:
-            return sizing.on_demand or (
-                bool(sizing.size or sizing.autoscales) and not self.state.paused
-            )
+            is_in_use = bool(sizing.size or sizing.autoscales)
+            return sizing.on_demand or (is_in_use and not self.state.paused)
         if sizing.autoscaling is None:
             return False
         return self.capabilities.autoscaler_switch or sizing.autoscaling.max > sizing.size
@@ -186,7 +185,8 @@ class PoolScope:
         try:
             await self.cluster.get()
         except (NotFoundError, RecreatedError) as error:
-            if not (pool and self.capabilities.outlives_cluster):
+            outlives = self.capabilities.outlives_cluster
+            if not (outlives and pool and self.identity.uid in (None, pool.uid)):
                 raise
             self._is_orphaned = True
             message = f"{error.message} But {self.id} is still there, at size {pool.sizing.size}."

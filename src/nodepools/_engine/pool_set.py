@@ -17,12 +17,12 @@ from nodepools._engine.operation import Operation, accept
 from nodepools._engine.pause import resume_autoscaling
 from nodepools._engine.pool_report import Member, PoolPlan, PoolReport
 from nodepools._engine.pool_scope import PoolScope
-from nodepools._engine.reading import no_kubernetes, read_pools
+from nodepools._engine.reading import no_kubernetes
 from nodepools._engine.record import is_in
 from nodepools._engine.refs import PoolRef
-from nodepools._engine.rest import Rest, of_none
+from nodepools._engine.rest import Rest, of_none, read_others
 from nodepools._engine.shared_drain import PoolDrain, SharedDrain
-from nodepools._engine.unmanaged import unmanaged_by_kind, unmanaged_pools
+from nodepools._engine.unmanaged import unmanaged_by_kind
 from nodepools._kube import Node, Purpose, list_nodes
 from nodepools._model.errors import (
     AccessDeniedError,
@@ -89,11 +89,8 @@ class PoolOperation(Operation[ClusterScope]):
         """The kinds of the pools that it was given by name."""
         if isinstance(self.pools, Every):
             return set()
-        return (
-            {self.pools.kind}
-            if isinstance(self.pools, PoolRef)
-            else {p.kind for p in self.pools.values()}
-        )
+        named = [self.pools] if isinstance(self.pools, PoolRef) else self.pools.values()
+        return {pool.kind for pool in named}
 
     @property
     def is_whole_cluster(self) -> bool:
@@ -324,11 +321,10 @@ class PoolSet:
 
     async def _read_the_rest(self) -> Rest:
         nodes = self._drain.drainer.nodes() if self._drain.drainer else ()
-        others: Sequence[PoolState] = ()
+        others: Sequence[PoolScope] = ()
         if self._operation.pools is ALL:
-            others = await unmanaged_pools(self._cluster, kubernetes=self._operation.drain)
-        strays = of_none([member.pool for member in self._members], nodes)
-        return Rest(await read_pools(self._cluster, others), strays)
+            others = await read_others(self._cluster, kubernetes=self._operation.drain)
+        return Rest(others, of_none([member.pool for member in self._members], nodes))
 
     def _named(self, listing: Sequence[PoolState]) -> Mapping[str, PoolRef]:
         if isinstance(pools := self._operation.pools, Every):

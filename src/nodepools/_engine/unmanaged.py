@@ -12,7 +12,7 @@ from nodepools._model.errors import InvalidInputError, NodePoolError
 from nodepools._model.info import ANY_KIND, MANAGED
 from nodepools.provider import PoolState
 
-_PATIENCE = 15.0
+PATIENCE = 15.0
 """A kind whose conversion webhook is down answers 429 or 500 for good."""
 
 
@@ -58,7 +58,7 @@ async def unmanaged_by_kind(
     ctx, connector = cluster.ctx, cluster.ref.connector
     for kind in (each for each in kinds if each not in cluster.unlisted_kinds):
         if not connector.capabilities(kind).in_cluster or await _answers(cluster):
-            await ctx.within(min(_PATIENCE, ctx.deadline.remaining / 4), read(kind))
+            await ctx.within(min(PATIENCE, ctx.deadline.remaining / 4), read(kind))
         if kind not in found:
             cluster.unlisted_kinds.add(kind)
     return found

@@ -71,5 +71,6 @@ def _is_terminating(claim: Object) -> bool:
 
 
 def _node_is_leaving(client: InClusterClient, claim: Object) -> bool:
-    node = (name := at(claim, "status.nodeName")) and client.get(f"{NODES}/{name}")
-    return bool(node) and is_leaving(node)
+    name = at(claim, "status.nodeName")
+    node = client.get(f"{NODES}/{name}") if name else None
+    return node is not None and is_leaving(node)

@@ -88,7 +88,8 @@ class KarpenterDriver(UnmanagedPoolDriver[InClusterClient]):
     def preflight(
         self, intent: Intent, cluster: ClusterState, state: PoolState, staying: Sequence[PoolState]
     ) -> Sequence[Finding]:
-        found, rights = [], [Right("patch", "nodepools", _GROUP)]
+        found: list[Finding] = []
+        rights = [Right("patch", "nodepools", _GROUP)]
         if state.raw:
             self._settings(state)  # It raises on a note from a later release.
             found += findings.about_owner(self.id, intent, cluster, state)

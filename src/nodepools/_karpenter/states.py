@@ -62,9 +62,9 @@ def pool_state(cluster: str, pool: Object, claims: Sequence[Object], read_at: fl
     id = f"{cluster}/karpenter:{meta['name']}"
     with well_formed(id):
         try:
-            settings, damage = Settings.of(pool, Note.on(pool)), ()
+            settings, damage = Settings.of(pool, Note.on(pool)), []
         except BlockedError as error:  # It can be described all the same.
-            settings, damage = Settings.of(pool, Note()), (error.message,)
+            settings, damage = Settings.of(pool, Note()), [error.message]
         is_dynamic = settings.replicas is None
         count = sum(not is_leaving(each) for each in claims)
         reverted = findings.reverted(id, pool, settings)

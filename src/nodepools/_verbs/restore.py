@@ -86,7 +86,8 @@ class Restore(PoolOperation):
         states = [p.state for p in pools if p.active or p.state.sizing.on_demand or self.to]
         if states and not self.is_successor:
             await drain.owed.abandon(pools)
-            await self._refuse_to_wait_in_vain(pools)
+            for pool in () if self._wakes_controller else pools:
+                await _refuse_to_wait_in_vain(pool)
             await parked_workloads.verify(pools[0].cluster, states, self.consent)
 
     async def plan_pool(self, pool: PoolScope, others: Sequence[PoolState]) -> PoolPlan:
@@ -131,17 +132,6 @@ class Restore(PoolOperation):
     def _wakes_controller(self) -> bool:
         """Whether a pool of another kind wakes first, and may bring a controller back."""
         return self.pools is ALL_KINDS or len(self.named_kinds) > 1
-
-    async def _refuse_to_wait_in_vain(self, pools: Sequence[PoolScope]) -> None:
-        for pool in () if self._wakes_controller else pools:
-            if pool.state.sizing.on_demand and await parked_workloads.are_owed(
-                pool.cluster, pool.state
-            ):
-                found = await preflight(pool, Intent.UPDATE, ())
-                down = (f for f in found if f.code == FindingCode.CONTROLLER_DOWN)
-                refuse_blockers(
-                    "bring back what ran before", (replace(f, blocking=True) for f in down)
-                )
 
     def _read_record(self, pool: PoolScope) -> ParkedRecord | None:
         pool.refuse_if_deleting()
@@ -227,6 +217,14 @@ class Restore(PoolOperation):
             "if it is meant to be empty.",
         )
         return [pool.finding(FindingCode.NO_RECORD, message, fix, blocking=True)]
+
+
+async def _refuse_to_wait_in_vain(pool: PoolScope) -> None:
+    """Its pods get no machine while its controller is down."""
+    if pool.state.sizing.on_demand and await parked_workloads.are_owed(pool.cluster, pool.state):
+        found = await preflight(pool, Intent.UPDATE, ())
+        down = (replace(f, blocking=True) for f in found if f.code == FindingCode.CONTROLLER_DOWN)
+        refuse_blockers("bring back what ran before", down)
 
 
 def _goal(pool: PoolScope) -> Sizing:

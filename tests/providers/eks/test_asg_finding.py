@@ -160,6 +160,15 @@ def test_a_group_that_outlives_its_cluster_is_not_gone(box, fate, verb):
     refusal(box, getattr(pool, verb), "still there, at size 3")
 
 
+def test_a_namesake_that_outlives_the_cluster_is_not_the_handles_group(box):
+    pool = add(box)
+    pool.describe()
+    box.remove_pool("workers")
+    add(box)
+    box.remove_cluster()
+    assert (codes(pool.delete()), box.writes()) == (["cluster-absent"], [])
+
+
 def test_a_group_that_has_gone_with_its_cluster_is_gone(box):
     pool = add(box)
     box.remove_pool("workers")

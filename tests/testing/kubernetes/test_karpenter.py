@@ -5,30 +5,11 @@ import pytest
 from nodepools import Autoscaling, InvalidInputError, NotFoundError, Taint
 from nodepools.testing import Sandbox
 from nodepools.testing._kubernetes.objects import ApiError, dig
-from tests.inside import inside, on_control_plane
+from tests.inside import inside
 from tests.support.karpenter import CLAIMS, POOLS, Karpenter, with_real_crds
 
 POOL = "karpenter.sh/nodepool"
 NO_CPU = {"spec": {"limits": {"cpu": "0"}}}
-
-
-@pytest.fixture
-def eks(sandbox):
-    return sandbox("eks")
-
-
-@pytest.fixture(params=["virtual", pytest.param("real", marks=pytest.mark.control_plane)])
-def either(request, sandbox):
-    if request.param == "virtual":
-        yield sandbox("eks")
-        return
-    with on_control_plane(request.getfixturevalue("control_plane"), Sandbox, "eks") as box:
-        yield box
-
-
-@pytest.fixture
-def both(either):
-    return with_real_crds(either)
 
 
 def add(box, name="default", **options):
@@ -119,68 +100,72 @@ def test_the_api_is_as_karpenters_crds_make_it(either, connect):
     assert status_of(either, "DELETE", path, {"preconditions": {"uid": "other"}}) == 409
 
 
-def test_pods_get_machines_and_a_deleted_pool_is_drained(both):
-    karpenter = add(both, size=0, weight=10, limits={"cpu": 8})
-    add(both, "light", size=0)
-    add(both, "tainted", size=0, weight=50, taints=[Taint("gpu")])
-    both.add_workload("web", replicas=5, cpu="2", max_unavailable=1)
-    assert [len(both.machines(name)) for name in ("default", "light", "tainted")] == [2, 1, 0]
+def test_pods_get_machines_and_a_deleted_pool_is_drained(either):
+    karpenter = add(either, size=0, weight=10, limits={"cpu": 8})
+    add(either, "light", size=0)
+    add(either, "tainted", size=0, weight=50, taints=[Taint("gpu")])
+    either.add_workload("web", replicas=5, cpu="2", max_unavailable=1)
+    assert [len(either.machines(name)) for name in ("default", "light", "tainted")] == [2, 1, 0]
     pods = [
-        pod for node in both.machines("default") for pod in inside(both).kubernetes.pods_on(node)
+        pod
+        for node in either.machines("default")
+        for pod in inside(either).kubernetes.pods_on(node)
     ]
     karpenter.delete("default", propagationPolicy="Foreground")
     assert karpenter.pool("default").is_terminating
-    until(both, lambda: not karpenter.pool("default"))
+    until(either, lambda: not karpenter.pool("default"))
     assert karpenter.claims("default") == []
     assert sorted(karpenter.evicted) == sorted(f"default/{pod.name}" for pod in pods)
-    assert (both.casualties(), both.fewest_ready("web")) == ([], 4)
-    assert len(both.machines("light")) == len(inside(both).kubernetes.nodes()) == 3
+    assert (either.casualties(), either.fewest_ready("web")) == ([], 4)
+    assert len(either.machines("light")) == len(inside(either).kubernetes.nodes()) == 3
 
 
-def test_background_and_orphan_deletion(both):
-    karpenter = add(both, size=1)
-    add(both, "kept", size=1)
+def test_background_and_orphan_deletion(either):
+    karpenter = add(either, size=1)
+    add(either, "kept", size=1)
     karpenter.stop()
     karpenter.delete("default")
     karpenter.delete("kept", propagationPolicy="Orphan")
     until(
-        both, lambda: karpenter.claims("default")[0].is_terminating and not karpenter.pool("kept")
+        either, lambda: karpenter.claims("default")[0].is_terminating and not karpenter.pool("kept")
     )
-    assert (karpenter.pool("default"), len(both.machines("default"))) == (None, 1)
+    assert (karpenter.pool("default"), len(either.machines("default"))) == (None, 1)
     karpenter.start()
-    until(both, lambda: not karpenter.claims("default"))
-    assert both.pools() == ["karpenter:kept"]
+    until(either, lambda: not karpenter.claims("default"))
+    assert either.pools() == ["karpenter:kept"]
     assert [(each.owners, each.is_terminating) for each in karpenter.claims()] == [([], False)]
 
 
-def test_meddlers(both):
-    karpenter = add(both, size=0, limits={"cpu": 8})
-    add(both, "system", size=0, built_in=True)
+def test_meddlers(either):
+    karpenter = add(either, size=0, limits={"cpu": 8})
+    add(either, "system", size=0, built_in=True)
     karpenter.self_heal("default", after=60, recreate=True)
     karpenter.one_late_claim("default")
     karpenter.patch("default", {"metadata": {"annotations": {"a": "b"}}, **NO_CPU})
-    until(both, lambda: karpenter.pool("default")["spec"]["limits"] == {"cpu": 8})
+    until(either, lambda: karpenter.pool("default")["spec"]["limits"] == {"cpu": 8})
     healed = karpenter.pool("default")
     assert (healed.annotations["a"], len(karpenter.claims())) == ("b", 1)
     assert "argocd-controller" in [each["manager"] for each in healed["metadata"]["managedFields"]]
     karpenter.delete("default")
-    until(both, lambda: (pool := karpenter.pool("default")) and pool.is_ready)
+    until(either, lambda: (pool := karpenter.pool("default")) and pool.is_ready)
     karpenter.revert_built_in()
     karpenter.patch("system", NO_CPU)
-    until(both, lambda: "limits" not in karpenter.pool("system")["spec"])
+    until(either, lambda: "limits" not in karpenter.pool("system")["spec"])
     karpenter.refuse_built_in()
-    assert status_of(both, "PATCH", POOLS.path(name="system"), NO_CPU) == 403
+    assert status_of(either, "PATCH", POOLS.path(name="system"), NO_CPU) == 403
     karpenter.patch("default", NO_CPU)
 
 
-def test_a_changed_template_replaces_every_node(both):
-    karpenter = add(both, size=2)
-    both.add_workload("web", replicas=2, cpu="3", max_unavailable=1)
-    old = set(both.machines("default"))
+def test_a_changed_template_replaces_every_node(either):
+    karpenter = add(either, size=2)
+    either.add_workload("web", replicas=2, cpu="3", max_unavailable=1)
+    old = set(either.machines("default"))
     karpenter.patch("default", {"spec": {"template": {"metadata": {"labels": {"v": "2"}}}}})
-    until(both, lambda: any(claim.condition("Drifted") for claim in karpenter.claims()))
-    until(both, lambda: old.isdisjoint(both.machines("default")) and both.ready_pods("web") == 2)
-    assert (len(both.machines("default")), both.casualties()) == (2, [])
+    until(either, lambda: any(claim.condition("Drifted") for claim in karpenter.claims()))
+    until(
+        either, lambda: old.isdisjoint(either.machines("default")) and either.ready_pods("web") == 2
+    )
+    assert (len(either.machines("default")), either.casualties()) == (2, [])
 
 
 def test_the_embedded_back_end_on_the_real_clock():
@@ -261,17 +246,17 @@ def test_no_machine_comes_while_the_cloud_has_none(eks):
     until(eks, lambda: eks.ready_pods("web"))
 
 
-def test_pools_vanish(both):
-    karpenter = add(both, size=1)
-    both.add_workload("web")
-    both.remove_pool("default")
-    assert (both.pools(), karpenter.claims(), len(both.casualties())) == ([], [], 1)
-    add(both, size=1)
-    both.recreate_cluster()
-    assert both.pools() == []
-    until(both, lambda: "karpenter.sh" not in str(api(both, "GET", "/apis")))
-    add(both, size=2)
-    assert len(both.machines("default")) == 2
+def test_pools_vanish(either):
+    karpenter = add(either, size=1)
+    either.add_workload("web")
+    either.remove_pool("default")
+    assert (either.pools(), karpenter.claims(), len(either.casualties())) == ([], [], 1)
+    add(either, size=1)
+    either.recreate_cluster()
+    assert either.pools() == []
+    until(either, lambda: "karpenter.sh" not in str(api(either, "GET", "/apis")))
+    add(either, size=2)
+    assert len(either.machines("default")) == 2
 
 
 def test_a_bare_name_means_the_managed_pool_first(eks):
