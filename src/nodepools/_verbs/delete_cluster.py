@@ -75,7 +75,9 @@ class DeleteCluster(Operation[ClusterScope]):
 
     async def _delete_in_cloud(self, cluster: ClusterScope, inside: Inside) -> None:
         async def precondition() -> None:
-            if not has_sent_delete(cluster):
+            if has_sent_delete(cluster) and cluster.ctx.waits:  # It may have had no effect.
+                await cluster.with_retry(cluster.get)
+            if not cluster.is_going:
                 await inside.remove_returned_balancers()
             async with cluster.turns:  # Wait for the quota now, since nothing does afterwards.
                 pass

@@ -100,7 +100,7 @@ class IdFormat:
     guesses: Callable[[Clues], Iterable[Sequence[str]]] = lambda clues: ()
     """Returns the segments of the clusters that a context may lead to, the likeliest first."""
     kinds: Mapping[str, Segment] = field(default_factory=lambda: KINDS, compare=False)
-    """The other kinds of pool, which are written `KIND:NAME`, each with the rule for its names."""
+    """The other kinds of pool, each with the rule for the name that follows it and a colon."""
 
     def checked_pool(self, text: object) -> str:
         """Return the canonical form of the last segment of a pool's id."""

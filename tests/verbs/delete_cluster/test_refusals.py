@@ -136,7 +136,9 @@ def test_a_call_that_joins_a_teardown_under_way_does_not_undo_it(on):
     assert fail(scene, DeadlineError, timeout=40).changes == ()
 
 
-def test_what_another_call_puts_back_meanwhile_is_not_orphaned(gke):
+@pytest.mark.parametrize("unanswered", [0, 1])
+def test_what_another_call_puts_back_meanwhile_is_not_orphaned(gke, unanswered):
+    gke.box.inject("proxy-page", times=unanswered, on="write")
     gke.box.occupy(600, "blue")
     gke.box.after(300, lambda: gke.create("Service", "web", spec={"type": "LoadBalancer"}))
     assert (gke.delete().done, gke.box.load_balancers()) == (True, set())
