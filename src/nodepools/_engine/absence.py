@@ -47,7 +47,8 @@ async def until_cluster_gone(cluster: ClusterScope, *, accepted: bool = False) -
     while not cluster.absence and await cluster.exists():
         deleting = cluster.state.state is State.DELETING
         accepted |= deleting
-        reads_at_rest = reads_at_rest + 1 if accepted and not deleting else 0
+        is_at_rest = not deleting and cluster.state.state is not State.UPDATING
+        reads_at_rest = reads_at_rest + 1 if accepted and is_at_rest else 0
         if reads_at_rest > _STALE_READS:
             raise failed_delete(cluster, cluster.id, cluster.state)
         await polling.wait(f"{cluster.id} to be gone (it is {cluster.state.state})")

@@ -144,6 +144,17 @@ def test_what_another_call_puts_back_meanwhile_is_not_orphaned(gke, unanswered):
     assert (gke.delete().done, gke.box.load_balancers()) == (True, set())
 
 
+def test_another_operation_during_the_delete_is_not_its_failure(on):
+    scene = on("ack")
+    scene.box.add_load_balancer("web")
+    while not scene.box.writes():
+        scene.delete(wait=False)
+        scene.box.advance(10)
+    scene.box.after(20, lambda: scene.box.occupy(120))
+
+    assert (scene.delete().done, scene.box.load_balancers()) == (True, set())
+
+
 def test_a_deadline_in_the_sweep_says_where_the_manifests_are(gke, told):
     gke.create("Ingress", "shop", {"finalizers": ["example.com/slow"]}, spec={})
     said = told(fail(gke, DeadlineError, timeout=60), "not-put-back")
