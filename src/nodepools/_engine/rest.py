@@ -1,7 +1,6 @@
 """What a call on `ALL` pools leaves out: those of other kinds, and the nodes of no pool."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 from nodepools._engine.cluster_scope import ClusterScope
@@ -9,9 +8,8 @@ from nodepools._engine.nodes import nodes_of
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.reading import machines_with_nodes, read_pools
 from nodepools._engine.record import is_in
-from nodepools._engine.unmanaged import PATIENCE, unmanaged_pools
+from nodepools._engine.unmanaged import if_prompt, unmanaged_pools
 from nodepools._kube import Node
-from nodepools._model.errors import NodePoolError
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.info import Phase
 from nodepools._model.values import counted, listed
@@ -57,14 +55,7 @@ class Rest:
 async def read_others(cluster: ClusterScope, *, kubernetes: bool) -> list[PoolScope]:
     """Return as many as can be read without holding up the call, which is not about them."""
     listing = await unmanaged_pools(cluster, kubernetes=kubernetes)
-    pools: list[PoolScope] = []
-
-    async def read() -> None:
-        with suppress(NodePoolError):
-            pools.extend(await read_pools(cluster, listing))
-
-    await cluster.ctx.within(min(PATIENCE, cluster.ctx.deadline.remaining / 4), read())
-    return pools
+    return await if_prompt(cluster, lambda: read_pools(cluster, listing)) or []
 
 
 def of_none(pools: Sequence[PoolScope], nodes: Collection[Node]) -> list[Node]:

@@ -1,18 +1,22 @@
 """The pools of other kinds, for a call that was not asked about them and can do without."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain
+from typing import TypeVar
 
 from nodepools._engine.briefly import briefly
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._kube import API_SERVER
 from nodepools._model.errors import InvalidInputError, NodePoolError
 from nodepools._model.info import ANY_KIND, MANAGED
+from nodepools._runtime import Task
 from nodepools.provider import PoolState
 
-PATIENCE = 15.0
+T = TypeVar("T")
+
+_PATIENCE = 15.0
 """A kind whose conversion webhook is down answers 429 or 500 for good."""
 
 
@@ -48,20 +52,31 @@ async def unmanaged_by_kind(
     cluster: ClusterScope, kinds: Iterable[str]
 ) -> dict[str, Sequence[PoolState]]:
     """A kind that cannot be listed, for lack of a right or an answer, is left out."""
-    found: dict[str, Sequence[PoolState]] = {}
-
-    async def read(kind: str) -> None:
-        with suppress(NodePoolError):
-            listing = partial(cluster.list_unmanaged, kind)
-            found[kind] = await cluster.with_retry(listing, cluster.server_of(kind))
-
-    ctx, connector = cluster.ctx, cluster.ref.connector
+    found, connector = {}, cluster.ref.connector
     for kind in (each for each in kinds if each not in cluster.unlisted_kinds):
+        pools = None
         if not connector.capabilities(kind).in_cluster or await _answers(cluster):
-            await ctx.within(min(PATIENCE, ctx.deadline.remaining / 4), read(kind))
-        if kind not in found:
+            listing = partial(cluster.list_unmanaged, kind)
+            read = partial(cluster.with_retry, listing, cluster.server_of(kind))
+            pools = await if_prompt(cluster, read)
+        if pools is None:
             cluster.unlisted_kinds.add(kind)
+        else:
+            found[kind] = pools
     return found
+
+
+async def if_prompt(cluster: ClusterScope, read: Callable[[], Task[T]]) -> T | None:
+    """Return None if the read fails, or would hold up the call."""
+    ctx, answer = cluster.ctx, None
+
+    async def attempt() -> None:
+        nonlocal answer
+        with suppress(NodePoolError):
+            answer = await read()
+
+    await ctx.within(min(_PATIENCE, ctx.deadline.remaining / 4), attempt())
+    return answer
 
 
 async def _answers(cluster: ClusterScope) -> bool:

@@ -24,7 +24,10 @@ _TERMINATION = ("Drained", "VolumesDetached", "InstanceTerminating")
 
 
 def known_to_be_down(client: InClusterClient, pool: str, state: PoolState) -> Finding | None:
-    found = _deployments(client, state)
+    return _unless_ready(pool, _deployments(client, state))
+
+
+def _unless_ready(pool: str, found: list[Object]) -> Finding | None:
     if not found or any(at(each, "status.readyReplicas") for each in found):
         return None
     name = "{namespace}/{name}".format_map(found[0]["metadata"])
@@ -35,12 +38,13 @@ def stall(client: InClusterClient, pool: str, state: PoolState) -> Finding | Non
     """Return the evidence that it is down, once it is late with something."""
     overdue = [each for each in claims_of(state) if is_leaving(each) and _is_overdue(client, each)]
     is_short = _has_long_been_short(client, pool, state)
-    if (overdue or is_short) and (down := known_to_be_down(client, pool, state)):
+    deployments = _deployments(client, state) if overdue or is_short else []
+    if down := _unless_ready(pool, deployments):
         return down
     if overdue and not any(_is_terminating(c) or _node_is_leaving(client, c) for c in overdue):
         name = overdue[0]["metadata"]["name"]
         return controller_down(pool, f"nothing has come of deleting the NodeClaim {name}")
-    if is_short and not _deployments(client, state):
+    if is_short and not deployments:
         return controller_down(pool, f"it has made no NodeClaim in {_TIME_TO_START:g} s")
     return None
 

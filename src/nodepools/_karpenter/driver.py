@@ -10,8 +10,9 @@ from nodepools._drain import Right
 from nodepools._engine.in_cluster import InClusterClient
 from nodepools._karpenter import controller, findings, states
 from nodepools._karpenter.pause import Note, Settings
-from nodepools._karpenter.states import POOL_LABEL, claims_of, is_leaving, owner_uid
+from nodepools._karpenter.states import claims_of, is_leaving, owner_uid
 from nodepools._kube import ApiError, Object
+from nodepools._kube.nodes import KARPENTER_POOL
 from nodepools._model.findings import Finding
 from nodepools._model.values import counted
 from nodepools.provider import (
@@ -55,8 +56,8 @@ class KarpenterDriver(UnmanagedPoolDriver[InClusterClient]):
         _require_api(client, str(cluster))
         read_at, pools = client.now(), client.items(_POOLS)
         claims = defaultdict(list)
-        for claim in client.items(_CLAIMS, {"labelSelector": POOL_LABEL}):
-            claims[claim["metadata"]["labels"][POOL_LABEL]].append(claim)
+        for claim in client.items(_CLAIMS, {"labelSelector": KARPENTER_POOL}):
+            claims[claim["metadata"]["labels"][KARPENTER_POOL]].append(claim)
         found = [
             states.pool_state(str(cluster), pool, claims.pop(pool["metadata"]["name"], []), read_at)
             for pool in pools
@@ -167,7 +168,7 @@ class KarpenterDriver(UnmanagedPoolDriver[InClusterClient]):
         return f"{_POOLS}/{self._name}"
 
     def _claims(self) -> list[Object]:
-        return self.client.items(_CLAIMS, {"labelSelector": f"{POOL_LABEL}={self._name}"})
+        return self.client.items(_CLAIMS, {"labelSelector": f"{KARPENTER_POOL}={self._name}"})
 
     def _active(self, state: PoolState) -> list[Object]:
         return [claim for claim in claims_of(state) if not is_leaving(claim)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from nodepools._karpenter import findings
 from nodepools._karpenter.pause import Note, Settings
 from nodepools._kube import Object
-from nodepools._kube.nodes import amounts, condition
+from nodepools._kube.nodes import KARPENTER_POOL, amounts, condition
 from nodepools._model.errors import BlockedError
 from nodepools._model.info import State, Taint
 from nodepools._model.spec import PoolSpec
@@ -22,7 +22,6 @@ from nodepools.provider import (
     without,
 )
 
-POOL_LABEL = "karpenter.sh/nodepool"
 _ZONE = "topology.kubernetes.io/zone"
 
 
@@ -78,7 +77,7 @@ def pool_state(cluster: str, pool: Object, claims: Sequence[Object], read_at: fl
             ),
             spec=_spec(pool),
             marks=our_marks(meta.get("annotations", {})),
-            identity_labels={POOL_LABEL: meta["name"]},
+            identity_labels={KARPENTER_POOL: meta["name"]},
             tags=meta.get("labels", {}),
             template=_template(pool),
             uid=meta["uid"],
@@ -105,7 +104,7 @@ def remains(name: str, claims: Sequence[Object], read_at: float) -> PoolState:
         sizing=Sizing(len(orphans)),
         spec=PoolSpec(f"karpenter:{name}"),
         marks={},
-        identity_labels={POOL_LABEL: name},
+        identity_labels={KARPENTER_POOL: name},
         uid=next(filter(None, map(owner_uid, claims)), None),
         has_size=False,
         problems=(*problems, *_about_claims(claims)),

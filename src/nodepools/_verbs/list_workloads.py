@@ -12,6 +12,7 @@ from nodepools._engine.nodes import is_right_cluster, machine_key, missing_nodes
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.reading import needing_kubernetes, read_every_pool, read_pool
 from nodepools._engine.refs import PoolRef
+from nodepools._engine.rest import of_none
 from nodepools._engine.unmanaged import every_pool
 from nodepools._kube import Purpose
 from nodepools._kube.selectors import equal_to
@@ -45,8 +46,7 @@ async def list_workloads(
         if names := sorted(node.name for node in nodes_of(pool.machines, nodes)):
             census.add(pool.ref.name, names, _deletion(cluster, [pool], listing))
     unseen = [replace(f, fix="", blocking=False) for p in pools for f in missing_nodes(p, nodes)]
-    known = nodes_of((m for pool in pools for m in (*pool.machines, *pool.stopped)), nodes)
-    if not only and (others := len(nodes) - len(known)):
+    if not only and (others := len(of_none(pools, nodes))):
         message = f"What runs on {counted(others, 'node')} of no pool is not listed."
         unseen.append(Finding(FindingCode.OTHER_KIND, message))
     return Listing(census.rows(), WorkloadInfo, [*loader.findings, *unseen])

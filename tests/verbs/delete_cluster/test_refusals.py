@@ -38,6 +38,14 @@ def balancers(scene):
     return scene.box.load_balancers()
 
 
+def under_way(scene, pause):
+    scene.box.add_load_balancer("web")
+    while not scene.box.writes():
+        scene.delete(wait=False)
+        scene.box.advance(pause)
+    return scene
+
+
 def fail(scene, error=AccessDeniedError, cluster=None, **options):
     with pytest.raises(error) as failure:
         (cluster or scene.box.open_cluster()).delete(**options)
@@ -128,11 +136,7 @@ def test_a_cloud_that_stays_busy_leaves_time_to_put_them_back(gke):
 
 
 def test_a_call_that_joins_a_teardown_under_way_does_not_undo_it(on):
-    scene = on("eks")
-    scene.box.add_load_balancer("web")
-    while not scene.box.writes():
-        scene.delete(wait=False)
-        scene.box.advance(5)
+    scene = under_way(on("eks"), pause=5)
     assert fail(scene, DeadlineError, timeout=40).changes == ()
 
 
@@ -145,11 +149,7 @@ def test_what_another_call_puts_back_meanwhile_is_not_orphaned(gke, unanswered):
 
 
 def test_another_operation_during_the_delete_is_not_its_failure(on):
-    scene = on("ack")
-    scene.box.add_load_balancer("web")
-    while not scene.box.writes():
-        scene.delete(wait=False)
-        scene.box.advance(10)
+    scene = under_way(on("ack"), pause=10)
     scene.box.after(20, lambda: scene.box.occupy(120))
 
     assert (scene.delete().done, scene.box.load_balancers()) == (True, set())

@@ -15,14 +15,14 @@ from nodepools._drain.consent import Consent
 from nodepools._drain.plan import annotations
 from nodepools._drain.plan.scheduling.capacity import Fit, Packing
 from nodepools._drain.plan.scheduling.filters import Filters
-from nodepools._drain.plan.scheduling.growth import KARPENTER_POOL, Growth, Startup, autoscaler_in
+from nodepools._drain.plan.scheduling.growth import Growth, Startup, autoscaler_in
 from nodepools._drain.plan.scheduling.hosts import Hosts
 from nodepools._drain.plan.scheduling.shapes import Shape, selects_os, shape_of
 from nodepools._drain.plan.scheduling.spread import Move, Rehearsal
 from nodepools._drain.plan.snapshot import Snapshot
 from nodepools._drain.request import DrainRequest
 from nodepools._kube import Budget, Node, Pod, Purpose, Ref
-from nodepools._kube.nodes import CORDON_TAINT
+from nodepools._kube.nodes import CORDON_TAINT, KARPENTER_POOL
 from nodepools._kube.quantities import moment, share_of
 from nodepools._kube.selectors import NODE_NAME
 from nodepools._model.findings import FindingCode

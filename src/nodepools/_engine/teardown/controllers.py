@@ -5,9 +5,8 @@ from collections.abc import Iterable
 
 from nodepools._engine.objects import Item
 from nodepools._engine.teardown.contents import Contents, Resident
+from nodepools._kube.nodes import KARPENTER_POOL
 from nodepools._kube.storage import Volume
-
-KARPENTER_POOL = "karpenter.sh/nodepool"
 
 _KARPENTER = "karpenter"
 # By the domain of a finalizer, or the name of a driver: what its pods or their images are called.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from nodepools._engine.objects import Collection, Item
 from nodepools._engine.teardown.contents import NODES, annotation
-from nodepools._engine.teardown.controllers import KARPENTER_POOL
+from nodepools._kube.nodes import KARPENTER_POOL
 
 ENDPOINT_GROUPS_OF_SERVICE = "cloud.google.com/neg-status"
 

@@ -10,13 +10,12 @@ from nodepools._drain.plan.scheduling.shapes import Shape, is_device
 from nodepools._drain.plan.snapshot import Snapshot
 from nodepools._drain.request import DrainRequest, NodeGroup
 from nodepools._kube import Node, Pod, Purpose
-from nodepools._kube.nodes import OS_LABEL, NodeTaint
+from nodepools._kube.nodes import KARPENTER_POOL, OS_LABEL, NodeTaint
 from nodepools._kube.selectors import NODE_NAME, Requirement, Selector, Terms, matches, matches_any
 
 _HOSTNAME = "kubernetes.io/hostname"
 ZONE_KEY = re.compile(r"[/.]zone$")
 
-KARPENTER_POOL = "karpenter.sh/nodepool"
 _NAME_LABELS = ("app.kubernetes.io/name", "app", "k8s-app")
 _AUTOSCALER = re.compile(r"(?P<karpenter>karpenter)|([a-z]+-)?cluster-autoscaler")
 
