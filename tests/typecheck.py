@@ -9,18 +9,13 @@ from pathlib import Path
 from mypy import api
 
 ROOT = Path(__file__).parents[1]
-BLOCK = re.compile(r"^ *```py(?:thon)?\n(.*?)^ *```|<!-- setup\s(.*?)-->", re.DOTALL | re.MULTILINE)
-SCENE = """
-import nodepools
-from nodepools.testing import Sandbox
-box: Sandbox
-pool: nodepools.NodePool
-cluster: nodepools.Cluster
-POOL_ID: str
-CLUSTER_ID: str
-"""
+BLOCK = re.compile(r"^ *```py(?:thon)?\n(.*?)^ *```", re.DOTALL | re.MULTILINE)
 # An ignore that is not needed is an error, so each of these lines must be caught.
 SLIPS = """
+import nodepools
+pool: nodepools.NodePool
+cluster: nodepools.Cluster
+
 pool.plan("delet")  # type: ignore[call-overload]
 pool.plan("delete", missing_okay=False)  # type: ignore[call-overload]
 pool.plan("drain", record=False)  # type: ignore[call-overload]
@@ -41,16 +36,16 @@ async def main() -> nodepools.Result:
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "slips.py").write_text(SCENE + SLIPS)
+        Path(folder, "slips.py").write_text(SLIPS)
         for page in (ROOT / "README.md", *(ROOT / "docs").rglob("*.md")):
-            blocks = [textwrap.dedent("".join(each)) for each in BLOCK.findall(page.read_text())]
+            blocks = [textwrap.dedent(each) for each in BLOCK.findall(page.read_text())]
             name = re.sub(r"\W", "_", page.relative_to(ROOT).as_posix())
-            scene = SCENE if "<!-- scene" in page.read_text() else "import nodepools"
-            Path(folder, f"{name}.py").write_text("\n".join((scene, *blocks)))
+            if page.name == "cdk.md":  # Its examples go into the reader's own stack.
+                blocks.insert(0, "# mypy: disable-error-code=name-defined")
+            Path(folder, f"{name}.py").write_text("\n".join(blocks))
         flags = "warn-unused-ignores strict-equality check-untyped-defs allow-redefinition"
-        # Examples use the reader's own stack, and Pulumi's providers, which are not installed.
+        # Examples use Pulumi's providers, which are not installed.
         flags += " config-file= ignore-missing-imports follow-imports=silent"
-        flags += " disable-error-code=name-defined"
         report, errors, status = api.run([*(f"--{each}" for each in flags.split()), folder])
     print(report, errors, sep="", end="")
     return status

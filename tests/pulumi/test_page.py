@@ -43,8 +43,7 @@ def run(engines, monkeypatch):
     def run(example):
         earlier = "".join(EXAMPLES[: EXAMPLES.index(example)])
         imports = re.findall(r"^(?:import|from) .*\n", earlier, re.MULTILINE)
-        names = {"NODE_ROLE_ARN": "arn:aws:iam::123456789012:role/nodes"}
-        return engines().run(lambda: exec("".join([*imports, example]), names))
+        return engines().run(lambda: exec("".join([*imports, example]), {}))
 
     return run
 
