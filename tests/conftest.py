@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import ExitStack, closing
 
@@ -10,6 +11,15 @@ from nodepools.testing._timeline import RealTimeline
 from tests.inside import CLOUDS, equipped, inside, kubernetes_alone, on_control_plane, set_tick
 from tests.support.karpenter import with_real_crds
 from tests.support.real import SharedControlPlane, obtainable
+
+
+def pytest_configure():
+    # The SDKs make millions of objects, and by default a tenth of the time goes to sweeping them.
+    gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.hookimpl(tryfirst=True)

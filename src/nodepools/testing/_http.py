@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from email.message import Message
+from http.client import responses
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self, TypeVar
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -97,23 +98,25 @@ class _Exchange(BaseHTTPRequestHandler):
         except Disconnect:
             self.close_connection = True
             return
-        self.send_response(response.status)
-        for name, value in response.headers.items():
-            self.send_header(name, value)
-        if self.close_connection:  # The client asked for it, and must not use this one again.
-            self.send_header("Connection", "close")
         if isinstance(response.body, bytes):
-            self.send_header("Content-Length", str(len(response.body)))
-            self.end_headers()
-            self.wfile.write(response.body)
+            # One write, so that the client is woken only once.
+            head = self._head(response, f"Content-Length: {len(response.body)}")
+            self.wfile.write(head + response.body)
         else:
-            self.send_header("Transfer-Encoding", "chunked")
-            self.end_headers()
+            self.wfile.write(self._head(response, "Transfer-Encoding: chunked"))
             for chunk in filter(None, response.body):
                 self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
             self.wfile.write(b"0\r\n\r\n")
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = _answer  # noqa: N815
+
+    def _head(self, response: Response, framing: str) -> bytes:
+        phrase = responses.get(response.status, "")
+        lines = [f"HTTP/1.1 {response.status:d} {phrase}", f"Date: {self.date_time_string()}"]
+        lines += [f"{name}: {value}" for name, value in response.headers.items()]
+        if self.close_connection:  # The client asked for it, and must not use this one again.
+            lines.append("Connection: close")
+        return "\r\n".join([*lines, framing, "", ""]).encode("latin-1")
 
     def _read_request(self) -> Request:
         url = urlsplit(self.path)
