@@ -2,7 +2,8 @@
 
 A page's ```python blocks are typed, in order, at a prompt that starts with no names. Those that
 define tests are saved to a file and run by pytest. A ```py block needs the reader's own cluster or
-tool, and says so. `tests/typecheck.py` checks both kinds.
+tool, and says so. `tests/typecheck.py` checks both kinds. Shell commands on `$CLUSTER` are typed
+into the practice shell.
 """
 
 import code
@@ -11,6 +12,7 @@ import os
 import re
 import subprocess
 import sys
+import sysconfig
 import textwrap
 from contextlib import ExitStack
 from pathlib import Path
@@ -98,6 +100,16 @@ def test_the_examples_for_pytest_pass(tmp_path):
             (tmp_path / f"test_page_{number}.py").write_text("\n".join(tests), encoding="utf-8")
     command = [sys.executable, "-m", "pytest", "--allow-hosts=127.0.0.1,::1", "--rootdir=."]
     subprocess.run(command, cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("page", ["shell.md", "guides/replace.md"])
+def test_the_commands_run_in_the_practice_shell(page):
+    commands = [block for block in blocks(ROOT / "docs" / page, "sh") if '"$CLUSTER' in block]
+    assert commands
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+    shell = [sys.executable, ROOT / "docs/examples/practice_shell.py"]
+    script = "".join(["set -e\n", *commands])
+    subprocess.run(shell, input=script, text=True, env=os.environ | {"PATH": path}, check=True)
 
 
 @each_page_with("py")

@@ -263,7 +263,7 @@ def test_the_examples_of_the_manual_synthesise(new_stack, synthesise):
 
     assert json.dumps(synthesis.nodegroups()).count('"Settings"') == page.count("NodegroupDrain(")
     assert any("Binding" in each for each in synthesis.only(DRAIN)["DependsOn"])
-    table = page[page.index("## Rights") : page.index("## Private")]
+    table = page[page.index("## IAM permissions") : page.index("## Private")]
     assert set(re.findall(r"`(\w+:[A-Z]\w+)`", table)) == granted(synthesis.template)
 
 

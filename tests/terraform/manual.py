@@ -17,9 +17,9 @@ def blocks(language):
 
 
 def commands(having):
-    """Return the one console block that has these words, as a script."""
-    (block,) = [each for each in blocks("console") if having in each]
-    return re.sub(r"(?m)^\$ ", "", block)
+    """Return the one shell block that has these words."""
+    (block,) = [each for each in blocks("sh") if having in each]
+    return block
 
 
 def edited(text, changes):
