@@ -46,7 +46,7 @@ class Changed(Event):
 
 @dataclass(frozen=True)
 class Noticed(Event):
-    """A finding that the result will hold."""
+    """The call has a new finding, which the result will also have."""
 
     finding: Finding
 
@@ -76,7 +76,7 @@ class NodeCordoned(Event):
 
 @dataclass(frozen=True)
 class NodeUncordoned(Event):
-    """Our cordon on a node was lifted."""
+    """A cordon that nodepools had placed was lifted."""
 
     node: str
 

@@ -16,7 +16,7 @@ _TIME_TO_STOP = 0.5
 
 
 async def run_async(verb: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-    """Call a verb, or any function that calls verbs, without holding up the event loop.
+    """Call a method such as `pool.delete`, or a function of yours, without blocking the loop.
 
     Cancelling the task cancels the call. `on_event` runs on the call's own thread.
     """

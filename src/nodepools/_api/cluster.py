@@ -47,7 +47,7 @@ Names: TypeAlias = Iterable[str | NodePool] | Every
 class Cluster(CloudHandle):
     """A handle on a cluster, from `open_cluster` or a `NodePool`. Threads may share one.
 
-    It binds to the cluster that it first sees, and never acts on a later one of the same name.
+    It remembers the cluster that it first sees, and never acts on a later one of the same name.
     """
 
     driver: ClassVar[type[ClusterDriver[Any]]]
@@ -102,15 +102,15 @@ class Cluster(CloudHandle):
     ) -> NodePool:
         """Return a handle on the pool of a node, given its name, instance id or provider id.
 
-        It raises `NotFoundError` if there is no such node, and `InvalidInputError` if the node is
-        of no pool of any kind.
+        It raises `NotFoundError` if there is no such node, and `InvalidInputError` if the node
+        belongs to no pool.
         """
         return handle_on(self._read(timeout, cancel, lambda c: pool_of(c, node)))
 
     def list_nodes(
         self, *, timeout: Timeout = READ_TIMEOUT, cancel: Cancel = None
     ) -> Listing[NodeInfo]:
-        """Return the machines of all its pools, and then the nodes that are of none."""
+        """Return the machines of all its pools, and then the nodes that belong to no pool."""
         return self._read(timeout, cancel, list_nodes)
 
     def list_workloads(
@@ -133,7 +133,7 @@ class Cluster(CloudHandle):
         on_event: Listener | None = None,
         progress: bool | None = None,
     ) -> Result:
-        """Drain pools as one, so that no pod moves twice. The machines stay."""
+        """Drain pools together, so that no pod moves twice. The machines stay."""
         operation = Drain(
             self._named(names),
             stop_growth=stop_growth,
@@ -158,7 +158,7 @@ class Cluster(CloudHandle):
         on_event: Listener | None = None,
         progress: bool | None = None,
     ) -> Result:
-        """Drain pools as one, so that no pod moves twice, and return once all are gone."""
+        """Drain pools together, delete them, and return once all are gone."""
         operation = Delete(
             self._named(names),
             drain=drain,
@@ -185,7 +185,7 @@ class Cluster(CloudHandle):
         on_event: Listener | None = None,
         progress: bool | None = None,
     ) -> Result:
-        """Park pools as one, and return once none has a machine left."""
+        """Scale pools to zero together, and return once none has a machine left."""
         operation = ScaleToZero(
             self._named(names), drain=drain, record=record, allow=allow, policy=policy
         )
@@ -205,9 +205,9 @@ class Cluster(CloudHandle):
         on_event: Listener | None = None,
         progress: bool | None = None,
     ) -> Result:
-        """Bring parked pools back, and return once their nodes, and what ran there, are Ready.
+        """Undo `scale_to_zero`, and return once the pools' nodes and workloads are Ready.
 
-        `ALL` leaves out the pools that `replace` has retired.
+        `ALL` leaves out the old pools of a `replace`.
         """
         operation = Restore(self._named(names), drain=drain, allow=allow)
         return self._run(
@@ -229,8 +229,8 @@ class Cluster(CloudHandle):
     ) -> Result:
         """Create the pool or update it in place, and return once its nodes are Ready.
 
-        A change that would recreate nodes is refused. Sizing is left alone while the pool has a
-        record, and a pool that must shrink is drained as by `scale`.
+        A change that would recreate nodes is refused. Size and autoscaling are left alone while
+        they are saved for `restore`. A pool that must shrink is drained as by `scale`.
         """
         operation = EnsurePool(
             checked_spec(self._home, spec), drain=drain, allow=allow, policy=policy
@@ -255,7 +255,7 @@ class Cluster(CloudHandle):
     ) -> Result:
         """Delete a Kubernetes object, and return once it and its dependents are gone.
 
-        It never strips a finalizer. If one holds the object past the deadline, the error names it.
+        It never removes a finalizer. If one holds the object past the timeout, the error names it.
         """
         operation = DeleteObject(api_version, kind, name, namespace, missing_ok=missing_ok)
         return self._run(
@@ -278,9 +278,10 @@ class Cluster(CloudHandle):
     ) -> Result:
         """Remove the load balancers, the pools and the cluster, and return once it is gone.
 
-        Data that would go with it takes consent. Other volumes outlive it and are reported, unless
-        `delete_volumes` has their claims, and what runs on them, deleted first. If the cloud
-        refuses, the load balancers are put back. With `drain=False` Kubernetes is not touched.
+        Data that would be lost with it blocks the call, unless waived in `allow`. Other volumes
+        outlive it and are reported. `delete_volumes` deletes their claims and workloads first. If
+        the cloud refuses, the load balancers are put back. With `drain=False` Kubernetes is not
+        touched.
         """
         operation = DeleteCluster(
             delete_volumes=delete_volumes,
@@ -343,7 +344,7 @@ class Cluster(CloudHandle):
     @overload
     def plan(self, verb: Literal["wait_until_gone"], /, **options: Unpack[kw.Waiting]) -> Plan: ...
     def plan(self, verb: str, /, *args: Any, **options: Any) -> Plan:
-        """Say what a verb would do with these arguments, and change nothing.
+        """Do a dry run of the method named `verb`: say what it would do, and change nothing.
 
         Blockers are returned among the findings, not raised.
         """

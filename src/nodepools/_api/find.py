@@ -58,17 +58,17 @@ def find_pools(
     timeout: Timeout = READ_TIMEOUT,
     cancel: Cancel = None,
 ) -> Listing[NodePool]:
-    """Search several clouds side by side, and return the pools that match, by cluster and name.
+    """Search several clouds in parallel, and return the pools that match, by cluster and name.
 
     Args:
         scopes: What `clusters` takes, or clusters' ids. They may overlap.
-        tags: A pool must have all of these. It has its cluster's, but for the keys that it sets
-            itself. On GKE they are resource labels.
+        tags: A pool must have all of these. It inherits its cluster's, unless it sets the same
+            key. On GKE they are resource labels.
         name: A glob for the pool's whole name, such as `dev-*`. It may leave out a kind.
-        kind: As in `Cluster.pools`. To find Karpenter's pools takes each cluster's API server.
+        kind: As in `Cluster.pools`. Finding Karpenter's pools needs each cluster's API server.
         credentials: A mapping from a cloud or the beginning of an id, such as `"gke"` or
-            `"eks://123456789012"`, to its SDK's own object. The longest key that fits is used, or
-            else the SDK's usual chain. Within one cloud, the object alone will do.
+            `"eks://123456789012"`, to its SDK's own object. The longest matching key is used, or
+            else the SDK's default chain. For a single cloud, you can pass just the object.
         endpoint: A base URL, or a mapping to some, with keys as in `credentials`.
 
     Raises:

@@ -87,7 +87,7 @@ class Nodes(Handle[NodesScope]):
     @overload
     def plan(self, verb: Literal["uncordon"], /, **options: Unpack[kw.Waiting]) -> Plan: ...
     def plan(self, verb: str = "drain", /, **options: Any) -> Plan:
-        """Say what a verb would do with these arguments, and change nothing.
+        """Do a dry run of the method named `verb`: say what it would do, and change nothing.
 
         Blockers are returned among the findings, not raised.
         """

@@ -29,9 +29,9 @@ def open_pool(
     Args:
         id: Such as `eks://ACCOUNT/REGION/CLUSTER/POOL`, the cloud's own spelling, or its URL
             in the console.
-        credentials: The cloud SDK's own object. The default is that SDK's usual chain.
+        credentials: The cloud SDK's own object. The default is that SDK's default chain.
         endpoint: A base URL that receives all calls to the cloud.
-        kubeconfig: A way to the cluster, in place of the one that the cloud hands out.
+        kubeconfig: The path of a kubeconfig, in place of the access that the cloud hands out.
         context: Which of the kubeconfig's contexts, if not the current one.
     """
     return pool_at(id, Access(credentials, endpoint, kubeconfig, context))

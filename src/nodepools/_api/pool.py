@@ -51,7 +51,7 @@ if TYPE_CHECKING:
 class NodePool(CloudHandle):
     """A handle on a pool, from `open_pool` or a `Cluster`. Threads may share one.
 
-    It binds to the pool that it first sees, and never acts on a later pool of the same name.
+    It remembers the pool that it first sees, and never acts on a later pool of the same name.
     """
 
     @staticmethod
@@ -85,7 +85,7 @@ class NodePool(CloudHandle):
 
     @property
     def kind(self) -> str:
-        """`managed`, `asg` or `karpenter`. The name of either of the last two begins with it."""
+        """`managed`, `asg` or `karpenter`. The last two are also the prefix of its `name`."""
         return self._ref.kind
 
     @property
@@ -105,7 +105,7 @@ class NodePool(CloudHandle):
     def list_nodes(
         self, *, timeout: Timeout = READ_TIMEOUT, cancel: Cancel = None
     ) -> Listing[NodeInfo]:
-        """Return each of its machines, joined or not, and how full its node is."""
+        """Return each of its machines (VMs), joined or not, and how full its node is."""
         return self._read(timeout, cancel, lambda c: list_nodes(c, self._ref))
 
     def list_workloads(
@@ -129,7 +129,7 @@ class NodePool(CloudHandle):
     ) -> Result:
         """Cordon every node, evict the pods, and return once they are Ready elsewhere.
 
-        The machines stay. With `stop_growth`, first record the pool's autoscaling and turn it off,
+        The machines stay. With `stop_growth`, first save the pool's autoscaling and turn it off,
         until `restore`. With `missing_ok`, a pool that is gone or being deleted is no error. A
         cluster that cannot be found still is, and so is a newer pool of the same name.
         """
@@ -150,10 +150,10 @@ class NodePool(CloudHandle):
         on_event: Listener | None = None,
         progress: bool | None = None,
     ) -> Result:
-        """Wait until this pool is Ready, then drain as one the other pools whose names match.
+        """Wait until this pool is Ready, then drain the other pools whose names match, together.
 
-        A pattern is a name, or has a shell's wildcards, as in `"web-*"`. The growth of those pools
-        is stopped, and their machines stay for the tool that owns them to delete.
+        A pattern is a name, or a glob such as `"web-*"`. Autoscaling is turned off in those
+        pools, and their machines stay for the tool that owns them to delete.
         """
         operation = TakeOver(self._ref, patterns, allow=allow, policy=policy)
         return self._run(
@@ -212,7 +212,7 @@ class NodePool(CloudHandle):
         on_event: Listener | None = None,
         progress: bool | None = None,
     ) -> Result:
-        """Record size and autoscaling on the pool, drain it, and return once no machine is left.
+        """Save size and autoscaling on the pool, drain it, and return once no machine is left.
 
         With `record=False` nothing is stored: keep `result.record` for `restore(to=...)`.
         """
@@ -233,7 +233,7 @@ class NodePool(CloudHandle):
         on_event: Listener | None = None,
         progress: bool | None = None,
     ) -> Result:
-        """Bring back the recorded size and autoscaling, and wait for what ran at the park.
+        """Bring back the saved size and autoscaling, and wait until the workloads are Ready again.
 
         It never shrinks the pool. It also undoes a `scale`, `scale_to_zero` or `delete` that
         stopped halfway. `to` takes the place of the pool's own record: a record, or the `to_dict()`
@@ -259,7 +259,7 @@ class NodePool(CloudHandle):
         on_event: Listener | None = None,
         progress: bool | None = None,
     ) -> Result:
-        """Drain the pool, delete it, and return once it is gone. Fine if it already was."""
+        """Drain the pool, delete it, and return once it is gone. No error if it already was."""
         operation = Delete(
             self._ref, drain=drain, record=record, missing_ok=missing_ok, allow=allow, policy=policy
         )
@@ -270,9 +270,10 @@ class NodePool(CloudHandle):
     def diff(
         self, spec: PoolSpec, *, timeout: Timeout = READ_TIMEOUT, cancel: Cancel = None
     ) -> tuple[Difference, ...]:
-        """Return where the pool is not as `spec` wants it: nothing, if `ensure_pool` has no work.
+        """Return the fields in which the pool differs from `spec`, as `ensure_pool` sees them.
 
-        What the cloud filled in or respelled is no difference, nor is a size that autoscales.
+        Defaults that the cloud filled in, its own spelling of ids, and the size of a pool that
+        autoscales do not count.
         """
         ref, spec = managed(self._ref), checked_spec(self._home, spec, needs_name=False)
         return self._read(timeout, cancel, lambda c: diff_pool(PoolScope(c, ref), spec))
@@ -295,8 +296,9 @@ class NodePool(CloudHandle):
         With no spec, or one without a name, the clone is named after this pool and gets the newest
         image. `successor` in the result is its name.
 
-        Once the moved workloads are healthy, `old` says what becomes of this pool: `"park"`,
-        `"delete"` or `"keep"` (drained). It is untouched until the new pool has Ready nodes.
+        Once the moved workloads are healthy, `old` says what becomes of this pool: `"park"`
+        (scaled to zero), `"delete"` or `"keep"` (drained). It is untouched until the new pool has
+        Ready nodes.
         """
         operation = replacement(self._ref, spec, old, allow=allow, policy=policy)
         return self._run(
@@ -342,7 +344,7 @@ class NodePool(CloudHandle):
         on_event: Listener | None = None,
         progress: bool | None = None,
     ) -> Result:
-        """Drain these nodes as one, remove exactly their machines, and lower the size by as many.
+        """Drain these nodes together, remove exactly their machines, and lower the size to match.
 
         Nodes are named as for `replace_nodes`.
         """
@@ -428,7 +430,7 @@ class NodePool(CloudHandle):
         self, verb: Literal["wait_until_ready"], /, **options: Unpack[kw.Skipping]
     ) -> Plan: ...
     def plan(self, verb: str, /, *args: Any, **options: Any) -> Plan:
-        """Say what a verb would do with these arguments, and change nothing.
+        """Do a dry run of the method named `verb`: say what it would do, and change nothing.
 
         Blockers are returned among the findings, not raised.
         """

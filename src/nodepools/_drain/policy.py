@@ -23,7 +23,7 @@ class DrainPolicy(Value):
     max_unavailable: int | str | None = None
     """How many pods of one workload may be down at once, such as `2` or `"10%"`.
 
-    By default a budget decides, and without one the workload's own limit for rollouts.
+    By default its PodDisruptionBudget decides, or else its rolling update's `maxUnavailable`.
     """
     max_nodes: int | None = None
     """How many nodes may be losing pods at once. All are cordoned at the start regardless."""

@@ -70,7 +70,7 @@ class Outlook(StrEnum):
     """What a workload's pods would do if their pool were deleted."""
 
     BLOCKED = "blocked"
-    """The call would be refused for their sake."""
+    """They would block the call."""
     MOVES = "moves"
     """They are evicted, and others take their place."""
     RESTARTS = "restarts"
@@ -94,7 +94,7 @@ class WorkloadInfo(Value, Printed):
     namespace: str
     name: str
     pools: tuple[str, ...]
-    """Those of the pools that were asked about on which it runs."""
+    """The pools that it runs on, among those that were listed."""
     replicas_here: int
     """Its pods on those pools, with any that are terminating."""
     replicas: int
@@ -112,4 +112,4 @@ class WorkloadInfo(Value, Printed):
     disruptions_allowed: int | None = None
     """How many evictions that budget allows now."""
     blockers: tuple[Finding, ...] = ()
-    """What a plan to delete the pool would hold against its move."""
+    """The blockers that a plan to delete the pool would report for it."""

@@ -47,7 +47,7 @@ class Listing(Shown, list[T]):
     Args:
         rows: Handles, or values such as `NodeInfo`.
         of: Their class, which gives an empty table its columns.
-        findings: What kept the rows from telling all, such as a missing right.
+        findings: Why the rows may be incomplete, such as a missing RBAC permission.
     """
 
     def __init__(

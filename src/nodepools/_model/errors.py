@@ -84,7 +84,7 @@ class RecreatedError(NodePoolError):
 
 
 class AccessDeniedError(NodePoolError):
-    """Credentials are missing, invalid, for another account, or lack a right."""
+    """Credentials are missing, invalid, for another account, or lack a permission."""
 
 
 class UnreachableError(NodePoolError):
@@ -94,7 +94,7 @@ class UnreachableError(NodePoolError):
 
 
 class BlockedError(NodePoolError):
-    """Going on would do harm, or cannot work. `findings` holds every reason."""
+    """Continuing would do harm, or cannot work. `findings` holds every reason."""
 
 
 class DeadlineError(NodePoolError):

@@ -38,11 +38,11 @@ class WorkloadForecast(Value):
     replicas: int = 0
     """How many it has in the whole cluster."""
     rounds: int | None = 1
-    """How many turns that takes. None if its budget never lets a pod go."""
+    """How many batches of evictions that takes. None if its PodDisruptionBudget allows none."""
     paced_by: str = ""
     """`budget`, `rollout`, `policy`, `surge` or `default`. Empty if nothing holds its pods back."""
     startup_seconds: float | None = None
-    """What its present pods took to become Ready, if they still tell."""
+    """What its present pods took to become Ready, if their status still shows it."""
     to: Mapping[str, int] = field(default_factory=dict, hash=False)
     """By pool, how many pods find room on its nodes, or on those that the call itself adds."""
     to_new_nodes: Mapping[str, int] = field(default_factory=dict, hash=False)

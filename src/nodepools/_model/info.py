@@ -41,16 +41,16 @@ class State(StrEnum):
     UPDATING = "updating"
     """Some operation is under way. A state that is new to us counts as this one."""
     DEGRADED = "degraded"
-    """At rest with a problem, perhaps for ever. It still takes changes."""
+    """It has a problem, and no operation is running. It still accepts changes."""
     FAILED = "failed"
-    """At rest after a failed operation."""
+    """An operation has failed, and none is running."""
     STOPPED = "stopped"
     DELETING = "deleting"
 
 
 @dataclass(frozen=True)
 class Autoscaling(Value):
-    """The bounds within which an autoscaler moves a pool, as totals over all zones."""
+    """The autoscaler's minimum and maximum for a pool, as totals over all zones."""
 
     min: int
     max: int
@@ -92,7 +92,7 @@ class Taint(Value):
 
 
 class Phase(StrEnum):
-    """How far the call that holds a pool's record has come."""
+    """The progress of the call that saved a pool's `ParkedRecord`."""
 
     PARKING = "parking"
     PARKED = "parked"
@@ -165,9 +165,9 @@ class PoolInfo(Value, Printed):
     detail: str = field(default="", repr=False)
     """What `restore(to=...)` needs besides size and autoscaling, as in `ParkedRecord`."""
     kind: str = MANAGED
-    """`managed`, `asg` or `karpenter`. The name of either of the last two begins with it."""
+    """`managed`, `asg` or `karpenter`. The last two are also the prefix of its `name`."""
     tags: Mapping[str, str] = field(default_factory=dict)
-    """The cloud's tags on it, without our marks. On GKE, its resource labels."""
+    """The cloud's tags on it, without those of nodepools. On GKE, its resource labels."""
     version: str | None = None
     """The Kubernetes version of its next node. Where the cloud keeps none, of its oldest."""
     image: str | None = None

@@ -22,7 +22,7 @@ _UNNAMED = _Unnamed()
 
 @dataclass(frozen=True)
 class PoolSpec(Value):
-    """How a pool should be. A field left at None is no opinion: it is neither compared nor sent."""
+    """How a pool should be. A field left at None is neither compared nor sent."""
 
     name: str = _UNNAMED
     """`replace` chooses one if it is left out."""
@@ -31,7 +31,7 @@ class PoolSpec(Value):
     size: int | None = None
     """A total over all zones. While the pool autoscales, only the size that it starts with."""
     autoscaling: Autoscaling | Literal[False] | None = None
-    """Bounds, or False to have it off."""
+    """The minimum and maximum, or False to have it off."""
     labels: Mapping[str, str] | None = None
     """All of the nodes' own labels: one that is missing here is removed."""
     taints: Sequence[Taint] | None = None
@@ -87,7 +87,7 @@ class PoolSpec(Value):
 
 @dataclass(frozen=True)
 class Difference(Value):
-    """A field in which a pool is not as a spec wants it."""
+    """A field in which a pool differs from a spec."""
 
     field: str
     """A field of `PoolSpec`, or a dotted path such as `native.config.imageType`."""

@@ -34,7 +34,7 @@ class NodegroupDrain(Construct):
         timeout: For the whole drain, up to 55 minutes.
         on_destroy: False skips the drain when the whole stack is deleted, as suits a stack that
             holds the cluster too.
-        kubernetes_group: A group that you have bound to the rights that a drain needs. Without
+        kubernetes_group: A group that you have bound to the RBAC role for a drain. Without
             one, the functions are administrators of the cluster.
         vpc: Where the functions run, if the API server is private. It needs a way to AWS's APIs.
         vpc_subnets: Which of its subnets.

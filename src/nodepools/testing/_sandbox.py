@@ -220,7 +220,9 @@ class Sandbox:
         min_available: int | str | None = None,
         **options: Any,
     ) -> None:
-        """Add a workload, with a budget if a bound is given, and return once it is ready.
+        """Add a workload, and return once it is Ready.
+
+        With `max_unavailable` or `min_available`, it gets a PodDisruptionBudget.
 
         `options` are `kind`, `cpu`, `memory`, `gpus`, `node_selector`, `labels`, `annotations`,
         `pod_spec`, `spec` and `wait`.
@@ -321,7 +323,7 @@ class Sandbox:
     def inject(
         self, fault: Fault, *, times: float = 1, on: Literal["any", "read", "write"] = "any"
     ) -> None:
-        """Spoil the next requests to the cloud. `times` may be `math.inf`."""
+        """Make the next requests to the cloud fail. `times` may be `math.inf`."""
         _check_choice("fault", fault, FAULTS)
         _check_choice("on", on, ("any", "read", "write"))
         if times != math.inf:
@@ -347,7 +349,7 @@ class Sandbox:
             self._emulator.failures.clear()
             self._emulator.out_of_stock = False
 
-    # The truth, read behind the library's back
+    # The emulator's own state
 
     def pools(self) -> list[str]:
         """Return the names of the pools that exist."""
