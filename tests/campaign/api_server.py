@@ -1,4 +1,4 @@
-"""A gateway before the API server, since that is where Karpenter's pools are changed."""
+"""A gateway before the API server, so that its requests are logged and spoiled like the cloud's."""
 
 from nodepools.testing._gateway import Gateway
 from nodepools.testing._http import Response
@@ -17,19 +17,11 @@ class ApiServer:
 
     neighbours = ()
 
-    def __init__(self, box, before_request):
-        self._inside, self._before_request = inside(box), before_request
-        self.timeline, self.handle = self._inside.timeline, self._inside.api_server.handler
+    def __init__(self, box):
+        kubernetes = inside(box).kubernetes
+        self.timeline, self.handle = inside(box).timeline, kubernetes._serve
         self.gateway = Gateway(self)
-
-    def intercept(self):
-        """Call it before each request: a restart makes a new server."""
-        self._inside.api_server.handler = self._serve
-
-    def _serve(self, request):
-        with self.timeline.lock:
-            self._before_request()
-        return self.gateway(request)
+        kubernetes._serve = inside(box).api_server.handler = self.gateway  # A restart keeps it.
 
     def owns(self, request):
         return True

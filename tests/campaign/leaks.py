@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from tests.campaign.oracle import Violation
+from tests.campaign.violation import Violation
 from tests.inside import exchanges, inside
 
 _ALWAYS_SECRET = ("PRIVATE KEY", "X-Amz-Signature", "k8s-aws-v1.")

@@ -1,11 +1,8 @@
 """What can befall a call. Each is a function of the world, called between two requests."""
 
-from contextlib import contextmanager
-
 from nodepools.testing._gateway import Injection
+from tests.campaign import autoscaler
 from tests.campaign.kinds import DYNAMIC, MANAGED, kind_of
-from tests.campaign.world import machines
-from tests.inside import inside
 
 _WIRE = ("throttle", "server-error", "reset", "hang", "proxy-page", "expired", "denied")
 
@@ -30,28 +27,41 @@ def run_a_background_operation(world):
     if world.emulator.cluster_exists:
         in_cloud = (pool for pool in world.named.values() if pool not in world.node_pools)
         pool = world.dice.choice([None, *filter(world.exists, in_cloud)])
-        world.box.occupy(world.dice.uniform(10, 200), pool and pool.name)
+        world.box.occupy(world.seconds(world.dice.uniform(10, 200)), pool and pool.name)
 
 
 def restart_the_api_server(world):
-    kubernetes = inside(world.box).kubernetes
-    kubernetes.stop()
-    world.box.after(
-        world.dice.uniform(1, 150), lambda: world.emulator.cluster_exists and kubernetes.start()
-    )
+    world.kubernetes.stop()
+    pause = world.seconds(world.dice.uniform(1, 150))
+    world.box.after(pause, lambda: world.emulator.cluster_exists and world.kubernetes.start())
+
+
+def fail_replacements(world):
+    reason = world.dice.choice(["ImagePullBackOff", "CreateContainerConfigError"])
+    if world.apps:
+        world.replacements.spoil(app := world.dice.choice([*world.apps]), reason)
+        world.tell(f"  of {app}, with {reason}")
+
+
+def cancel(world):
+    world.first_caller.cancel()
 
 
 def autoscale(world):
-    """Add a machine wherever the bounds let an autoscaler."""
+    """Add a machine wherever the bounds let an autoscaler, whether or not a pod needs one."""
     for pool in filter(world.exists, world.named.values()):
         if kind_of(pool) == DYNAMIC and pool.may_launch:
             _claim_a_machine(world, pool)
-        elif pool.autoscaling and pool.size < pool.autoscaling.max and not world.deletes_sent:
-            before = set(machines(pool))
-            world.box.resize_pool(pool.name, pool.size + 1)
-            world.sizes_seen[pool.name].add(pool.size)
-            now = world.timeline.monotonic()
-            world.autoscaled |= dict.fromkeys(set(machines(pool)) - before, now)
+        elif autoscaler.may_grow(pool) and not world.may_be_deleting(pool):
+            autoscaler.grow(world, pool)
+
+
+def scale_in(world):
+    """Remove an empty machine wherever the bounds let an autoscaler."""
+    for pool in filter(world.exists, world.named.values()):
+        if autoscaler.may_shrink(pool) and not world.may_be_deleting(pool):
+            for machine in autoscaler.empty_machines(world, pool)[:1]:
+                autoscaler.shrink(world, pool, machine)
 
 
 def _claim_a_machine(world, pool):
@@ -63,7 +73,7 @@ def _claim_a_machine(world, pool):
 
 def remove_pool(world):
     if (pool := world.named.get("blue")) and world.exists(pool):
-        with _as_someone_else(world):
+        with world.removed_by_someone_else([pool]):
             world.box.remove_pool(pool.name)
 
 
@@ -79,36 +89,42 @@ def recreate_pool(world):
             world.add_bystander("blue", 2, kind)
 
     remove_pool(world)
-    world.box.after(world.dice.uniform(5, 60), create)
+    world.box.after(world.seconds(world.dice.uniform(5, 60)), create)
 
 
 def remove_cluster(world):
-    if world.emulator.cluster_exists and not world.recreated_cluster:
-        with _as_someone_else(world):
+    if world.emulator.cluster_exists and not world.lost_cluster:
+        with world.removed_by_someone_else([*world.emulator.pools.values(), *world.node_pools]):
+            world.lost_cluster, world.orphaned_by_others = True, world.box.load_balancers()
             world.bystanders.clear()
+            world.apps.clear()
             world.box.remove_cluster()
 
 
 def recreate_cluster(world):
     def create():
         if not world.emulator.cluster_exists:
+            world.apps.clear()
             world.box.recreate_cluster()
             world.recreated_cluster = True
             world.add_bystander("blue", 2, DYNAMIC if world.node_pools else MANAGED)
 
     remove_cluster(world)
-    world.box.after(world.dice.uniform(5, 60), create)
+    world.box.after(world.seconds(world.dice.uniform(5, 60)), create)
 
 
 RECREATIONS = (recreate_pool, recreate_cluster)
 WEIGHTS = {
     spoil_requests: 10,
     lose_replies: 4,
-    serve_stale_reads: 4,
+    serve_stale_reads: 3,
     fail_an_operation: 3,
     run_a_background_operation: 3,
     restart_the_api_server: 2,
-    autoscale: 4,
+    fail_replacements: 4,
+    cancel: 2,
+    autoscale: 3,
+    scale_in: 2,
     remove_pool: 1,
     recreate_pool: 1,
     remove_cluster: 0.5,
@@ -117,13 +133,12 @@ WEIGHTS = {
 
 
 def _inject(world, fault, *, writes):
-    gateway = world.gateways[0]
+    gateway, kubernetes = world.gateways
+    is_only_kubernetes = world.named and len(world.node_pools) == len(world.named)
     # The API server's reads are consistent, so none is stale.
-    if world.api_server and fault != "stale-read":
-        is_only_kubernetes = len(world.node_pools) == len(world.named)
-        if world.dice.random() < (0.9 if is_only_kubernetes else 0.5):
-            gateway = world.api_server.gateway
-            world.tell("  in Kubernetes:")
+    if fault != "stale-read" and world.dice.random() < (0.9 if is_only_kubernetes else 0.4):
+        gateway = kubernetes
+        world.tell("  in Kubernetes:")
     log = gateway.log
     # Some come in the midst of the several requests that make one step.
     first = len(log) + world.dice.randint(1, 3)
@@ -131,16 +146,6 @@ def _inject(world, fault, *, writes):
     def applies(exchange):
         return len(log) >= first and writes in (None, exchange.write)
 
-    times = world.dice.choice([1, 1, 2, 5])
+    times = world.dice.choice([1] if world.is_real and fault == "hang" else [1, 1, 2, 5])
     world.tell(f"  {fault}, {times} times")
     gateway.injections.append(Injection(fault, times, applies))
-
-
-@contextmanager
-def _as_someone_else(world):
-    earlier = set(world.box.casualties())
-    if not world.disrupted:
-        world.fewest_undisrupted = world.box.fewest_ready("web")
-    yield
-    world.outside_casualties |= set(world.box.casualties()) - earlier
-    world.disrupted = True

@@ -2,36 +2,79 @@
 
 import re
 
+from nodepools import BlockedError
 from tests.campaign import kinds
-from tests.campaign.world import FOREIGN_LABELS, FOREIGN_TAGS, REPLICAS, portrait
-from tests.inside import before_each_request, inside
+from tests.campaign.availability import Availability
+from tests.campaign.violation import Violation
+from tests.campaign.world import FOREIGN_LABELS, FOREIGN_TAGS, portrait
+from tests.inside import inside
 
 _RECORD = re.compile(r"v[12]\.\w+\.size(\d+)(?:\.min(\d+)\.max(\d+))?\.")
-
-
-class Violation(Exception):
-    def __init__(self, promise, detail):
-        super().__init__(f"{promise}: {detail}")
-        self.promise = promise
+_ROUNDING = 1e-6
+_SCHEDULING = 2.0
+"""What a busy machine may add on the real clock."""
 
 
 class Oracle:
     def __init__(self, world, scenario):
         self._world, self._scenario = world, scenario
-        self._writes_before = len(world.box.writes())
         self._largest = {}
         self._seen_on_the_way = []
-        self.restoring = scenario.starts_parked
-        self.guards_record = scenario.keeps_record
-        before_each_request(world.box, self._watch)
+        self.availability = Availability(world, scenario)
         world.watchers.append(self._watch)
 
-    def check_success(self, achieved):
-        if not achieved(self._world):
-            for cause in self._seen_on_the_way:
-                raise cause
-            pools = (*self._world.emulator.pools.values(), *self._world.node_pools)
-            raise Violation("false success", {pool.name: portrait(pool) for pool in pools})
+    # When one call ends
+
+    def check_deadline(self, call):
+        world = self._world
+        late = max(call.latest_request, world.now - call.due_at)
+        if late > (_SCHEDULING if world.is_real else _ROUNDING):
+            raise Violation("deadline missed", f"by {late:.2f} s")
+
+    def check_success(self, call):
+        world = self._world
+        goals = call.scenario.goals(world, world.pools_of(call.scenario))
+        if missed := [name for name, holds in goals.items() if not (holds or name in call.reached)]:
+            self._raise_what_was_seen()
+            pools = (*world.emulator.pools.values(), *world.node_pools)
+            raise Violation(
+                "false success", f"{missed} in { {p.name: portrait(p) for p in pools} }"
+            )
+        self.availability.check_recovery(call)
+
+    def check_changes(self, call, answer):
+        """It owns up to its writes, and refuses before the first unless it has had news since."""
+        changes = [write.what for write in call.writes if not write.is_note]
+        if changes and not getattr(answer, "changed", False):
+            raise Violation("change not told", changes)
+        if not call.scenario.writes and (sent := [w.what for w in call.writes if w.in_cloud]):
+            raise Violation("bystander changed", f"needless writes {sent}")
+        if call.writes and isinstance(answer, BlockedError) and not self._had_news(call):
+            raise Violation("refused after a change", answer)
+
+    def _had_news(self, call):
+        world = self._world
+        others = (write for each in world.calls if each is not call for write in each.writes)
+        is_stirred = max([world.stirred_at, *(write.at for write in others)]) >= call.began_at
+        doubts = (each.code in ("needs-growth", "capacity-doubt") for each in world.findings)
+        return is_stirred or world.replacements.are_failing or any(doubts)
+
+    # When all have ended
+
+    def check_state(self):
+        """What must hold however they ended."""
+        world = self._world
+        self._watch()
+        self._raise_what_was_seen()
+        for call in world.calls:
+            if call.latest_request > (_SCHEDULING if world.is_real else _ROUNDING):
+                raise Violation("deadline missed", f"by a request, {call.latest_request:.2f} s")
+        self._check_casualties()
+        self.availability.check_budgets()
+        if evicted := inside(world.box).karpenter.evicted:
+            raise Violation("left to Karpenter to evict", evicted)
+        self._check_bystanders()
+        self._check_foreign_settings()
 
     def check_settings_are_back(self):
         """What must hold once no call is unfinished, and nothing is parked or drained."""
@@ -40,31 +83,81 @@ class Oracle:
             if (now := kinds.settings(pool)) != due:
                 raise Violation("setting not put back", f"{pool.name}: {due} to {now}")
 
-    def check_state(self):
-        """What must hold whenever a call has ended, however it ended."""
-        self._watch()
+    def _check_casualties(self):
+        world = self._world
+        # A teardown takes the pods that are left with the cluster.
+        is_torn_down = self._scenario.takes_cluster and any(call.writes for call in world.calls)
+        ours = [
+            pod for n, pod in enumerate(world.box.casualties()) if n not in world.outside_casualties
+        ]
+        if ours and not is_torn_down:
+            raise Violation("undrained machine removed", ours)
+
+    def _check_bystanders(self):
+        world = self._world
+        for pool, before in world.bystanders.items():
+            if world.may_be_deleting(pool) and not world.recreated_cluster:
+                continue  # It goes with its cluster.
+            if (
+                pool in world.changed_bystanders
+                or not world.exists(pool)
+                or portrait(pool) != before
+            ):
+                raise Violation("bystander changed", f"{pool.name}: {before} to {portrait(pool)}")
+            if nodes := world.cordons() & {machine.node for machine in pool.active}:
+                raise Violation("bystander changed", f"{sorted(nodes)} cordoned")
+
+    def _check_foreign_settings(self):
+        world = self._world
+        for pool in filter(world.exists, world.named.values()):
+            kept = FOREIGN_TAGS.items() <= pool.tags.items() or pool.tags is pool.labels
+            if not (
+                kept and (pool.name == "spare" or FOREIGN_LABELS.items() <= pool.labels.items())
+            ):
+                raise Violation("foreign setting lost", portrait(pool))
+        if lifted := world.lifted_foreign_cordons():
+            raise Violation("foreign setting lost", f"the cordon on {lifted}")
+
+    def _raise_what_was_seen(self):
         for violation in self._seen_on_the_way:
             raise violation
-        if not self._scenario.stops_pods:
-            self._check_pods()
-        if evicted := inside(self._world.box).karpenter.evicted:
-            raise Violation("left to Karpenter to evict", evicted)
-        self._check_bystanders()
-        self._check_foreign_settings()
 
-    def _watch(self, _exchange=None):
-        """What must hold at every request."""
-        for pool in self._world.node_pools:
+    # At every request
+
+    def _watch(self, *, is_contested=False):
+        world = self._world
+        running = [call for call in world.calls if not call.is_over]
+        if is_contested or world.has_shared_pool:
+            for call in running:
+                goals = call.scenario.goals(world, world.pools_of(call.scenario))
+                call.reached.update(name for name, holds in goals.items() if holds)
+        for pool in world.node_pools:
             if stripped := pool.unguarded():
                 self._seen_on_the_way.append(Violation("finalizer stripped", stripped))
-        for pool in filter(self._world.exists, self._world.named.values()):
+        for pool in filter(world.exists, world.named.values()):
             self._seen_on_the_way += self._trespasses(pool)
-            if self.guards_record and not self._is_recoverable(pool):
+            acting = [
+                call.scenario for call in world.calls if pool in world.pools_of(call.scenario)
+            ]
+            if acting and acting[0].keeps_record and not self._is_recoverable(pool):
                 self._seen_on_the_way.append(Violation("record lost", portrait(pool)))
-            if self.restoring:
-                if pool.size < self._largest.get(pool, 0):
-                    self._seen_on_the_way.append(Violation("restore shrank", portrait(pool)))
-                self._largest[pool] = self._size_to_keep(pool)
+            self._watch_size(pool, running, is_contested)
+
+    def _watch_size(self, pool, running, is_contested):
+        """While only restores act on a pool, it does not shrink."""
+        world, largest = self._world, self._largest.pop(pool, 0)
+        if pool.size < largest:
+            self._seen_on_the_way.append(Violation("restore shrank", portrait(pool)))
+        ours = [call for call in world.calls if pool in world.pools_of(call.scenario)]
+        # What the cloud has accepted from others may yet take effect.
+        recent = (c for c in ours if c in running or world.now - c.due_at < world.seconds(200))
+        if (
+            ours
+            and not is_contested
+            and ours[-1] in running
+            and all(c.scenario.wakes for c in recent)
+        ):
+            self._largest[pool] = self._size_to_keep(pool)
 
     def _trespasses(self, pool):
         before, kind = self._world.first_settings[pool.name], kinds.kind_of(pool)
@@ -84,38 +177,11 @@ class Oracle:
         return min(pool.size, len(pool.active)) if "rolls-back" in quirks else pool.size
 
     def _is_recoverable(self, pool):
-        original, sizes = self._world.original[pool.name], self._world.sizes_seen[pool.name]
-        bounds = original.autoscaling
+        world = self._world
+        bounds, sizes = world.original[pool.name].autoscaling, world.sizes_seen[pool.name]
         if record := _RECORD.match(pool.tags.get("nodepools-record", "")):
             size, *limits = (int(number) for number in record.groups() if number)
             return size in sizes and limits == ([bounds.min, bounds.max] if bounds else [])
-        return pool.size >= original.size and pool.autoscaling == bounds
-
-    def _check_pods(self):
-        world = self._world
-        if casualties := set(world.box.casualties()) - world.outside_casualties:
-            raise Violation("undrained machine removed", sorted(casualties))
-        fewest = world.fewest_undisrupted if world.disrupted else world.box.fewest_ready("web")
-        if fewest < REPLICAS - 1 and self._scenario.has_spare:
-            raise Violation("budget broken", f"{fewest} of {REPLICAS} ready")
-
-    def _check_bystanders(self):
-        world = self._world
-        cordoned = set(world.box.cordoned()) - world.foreign_cordons
-        spared = world.recreated_cluster or not self._scenario.takes_cluster
-        for pool, before in world.bystanders.items() if spared else ():
-            if not world.exists(pool) or portrait(pool) != before:
-                raise Violation("bystander changed", f"{pool.name}: {before} to {portrait(pool)}")
-            if nodes := cordoned & {machine.node for machine in pool.machines}:
-                raise Violation("bystander changed", f"{sorted(nodes)} cordoned")
-        if not self._scenario.writes and (writes := world.box.writes()[self._writes_before :]):
-            raise Violation("bystander changed", f"needless writes {writes}")
-
-    def _check_foreign_settings(self):
-        world = self._world
-        for pool in filter(world.exists, world.named.values()):
-            kept = FOREIGN_TAGS.items() <= pool.tags.items() or pool.tags is pool.labels
-            if not (kept and FOREIGN_LABELS.items() <= pool.labels.items()):
-                raise Violation("foreign setting lost", portrait(pool))
-        if lifted := world.foreign_cordons - set(world.box.cordoned()):
-            raise Violation("foreign setting lost", f"the cordon on {sorted(lifted)}")
+        return (pool.size >= min(sizes) and pool.autoscaling == bounds) or world.may_be_deleting(
+            pool
+        )

@@ -1,8 +1,9 @@
-"""A sandbox with pools to act on, things that must survive, and a memory of what others did."""
+"""A sandbox with pools to act on, things that must survive, and a memory of who did what."""
 
 import functools
 import math
 import random
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from nodepools import Autoscaling
@@ -11,12 +12,15 @@ from nodepools.provider.registry import resolve
 from nodepools.testing import Sandbox
 from tests.campaign import kinds
 from tests.campaign.api_server import ApiServer
-from tests.inside import emulator_for, exchanges, inside
+from tests.inside import emulator_for, inside
 
 FOREIGN_TAGS = {"cost-centre": "platform"}
 FOREIGN_LABELS = {"team": "data"}
-REPLICAS = 3
+CALL_HEADER = "X-Campaign-Call"
 ONE_LOOK = 3.0
+"""How old a read may be when a write or an answer rests on it."""
+
+_REAL_PACE = 1 / 30
 
 
 @dataclass(frozen=True)
@@ -26,96 +30,238 @@ class Sizing:
 
 
 class World:
-    def __init__(self, cloud, dice: random.Random):
-        self.cloud, self.dice = cloud, dice
+    def __init__(self, cloud, dice: random.Random, *, is_real=False):
+        self.cloud, self.dice, self.is_real = cloud, dice, is_real
         quirks = [quirk for quirk in emulator_for(cloud).QUIRKS if dice.random() < 0.25]
-        self.box = Sandbox(cloud, clock="virtual", quirks=quirks)
+        self.box = Sandbox(cloud, clock="real" if is_real else "virtual", quirks=quirks)
         self.emulator, self.timeline = inside(self.box).emulator, inside(self.box).timeline
+        self.kubernetes = inside(self.box).kubernetes
+        self.store = self.kubernetes._store
         self.timeline.tick = dice.choice([10, 20, 30])
+        self._began_at = self.timeline.monotonic()
+        self.story = [f"quirks {quirks}, polls at least {self.timeline.tick} s apart"]
+        self.happened = []
+        """All that came to pass, as opposed to what was drawn for after the calls' end."""
+
         self.named = {}
-        """The emulator's own object for each pool that the call names."""
+        """The emulator's own object for each pool that a caller names."""
+        self.bystanders = {}
+        self.apps = {}
+        self.autoscaler = self.replacements = None
         self.original = {}
         self.first_settings = {}
-        self.api_server = None
-        """Set where there is a Karpenter pool. Then faults reach Kubernetes too."""
+        self.first_nodes = {}
+        """For a call on a node of a pool: that node, and then the rest."""
+        self._cordoned_by_others = set()
+
+        self.first_caller = None
+        self.calls = []
+        self.acting = None
+        """The call whose request is being served."""
+        self.has_shared_pool = False
+        """Whether two callers have different aims for one pool."""
+        self.findings = []
+        """All that the calls have told."""
+        self._deleters = []
         self.watchers = []
-        """Each is called before every request to that API server."""
+        """Each is called before every request, and before someone else changes a pool."""
+
+        self.stirred_at = -math.inf
+        """When someone other than a caller last did something."""
         self.sizes_seen = {}
-        """For each named pool, the sizes that it has had through no doing of ours."""
+        """For each named pool, the sizes that it may rightly have had."""
         self.autoscaled = {}
         """When an autoscaler added each of its machines."""
-        self.first_nodes = []
-        """For a call on a node: that node, and then the rest of its pool."""
-        self.bystanders = {}
-        self._cordoned_by_others = set()
+        self.scaled_in = set()
+        """The nodes that it removed."""
+        self.given_to_rival = set()
+        """The nodes that a second caller has been asked to remove, or may choose to."""
+        self.orphaned_by_others = set()
+        self.taken_away = set()
+        """The pools that someone else has removed."""
+        self.doomed_pods = set()
+        """The UIDs of the pods that ran on them."""
         self.outside_casualties = set()
-        self.disrupted = False
-        """Whether someone else took machines or the cluster away."""
-        self.fewest_undisrupted = REPLICAS
-        """The fewest Ready pods until then."""
-        self.recreated_cluster = False
-        self.story = [f"quirks {quirks}, polls at least {self.timeline.tick} s apart"]
+        self.lost_cluster = self.recreated_cluster = False
+        self.changed_bystanders = []
+
+        self.api_server = ApiServer(self.box)
+        self.gateways = [inside(self.box).gateway, self.api_server.gateway]
+        for server in (self.emulator, self.api_server):
+            server.handle = functools.partial(self._serve, server, server.handle)
+        self.store.listeners.append(self._note_change)
+
+    # Time
 
     @property
-    def deletes_sent(self):
-        if any(pool.object.is_terminating or not pool.exists for pool in self.node_pools):
-            return True
-        writes = (each for each in exchanges(self.box) if each.write)
-        return any(
-            each.request.method == "DELETE" or "DeleteAuto" in each.summary for each in writes
+    def now(self):
+        return self.timeline.monotonic() - self._began_at
+
+    def seconds(self, in_a_cloud):
+        return in_a_cloud * _REAL_PACE if self.is_real else in_a_cloud
+
+    def tell(self, what):
+        self.story.append(f"{self.now:8.1f}  {what}")
+
+    # Setting the scene
+
+    def add_named(self, name, size, autoscaling, kind=kinds.MANAGED, **drawn):
+        options = drawn | {"labels": FOREIGN_LABELS, "tags": FOREIGN_TAGS | drawn.get("tags", {})}
+        pool = kinds.add_pool(self.box, kind, name, size=size, autoscaling=autoscaling, **options)
+        self.name_pool(name, pool)
+        self.tell(f"{pool.name} is {self.original[pool.name]} {drawn or ''}")
+        return pool
+
+    def name_pool(self, name, pool):
+        self.bystanders.pop(pool, None)
+        self.named[name] = pool
+        self.original[pool.name] = Sizing(pool.size, pool.autoscaling)
+        self.first_settings[pool.name] = kinds.settings(pool)
+        self.sizes_seen[pool.name] = {pool.size}
+
+    def add_bystander(self, name, size, kind=kinds.MANAGED, **options):
+        pool = kinds.add_pool(self.box, kind, name, size=size, tags=FOREIGN_TAGS, **options)
+        self.bystanders[pool] = portrait(pool)
+        self.tell(f"{pool.name} is {Sizing(pool.size, pool.autoscaling)}")
+        return pool
+
+    def cordon_as_someone_else(self, node):
+        patch = {"spec": {"unschedulable": True}}
+        self._cordoned_by_others.add(
+            self.kubernetes.request("PATCH", f"/api/v1/nodes/{node}", patch).uid
         )
+        self.tell(f"someone else has cordoned {node}")
 
-    @property
-    def gateways(self):
-        return [inside(self.box).gateway, *([self.api_server.gateway] if self.api_server else ())]
+    def open_cluster(self, runtime, cluster_id):
+        credentials = _dummy_credentials(cluster_id)
+        access = replace(inside(self.box).access(None), credentials=credentials, runtime=runtime)
+        return cluster_at(cluster_id, access)
+
+    # The truth
 
     @property
     def node_pools(self):
         return [pool for pool in self.named.values() if isinstance(pool, kinds.NodePool)]
 
-    def tell(self, what):
-        self.story.append(f"{self.timeline.monotonic():8.1f}  {what}")
-
-    def add_named(self, name, size, autoscaling, kind=kinds.MANAGED, **drawn):
-        options = drawn | {"labels": FOREIGN_LABELS, "tags": FOREIGN_TAGS | drawn.get("tags", {})}
-        pool = kinds.add_pool(self.box, kind, name, size=size, autoscaling=autoscaling, **options)
-        self.named[name] = pool
-        self.original[pool.name] = Sizing(pool.size, pool.autoscaling)
-        self.first_settings[pool.name] = kinds.settings(pool)
-        self.sizes_seen[pool.name] = {pool.size}
-        self.tell(f"{pool.name} is {self.original[pool.name]} {drawn or ''}")
-        if kind in kinds.KARPENTER and not self.api_server:
-            self.api_server = ApiServer(self.box, lambda: [watch() for watch in self.watchers])
-
-    def add_bystander(self, name, size, kind=kinds.MANAGED):
-        pool = kinds.add_pool(self.box, kind, name, size=size, tags=FOREIGN_TAGS)
-        self.bystanders[pool] = portrait(pool)
-
-    def cordon_as_someone_else(self, node):
-        cordoned = inside(self.box).kubernetes.request(
-            "PATCH", f"/api/v1/nodes/{node}", {"spec": {"unschedulable": True}}
-        )
-        self._cordoned_by_others.add(cordoned["metadata"]["uid"])
-
-    @property
-    def foreign_cordons(self):
-        """The nodes that someone else cordoned, and not their successors of the same name."""
-        nodes = (node["metadata"] for node in inside(self.box).kubernetes.nodes())
-        return {node["name"] for node in nodes if node["uid"] in self._cordoned_by_others}
+    def pools_of(self, scenario):
+        return [self.named[name] for name in scenario.pools]
 
     def exists(self, pool):
         if isinstance(pool, kinds.NodePool):
             return pool.exists
         return self.emulator.pools.get(pool.name) is pool
 
-    def just_autoscaled(self, machine):
-        return self.timeline.monotonic() - self.autoscaled.get(machine, -math.inf) < ONE_LOOK
+    def may_be_deleting(self, pool):
+        if isinstance(pool, kinds.NodePool):
+            return pool.object.is_terminating or not pool.exists
+        return any(each.takes_cluster or pool in self.pools_of(each) for each in self._deleters)
 
-    def open_cluster(self, executor, cluster_id):
-        runtime = replace(self.timeline.runtime, executor=executor)
-        credentials = _dummy_credentials(cluster_id)
-        access = replace(inside(self.box).access(None), credentials=credentials, runtime=runtime)
-        return cluster_at(cluster_id, access)
+    def cordons(self):
+        """Return the cordoned nodes, less those that someone else cordoned."""
+        nodes = (node for node in self.store.all("Node") if node["spec"].get("unschedulable"))
+        return {node.name for node in nodes if node.uid not in self._cordoned_by_others}
+
+    def lifted_foreign_cordons(self):
+        theirs = (node for node in self.store.all("Node") if node.uid in self._cordoned_by_others)
+        return [node.name for node in theirs if not node["spec"].get("unschedulable")]
+
+    def pods_of(self, app):
+        return [pod for pod in self.store.all("Pod") if pod.labels.get("app") == app]
+
+    def serving(self, app):
+        return sum(pod.is_serving for pod in self.pods_of(app))
+
+    def unschedulable(self):
+        return [pod for pod in self.store.pods_on("") if pod.condition("PodScheduled")]
+
+    def just_autoscaled(self, machine):
+        return self.now - self.autoscaled.get(machine, -math.inf) < ONE_LOOK
+
+    def other_writes(self, scenario, pool=None):
+        """Return what calls of another scenario have written, or those that name `pool`."""
+        others = (call for call in self.calls if call.scenario is not scenario)
+        return [
+            write
+            for call in others
+            if pool is None or pool in self.pools_of(call.scenario)
+            for write in call.writes
+        ]
+
+    # What others do
+
+    @contextmanager
+    def resized_by_autoscaler(self, pool):
+        self._before_someone_else()
+        if pool in self.bystanders and portrait(pool) != self.bystanders[pool]:
+            self.changed_bystanders.append(pool)
+        before = pool.size
+        yield
+        self.tell(f"the autoscaler takes {pool.name} from {before} to {pool.size}")
+        self.happened.append(f"autoscaler {'grows' if pool.size > before else 'shrinks'}")
+        if pool in self.bystanders:
+            self.bystanders[pool] = portrait(pool)
+        elif pool in self.named.values():
+            self.sizes_seen[pool.name].add(pool.size)
+
+    @contextmanager
+    def removed_by_someone_else(self, pools):
+        self._before_someone_else()
+        nodes = [machine.node for pool in pools for machine in pool.machines]
+        self.doomed_pods |= {pod.uid for node in nodes for pod in self.store.pods_on(node)}
+        self.taken_away.update(pools)
+        earlier = len(self.box.casualties())
+        yield
+        self.outside_casualties.update(range(earlier, len(self.box.casualties())))
+
+    def _before_someone_else(self):
+        for watch in self.watchers:
+            watch(is_contested=True)
+        self.stirred_at = self.now
+
+    # What the callers do
+
+    def _serve(self, server, handle, request):
+        for watch in self.watchers:
+            watch()
+        number = request.headers.get(CALL_HEADER)
+        self.acting = call = number and self.calls[int(number)]
+        try:
+            response = handle(request)
+        finally:
+            self.acting = None
+        if server is self.emulator and server.is_write(request) and response.status < 400:
+            what = f"{request.method} {request.path} {server.action(request)}".rstrip()
+            if (
+                call
+                and call.scenario.deletes
+                and (request.method == "DELETE" or "DeleteAuto" in what)
+            ):
+                self._deleters.append(call.scenario)
+            if call:
+                call.writes.append(Write(what, self.now, in_cloud=True))
+                self.tell(f"    {what} (call {call.number})")
+        return response
+
+    def _note_change(self, change):
+        if self.acting:
+            what = f"{change.after['kind']} {change.after.name}"
+            self.acting.writes.append(Write(what, self.now, is_note=_is_note(change)))
+
+
+@dataclass(frozen=True)
+class Write:
+    what: str
+    at: float
+    in_cloud: bool = False
+    is_note: bool = False
+    """Whether it only keeps the library's own books, which no result counts as a change."""
+
+
+def _is_note(change):
+    before, after = change.before, change.after
+    if after["kind"] == "Node" and before and not change.gone:
+        return (before["spec"], before.labels) == (after["spec"], after.labels)
+    return after["kind"] == "ConfigMap" and after.name.startswith("nodepools-")
 
 
 def machines(pool):
@@ -124,8 +270,9 @@ def machines(pool):
 
 def portrait(pool):
     settings = (pool.size, pool.autoscaling, dict(pool.labels), list(pool.taints), dict(pool.tags))
-    states = [(machine.id, machine.state) for machine in pool.machines]
-    return (*settings, kinds.settings(pool), states)
+    # Karpenter adds machines as it sees fit.
+    ids = [] if kinds.kind_of(pool) == kinds.DYNAMIC else [machine.id for machine in pool.active]
+    return (*settings, kinds.settings(pool), ids)
 
 
 @functools.cache

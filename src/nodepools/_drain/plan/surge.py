@@ -38,7 +38,7 @@ def obstacle(sim: Simulation, owner: Ref) -> str:
             pod.has_inline_disk
             or sum(volume.shared for volume in snapshot.volumes_of(pod)) < len(pod.claims)
         ),
-        "its affinity or its topology spread keeps a second pod off every node that stays": (
+        "no node that stays meets a second pod's selectors, affinity and topology spread": (
             not sim.packing.has_a_place_beside(shape, pod)
         ),
         "the second pod might land on a cordoned node": sim.may_return(pod),

@@ -1,0 +1,151 @@
+"""Once the faults have stopped, one more call finishes the job or takes it back.
+
+If that call is refused for good cause, its advice is followed, and it must then succeed.
+"""
+
+import math
+from dataclasses import replace
+
+from nodepools import NotFoundError, PartialFailureError, RecreatedError
+from tests.campaign.scenarios import GIVE_UP
+from tests.campaign.violation import Violation
+from tests.campaign.world import FOREIGN_LABELS
+
+_LACK_OF_ROOM = {"no-capacity", "budget-starved", "workload-unhealthy"}
+_SUCCESSORS = ("green", "blue-2", "blue2")
+
+
+class Aftermath:
+    def __init__(self, world, oracle, calls, caller, has_recreations):
+        self._world, self._oracle, self._calls, self._caller = world, oracle, calls, caller
+        self._has_recreations = has_recreations
+        self._has_rival = False
+
+    def finish(self, scenario, rival, *, goes_back):
+        world, oracle = self._world, self._oracle
+        self._stop_the_faults()
+        self._has_rival = bool(rival)
+        if rival:
+            self._see_through(rival)
+        if goes_back and self._has_way_back(scenario):
+            world.timeline.advance(world.seconds(300))  # What the cloud has accepted goes ahead.
+            scenario = replace(scenario.way_back, pools=scenario.pools)
+        is_done = self._see_through(scenario)
+        if is_done and scenario.undo:
+            oracle.check_state()
+            is_done = self._see_through(replace(scenario.undo, pools=scenario.pools))
+        if is_done:
+            oracle.availability.check_surges_are_over()
+        if is_done and not (rival and world.has_shared_pool and (rival.parks or not rival.resizes)):
+            oracle.check_settings_are_back()
+
+    def _stop_the_faults(self):
+        world = self._world
+        world.tell("the faults have stopped")
+        world.box.heal()
+        world.replacements.mend()
+        for gateway in world.gateways:
+            gateway.injections.clear()
+        for pool in world.node_pools:
+            pool.switches.stop_meddling()
+        # As a park on EKS advises. And no pool loses machines while calls are compared.
+        world.autoscaler.leaves_parked_pools, world.autoscaler.unneeded_seconds = True, math.inf
+        doomed = "fail_an_operation" in world.happened  # That fault lasts until it has failed.
+        pause = 1200 if doomed else world.dice.choice([0, 0, 200])
+        world.timeline.advance(pause * world.emulator.pace)
+        if world.emulator.cluster_exists:
+            world.kubernetes.start()
+
+    def _has_way_back(self, scenario):
+        world, pools = self._world, self._world.pools_of(scenario)
+        is_barred = any("Launch" in s.get("suspended", ()) for s in world.first_settings.values())
+        return scenario.way_back and not (is_barred or any(map(world.may_be_deleting, pools)))
+
+    def _see_through(self, scenario):
+        """Return False if it is right to fail for good."""
+        world = self._world
+        remedies = [self._delete_the_stillborn, self._release_the_pool, self._add_nodes]
+        while error := self._call(scenario):
+            if excuse := self._excuse(scenario, error):
+                world.happened.append(f"last call refused: {excuse}")
+                return False
+            remedy = next((each for each in remedies if each(scenario, error)), None)
+            if remedy is None:
+                raise Violation("cannot finish", error)
+            remedies.remove(remedy)
+            world.happened.append(
+                f"last call's advice: {remedy.__name__.replace('_', ' ').strip()}"
+            )
+        return True
+
+    def _call(self, scenario):
+        timeout = 180 if self._world.is_real else 7200
+        return self._calls.make(self._caller, scenario, timeout=timeout)
+
+    # When it cannot succeed
+
+    def _excuse(self, scenario, error):
+        if isinstance(error, PartialFailureError) and error.results:
+            excuses = [self._excuse(scenario, r.error) for r in error.results.values() if r.error]
+            return all(excuses) and excuses[0]
+        world, codes = self._world, _blockers(error)
+        pools = world.pools_of(scenario)
+        if self._has_recreations and "cannot say whether it was recreated" in str(error):
+            return "a recreation is in doubt"
+        if "left-running" in codes and any(
+            getattr(p, "orphaned", False) for p in world.emulator.pools.values()
+        ):
+            return "a group has outlived its cluster"
+        is_going = world.lost_cluster or any(
+            not world.exists(p) or world.may_be_deleting(p) for p in pools
+        )
+        is_absence = isinstance(error, NotFoundError | RecreatedError) or codes == {"being-deleted"}
+        if is_absence and is_going and not scenario.accepts_absence:
+            return "its pool is gone"
+        named = {nodes[0] for nodes in world.first_nodes.values()}
+        if isinstance(error, NotFoundError) and named & (world.scaled_in | world.given_to_rival):
+            return "its node is gone"
+        return None
+
+    # When it can, given help
+
+    def _delete_the_stillborn(self, scenario, error):
+        """No cloud mends a pool whose creation failed, and we never delete one unasked."""
+        broken = {each.objects for each in error.findings if each.code == "pool-broken"}
+        if "fail_an_operation" in self._world.happened:
+            for name in _SUCCESSORS:
+                if broken == {(f"{self._caller.cluster.id}/{name}",)}:
+                    self._world.box.open_pool(name).delete(progress=False)
+                    return True
+        return False
+
+    def _release_the_pool(self, scenario, error):
+        if is_held := self._world.has_shared_pool and _blockers(error) == {"other-call"}:
+            self._see_through(replace(GIVE_UP, pools=scenario.pools))
+        return is_held
+
+    def _add_nodes(self, scenario, error):
+        world = self._world
+        is_tight = any(app.is_choosy for app in world.apps.values())
+        if has_cause := lacks_room(error) and (is_tight or self._has_rival or world.taken_away):
+            add_nodes(world, 6)
+        return has_cause
+
+
+def lacks_room(error):
+    """A budget of one pod can be kept only if there is room for a second."""
+    codes = _blockers(error)
+    return codes <= {*_LACK_OF_ROOM, "budget-never"} and not codes.isdisjoint(_LACK_OF_ROOM)
+
+
+def add_nodes(world, count):
+    with world.timeline.lock:
+        if world.emulator.cluster_exists:
+            world.stirred_at = world.now
+            world.add_bystander(f"relief{len(world.calls)}", count, labels=FOREIGN_LABELS)
+    world.timeline.advance(world.seconds(30))
+
+
+def _blockers(error):
+    errors = [error, *(each.error for each in error.results.values() if each.error)]
+    return {f.code for each in errors for f in each.findings if f.blocking} - {"pool-failed"}

@@ -1,0 +1,136 @@
+"""Follows every Ready pod that is lost, and who took it."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from tests.campaign.violation import Violation
+
+_ONE_READING = 10.0
+"""For so long a call may go on evicting by what it read before someone else took a pod."""
+_NOWHERE_TO_GO = ("no-capacity", "capacity-doubt", "budget-starved", "needs-growth")
+_HAS_A_GAP = ("single-replica", "surge-unsafe")
+
+
+@dataclass(frozen=True)
+class Loss:
+    at: float
+    call: object
+    """None if it went with someone else's machine, or before the first call."""
+
+
+class Availability:
+    def __init__(self, world, scenario):
+        self._world = world
+        self._asleep = dict.fromkeys(world.pools_of(scenario) if scenario.wakes else (), world.now)
+        """When each pool's park was finished."""
+        self._before = {name: world.serving(name) for name in world.apps}
+        self._losses = defaultdict(list)
+        """For each app, those since it was last whole."""
+        self._dips = []
+        world.store.listeners.append(self._observe)
+
+    def check_budgets(self):
+        for app, call, detail in self._dips:
+            is_foretold = app.replicas == 1 and self._was_told(app, _HAS_A_GAP)
+            if not (is_foretold or self._may_strand(app, call and call.scenario)):
+                raise Violation("budget broken", detail)
+
+    def check_recovery(self, call):
+        """Promise 6, at the moment that a call succeeds."""
+        world, scenario = self._world, call.scenario
+        for name, app in world.apps.items():
+            losses = self._losses[name]
+            others = [loss for loss in losses if not self._is_owed(loss, call)]
+            missing = self._before[name] - len(others) - world.serving(name)
+            if missing <= 0 or len(others) == len(losses):
+                continue
+            is_stranded = any(pod.labels["app"] == name for pod in world.unschedulable())
+            if is_stranded and self._may_strand(app, scenario):
+                world.happened.append("left Pending, as the plan said")
+            else:
+                raise Violation("workload not recovered", self._state_of(app))
+        if scenario.parks:
+            self._asleep |= dict.fromkeys(world.pools_of(scenario), world.now)
+        elif scenario.wakes and self._wakes_all_that_sleeps(scenario):
+            self._check_awake()
+
+    def check_surges_are_over(self):
+        world = self._world
+        for name, app in world.apps.items():
+            owner = world.store.find("Deployment", "default", name)
+            if owner and (owner["spec"]["replicas"], len(owner.labels)) != (app.replicas, 1):
+                raise Violation("setting not put back", f"{name}: {owner.labels}")
+
+    def _wakes_all_that_sleeps(self, scenario):
+        """And finds those pools as their park left them."""
+        world, asleep = self._world, self._asleep
+        if asleep.keys() != set(world.pools_of(scenario)) or world.taken_away.intersection(asleep):
+            return False
+        return all(w.at <= asleep[p] for p in asleep for w in world.other_writes(scenario, p))
+
+    def _check_awake(self):
+        """A restore brings back what a finished park had left with no node."""
+        world = self._world
+        for name, app in world.apps.items():
+            is_short = world.serving(name) + len(self._lost_to_others(name)) < app.replicas
+            if is_short and not self._was_told(app, ["still-parked"]):
+                raise Violation("workload not recovered", self._state_of(app))
+
+    def _observe(self, change):
+        world, before, pod = self._world, change.before, change.after
+        if pod["kind"] != "Pod" or not (app := world.apps.get(pod.labels.get("app"))):
+            return
+        serving, losses = world.serving(app.name), self._losses[app.name]
+        if serving >= app.replicas:
+            losses.clear()
+            self._before[app.name] = app.replicas
+        elif before and before.is_serving and (change.gone or not pod.is_serving):
+            is_doomed = pod.uid in world.doomed_pods and not world.acting
+            just_lost = [e for e in losses if not e.call and world.now - e.at < _ONE_READING]
+            if (
+                not (is_doomed or self._is_asked_to_stop(app))
+                and serving + len(just_lost) < app.floor
+            ):
+                detail = f"{pod.name} went at {world.now:.1f}, and left {serving} of {app.replicas}"
+                self._dips.append((app, world.acting, detail))
+            losses.append(Loss(world.now, world.acting))
+
+    def _is_asked_to_stop(self, app):
+        begun = (
+            call.scenario for call in self._world.calls if call.writes or call is self._world.acting
+        )
+        return any(each.takes_cluster or app.name in each.stops for each in begun)
+
+    def _is_owed(self, loss, call):
+        """A repeat answers for its forerunners, as long as their marks are on the nodes."""
+        world, scenario = self._world, call.scenario
+        if not loss.call or loss.call.scenario is not scenario:
+            return False
+        pools = world.pools_of(scenario)
+        overwritten = (
+            w.at >= loss.call.began_at for p in pools for w in world.other_writes(scenario, p)
+        )
+        return loss.call is call or not (world.taken_away.intersection(pools) or any(overwritten))
+
+    def _lost_to_others(self, name):
+        world, parked = self._world, self._asleep.keys()
+        losses = self._losses[name]
+        return [e for e in losses if not (e.call and parked & {*world.pools_of(e.call.scenario)})]
+
+    def _may_strand(self, app, scenario):
+        if scenario and scenario.parks:
+            return self._was_told(app, _NOWHERE_TO_GO)
+        return self._was_told(app, ["left-pending"])
+
+    def _was_told(self, app, codes):
+        told = (each for each in self._world.findings if each.code in codes and not each.blocking)
+        return any(
+            name.split("/")[-1].split("-")[0] == app.name for f in told for name in f.objects
+        )
+
+    def _state_of(self, app):
+        pods = {
+            pod.name: pod.is_serving or pod.condition("PodScheduled").get("message", pod.node)
+            for pod in self._world.pods_of(app.name)
+        }
+        return f"{app.name} should have {app.replicas} Ready, and has {pods}"

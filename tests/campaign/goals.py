@@ -1,0 +1,126 @@
+"""What must be true of a pool, or of the cluster, when a call says that it has succeeded."""
+
+from nodepools import Autoscaling
+from nodepools.provider.marks import RECORD, REPLACES
+from tests.campaign.kinds import DYNAMIC, kind_of
+from tests.campaign.world import machines
+
+
+def each_pool(holds):
+    return lambda world, pools: {pool.name: holds(world, pool) for pool in pools}
+
+
+def overall(holds):
+    return lambda world, pools: {"the cluster": holds(world)}
+
+
+def is_gone(world, pool):
+    return not (world.exists(pool) or pool.machines or _claims(pool))
+
+
+def is_drained(world, pool):
+    nodes = {machine.node for machine in _ours(world, pool) if machine.state != "leaving"}
+    joined = [node for node in world.store.all("Node") if node.name in nodes]
+    is_cordoned = all(node["spec"].get("unschedulable") for node in joined)
+    pods = world.emulator.movable_pods(each for each in pool.machines if each.node in nodes)
+    return is_cordoned and all(pod.is_finished for pod in pods)
+
+
+def has_no_cordon_of_ours(world, pool):
+    """A machine that is going may keep it."""
+    return world.cordons().isdisjoint(machine.node for machine in pool.active)
+
+
+def is_parked(world, pool):
+    can_launch = kind_of(pool) == DYNAMIC and pool.may_launch
+    return not (_ours(world, pool) or _claims(pool) or can_launch) and RECORD in pool.tags
+
+
+def is_in_service(world, pool):
+    return RECORD not in pool.tags and has_no_cordon_of_ours(world, pool)
+
+
+def is_restored(world, pool):
+    running = [machine for machine in pool.machines if machine.state == "running"]
+    is_back = len(running) >= min(world.sizes_seen[pool.name]) and _has_its_bounds(world, pool)
+    return is_back and is_in_service(world, pool)
+
+
+def has_size(size):
+    def holds(world, pool):
+        there = [each for each in machines(pool) if each.node not in world.scaled_in]
+        added = sum(each in world.autoscaled for each in there)
+        is_sized = len(there) - added <= size <= len(there)
+        return is_sized and RECORD not in pool.tags and _has_its_bounds(world, pool)
+
+    return holds
+
+
+def has_lost_the_named(change):
+    def holds(world, pool):
+        named, *others = world.first_nodes[pool.name]
+        now = {machine.node for machine in machines(pool)}
+        if named in world.given_to_rival:  # Then the rest of the pool is not this call's affair.
+            return named not in now
+        sizes = {size + each for size in world.sizes_seen[pool.name] for each in (change, 0)}
+        if len(sizes) <= 2:  # Nobody else has had a say in its size.
+            sizes = {world.original[pool.name].size + change}
+        is_sized = any(has_size(size)(world, pool) for size in sizes)
+        is_sized |= kind_of(pool) == DYNAMIC and RECORD not in pool.tags
+        has_the_rest = now.issuperset(set(others) - world.scaled_in)
+        return named not in now - world.scaled_in and has_the_rest and is_sized
+
+    return holds
+
+
+def is_updated(world, pool):
+    shrunk = pool.size <= 2 and pool.autoscaling == Autoscaling(1, 2)
+    return shrunk and pool.labels.get("tier") == "web" and RECORD not in pool.tags
+
+
+def is_created(world, name="green"):
+    pool = world.emulator.pools.get(name)
+    running = [machine for machine in pool.machines if machine.state == "running"] if pool else []
+    return len(running) >= min([2, *world.sizes_seen.get("blue", ())])
+
+
+def is_replaced(world, pools, name="green"):
+    (blue,), green = pools, world.emulator.pools.get(name)
+    has_bounds = green and green.autoscaling == world.original["blue"].autoscaling
+    return {
+        "a successor": is_created(world, name),
+        "its bounds": has_bounds and RECORD not in green.tags,
+        blue.name: is_parked(world, blue),
+    }
+
+
+def is_refreshed(world, pools):
+    made = [name for name, pool in world.emulator.pools.items() if REPLACES in pool.tags]
+    return is_replaced(world, pools, made[0] if made in (["blue-2"], ["blue2"]) else None)
+
+
+def cluster_is_gone(world):
+    return world.recreated_cluster or not (world.emulator.cluster_exists or world.emulator.pools)
+
+
+def is_torn_down(world):
+    """Whoever else deletes the cluster orphans the balancers that it then has."""
+    return cluster_is_gone(world) and world.box.load_balancers() <= world.orphaned_by_others
+
+
+def web_is_gone(world):
+    objects = (obj for kind in ("Pod", "ReplicaSet", "Deployment") for obj in world.store.all(kind))
+    return world.lost_cluster or all(obj.labels.get("app") != "web" for obj in objects)
+
+
+def _claims(pool):
+    return getattr(pool, "claims", ())
+
+
+def _ours(world, pool):
+    """Its machines, less any that an autoscaler slipped in after the call's last look."""
+    return [machine for machine in machines(pool) if not world.just_autoscaled(machine)]
+
+
+def _has_its_bounds(world, pool):
+    return pool.autoscaling == world.original[pool.name].autoscaling
