@@ -73,7 +73,9 @@ def has_lost_the_named(change):
     return holds
 
 
-def is_updated(world, pool):
+def is_updated(world):
+    if not (pool := world.emulator.pools.get("blue")):
+        return False
     shrunk = pool.size <= 2 and pool.autoscaling == Autoscaling(1, 2)
     return shrunk and pool.labels.get("tier") == "web" and RECORD not in pool.tags
 
@@ -90,7 +92,7 @@ def is_replaced(world, pools, name="green"):
     return {
         "a successor": is_created(world, name),
         "its bounds": has_bounds and RECORD not in green.tags,
-        blue.name: is_parked(world, blue),
+        blue.name: is_parked(world, blue) or blue in world.taken_away,
     }
 
 

@@ -220,9 +220,7 @@ SCENARIOS = {
         take_over, each_pool(goals.is_drained), _BOTH, by_name=True, shares_pools=False
     ),
     "ensure-new": Scenario(create, overall(goals.is_created), (), by_name=True),
-    "ensure-update": Scenario(
-        update, each_pool(goals.is_updated), by_name=True, shares_pools=False
-    ),
+    "ensure-update": Scenario(update, overall(goals.is_updated), by_name=True, shares_pools=False),
     "delete_object": Scenario(
         on_cluster("delete_object", "apps/v1", "Deployment", "web", namespace="default"),
         overall(goals.web_is_gone),

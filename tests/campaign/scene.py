@@ -62,7 +62,7 @@ def _add_pool(world, scenario, name, *, parked=False):
 
 def _add_spare(world, size):
     world.add_bystander(
-        "spare", size, autoscaling=world.dice.choice([None, None, Autoscaling(2, 6)])
+        "spare", size, autoscaling=world.dice.choice([None, None, Autoscaling(1, 6)])
     )
 
 
