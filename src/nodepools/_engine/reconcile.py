@@ -1,10 +1,12 @@
 """The one way in which anything is written to a cloud: read, send, follow, read again."""
 
 import itertools
+import operator
 from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeAlias
 
 from nodepools._engine.cluster_scope import ClusterScope
@@ -18,6 +20,7 @@ from nodepools.provider import Change, ClusterState, Poll, PoolState
 
 NextChange: TypeAlias = Callable[[], Task[Change | Wait | None]]
 """Names the next write, or what to wait for first, or None once the goal is reached."""
+Send: TypeAlias = Callable[[], Task[Poll | None]]
 
 _SENDS_WITHOUT_EFFECT = 3
 _MISMATCHES = 6
@@ -41,6 +44,8 @@ class Reconciler:
     """What must have happened right before each write. No wait for the quota comes between."""
     server: str = ""
     """Who takes the writes, if not the cluster's own cloud."""
+    sending: Callable[[Send], Task[Poll | None]] = operator.call
+    """Makes each write, for a caller that must do something around it."""
     _offered: Counter[Hashable] = field(default_factory=Counter)
     _mismatches: Counter[str] = field(default_factory=Counter)
 
@@ -90,7 +95,7 @@ class Reconciler:
         cluster.slots.taken += 1  # Before any await, or other pools would take the same slot.
         try:
             await refuse_if_failed_before(cluster, self.subject, change)
-            poll = await self._send(change)
+            poll = await self.sending(partial(self._send, change))
         finally:
             cluster.slots.taken -= 1
         self._offered[attempt] += 1

@@ -1,5 +1,7 @@
 """The part of a teardown that takes place in Kubernetes."""
 
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -10,9 +12,10 @@ from nodepools._engine.objects import Item
 from nodepools._engine.teardown import rights, volumes
 from nodepools._engine.teardown.contents import Contents, read_contents
 from nodepools._engine.teardown.controllers import why_stranded
+from nodepools._engine.teardown.lease import Aim
 from nodepools._engine.teardown.leftovers import ORPHANS, Leftovers
 from nodepools._engine.teardown.losses import losses, machines_of, stray_disks, unseen_disks
-from nodepools._engine.teardown.sweep import sweep
+from nodepools._engine.teardown.sweep import COMEBACKS, keeps_returning, sweep
 from nodepools._engine.teardown.undo import Undo
 from nodepools._kube.client import lacks_right
 from nodepools._model.errors import (
@@ -27,9 +30,10 @@ from nodepools._model.info import State
 from nodepools._model.results import Plan
 from nodepools._model.values import listed
 from nodepools._model.wording import Advice, Option, Step, Verb, allow
+from nodepools._runtime import Polling, Task
 
 _NO_ANSWER = (AccessDeniedError, OperationFailedError, UnreachableError)
-_FRESH_SECONDS = 5.0
+_LOOK_AFTERWARDS = "Look for leftovers in the cloud afterwards."
 
 
 class Inside:
@@ -44,7 +48,6 @@ class Inside:
         self._leftovers = Leftovers(cluster, consent, self.undo)
         self._sweeps = False
         """Whether Kubernetes answers, so that it can clean up after itself."""
-        self._swept_at = 0.0
         self.has_work = False
 
     # Planning
@@ -126,8 +129,7 @@ class Inside:
         risk = f"Any load balancers, volumes and machines made for {cluster.id} may outlive it"
         if not data_seen:
             risk += ", and any data on its nodes goes with it"
-        fix = "Look for leftovers in the cloud afterwards."
-        return Finding(ORPHANS, f"{risk}, unseen: " + why + ".", (cluster.id,), fix)
+        return Finding(ORPHANS, f"{risk}, unseen: " + why + ".", (cluster.id,), _LOOK_AFTERWARDS)
 
     def _refusal(self, error: NodePoolError, *, data_seen: bool) -> Finding:
         finding = self._unswept(error.message.rstrip("."), data_seen=data_seen)
@@ -149,17 +151,45 @@ class Inside:
         if self._sweeps:
             await self._leftovers.rehearse()
             await self._leftovers.remove_balancers()
-            self._swept_at = self._cluster.ctx.elapsed
 
-    async def remove_returned_balancers(self) -> None:
-        """While we waited for the cloud, another call may have given up and put them back."""
-        ctx = self._cluster.ctx
-        if self._sweeps and ctx.waits and ctx.elapsed - self._swept_at > _FRESH_SECONDS:
-            try:
-                await self._leftovers.remove_returned_balancers()
-            except UnreachableError:  # They were gone at the last look, and that must do.
-                self._sweeps = False
-            self._swept_at = ctx.elapsed
+    async def clear_the_way(self) -> None:
+        """Remove what has come back. A lease to delete can then be taken, if nobody interferes."""
+        polling = Polling(self._cluster.ctx.clock)
+        returns: Counter[str] = Counter()
+        while True:
+            await self.undo.refresh()
+            if self.undo.lease.is_taken_to(Aim.PUT_BACK):
+                await polling.wait("another call to finish putting objects back")
+            elif returned := await self._leftovers.find_returned():
+                returns.update(map(str, returned))
+                for name in (name for name, count in returns.items() if count > COMEBACKS):
+                    raise keeps_returning(name)
+                await self._leftovers.remove_balancers()
+                await self.refuse_new_losses()
+                await self._leftovers.remove_machines()
+            else:
+                return
+
+    async def if_it_answers(self, step: Callable[[], Task[None]]) -> None:
+        """The way to the API server may have gone with the pools. The last look must then do."""
+        cluster = self._cluster
+        if not self._sweeps:
+            self.undo.lease.observe(None)
+            return
+        try:
+            await step()
+        except UnreachableError as error:
+            if not cluster.ctx.waits:  # It has had only one try.
+                raise
+            self._sweeps = False
+            self.undo.lease.observe(None)
+            await cluster.with_retry(cluster.get)
+            if not cluster.is_going:
+                message = (
+                    "Any load balancer or machine that was made during the teardown may outlive "
+                    f"{cluster.id}, unseen: " + error.message
+                )
+                cluster.ctx.notice(Finding(ORPHANS, message, (cluster.id,), _LOOK_AFTERWARDS))
 
     async def refuse_new_losses(self) -> None:
         """The workloads have run on since the plan."""

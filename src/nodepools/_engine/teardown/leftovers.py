@@ -9,6 +9,7 @@ from nodepools._drain import Consent
 from nodepools._engine import objects
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.objects import Collection, Item
+from nodepools._engine.operation import accept
 from nodepools._engine.teardown import kinds, rights
 from nodepools._engine.teardown.contents import PODS, Contents, annotation, read_contents, right_to
 from nodepools._engine.teardown.controllers import why_stranded
@@ -27,6 +28,7 @@ ORPHANS = FindingCode.ORPHANED_LOAD_BALANCERS
 
 _LONGEST_WAIT_FOR_ENDPOINT_GROUPS = 300.0
 """GKE collects them every two minutes, but never one that a backend service still uses."""
+_MACHINES = (*kinds.MACHINES, kinds.NODE_CLASS)
 _AFTERWARDS = "Delete that in the cloud afterwards."
 _CLOUD_OPERATORS = {
     r".+\.services\.k8s\.aws": "AWS Controllers for Kubernetes",
@@ -57,7 +59,7 @@ class Leftovers:
         self._served = {each["groupVersion"] for group in groups for each in group["versions"]}
         balancers = await self._find(kinds.BALANCERS)
         backends = await self._find(kinds.BACKENDS)
-        machines = await self._find((*kinds.MACHINES, kinds.NODE_CLASS))
+        machines = await self._find(_MACHINES)
         disowned = self._disowned(machines)
         machines = self._machines = self._unspared(machines)
         findings = [
@@ -178,16 +180,32 @@ class Leftovers:
         for stage in (kinds.BALANCERS, kinds.BACKENDS):
             await sweep(self._cluster, partial(self._survey, stage))
 
-    async def remove_returned_balancers(self) -> None:
-        if returned := self._unspared(await self._find(kinds.BALANCERS)):
-            contents = await read_contents(self._cluster)
-            for item in returned:
-                if why := why_stranded(contents, item):  # Its controller went with the pools.
-                    self._cluster.ctx.notice(self._named([item], why))
-            await self.remove_balancers()
+    async def find_returned(self) -> list[Item]:
+        """Return what has been created since the sweeps, or put back, and is to go too."""
+        balancers = self._unspared(await self._find(kinds.BALANCERS))
+        backends = self._unspared(await self._find(kinds.BACKENDS))
+        machines = self._unspared(await self._find(_MACHINES)) if self._takes_machines else []
+        if not (balancers or backends or machines):
+            return []
+        findings = self._disowned(machines)
+        machines = self._unspared(machines)
+        self._machines += machines
+        findings += await self._plan_balancers(balancers, backends)
+        findings += await self._plan_machines(machines)
+        # Their controller may have gone with the pools, and then no refusal would help.
+        contents = await read_contents(self._cluster)
+        for group in map(self._unspared, (*([each] for each in balancers + backends), machines)):
+            if why := next(filter(None, (why_stranded(contents, item) for item in group)), ""):
+                findings.append(self._named(group, why))
+        accept(self._cluster.ctx, Plan(findings=tuple(findings)), f"delete {self._cluster.id}")
+        return self._unspared([*balancers, *backends, *machines])
+
+    @property
+    def _takes_machines(self) -> bool:
+        return self._unspared(self._machines) == self._machines
 
     async def remove_machines(self) -> None:
-        if self._machines and self._unspared(self._machines) == self._machines:
+        if self._machines and self._takes_machines:
             for stage in (kinds.MACHINES, (kinds.NODE_CLASS,)):
                 await sweep(self._cluster, partial(self._survey, stage))
 

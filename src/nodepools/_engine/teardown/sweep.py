@@ -11,7 +11,7 @@ from nodepools._model.errors import OperationFailedError
 from nodepools._model.values import listed
 from nodepools._runtime import Polling, Task
 
-_COMEBACKS = 3
+COMEBACKS = 3
 
 
 @dataclass
@@ -32,8 +32,8 @@ async def sweep(cluster: ClusterScope, survey: Callable[[], Task[Sweep]]) -> Non
         for item in found.doomed:
             if not item.terminating:
                 deletions[str(item)] += 1
-                if deletions[str(item)] > _COMEBACKS:
-                    raise _keeps_returning(item)
+                if deletions[str(item)] > COMEBACKS:
+                    raise keeps_returning(str(item))
                 await objects.delete(cluster, item)
         for item in found.in_the_way:
             if not item.terminating:
@@ -44,8 +44,8 @@ async def sweep(cluster: ClusterScope, survey: Callable[[], Task[Sweep]]) -> Non
         )
 
 
-def _keeps_returning(item: Item) -> OperationFailedError:
+def keeps_returning(name: str) -> OperationFailedError:
     return OperationFailedError(
-        f"{item} was deleted {_COMEBACKS} times, and something created it again each time. "
+        f"{name} was deleted {COMEBACKS} times, and something created it again each time. "
         "Stop the operator or the GitOps controller that owns it."
     )

@@ -4,30 +4,26 @@ Each manifest is kept in the cluster before its object goes, so that a later cal
 """
 
 import json
-import re
 from collections.abc import Iterable, Sequence
-from functools import partial
+from contextlib import suppress
 from typing import NamedTuple, Self
 
 from nodepools._engine import objects
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.objects import Collection, Item
 from nodepools._engine.scope import Reporter
-from nodepools._engine.teardown import kinds, rights
+from nodepools._engine.teardown import kinds, record, rights
+from nodepools._engine.teardown.lease import Lease
 from nodepools._kube import API_SERVER, ApiError
-from nodepools._kube.client import RBAC_DENIAL, Object, answer_or_refusal
-from nodepools._model.errors import NodePoolError
+from nodepools._kube.client import Object
+from nodepools._model.errors import NodePoolError, refuse_blockers
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.values import listed
-from nodepools._runtime import Polling
 from nodepools.events import Changed
 
-_NAME = "nodepools-teardown"
-_COLLECTION = "/api/v1/namespaces/kube-system/configmaps"
 _FORMAT = 1
-_ABANDONED_AFTER = 24 * 3600.0
-"""By then, whatever is still missing may be meant to be."""
-_LONGEST_WAIT = 300.0
+_ABOUT_TO_GO = 120.0
+"""For so long after it has kept an object, another call may still be about to delete it."""
 _AUTHORED = ("name", "namespace", "labels", "annotations", "ownerReferences")
 
 
@@ -64,14 +60,24 @@ class Entry(NamedTuple):
         return None
 
 
+class _OutOfTime(Exception):
+    """Too little of the lease is left for a write."""
+
+
 class Undo(Reporter):
     def __init__(self, cluster: ClusterScope) -> None:
         self._cluster = cluster
         self.is_due = False
         """Whether a failure means that the cluster stays, and not only that this call is unfit."""
+        self.lease = Lease(cluster)
+        self.held_back = ""
+        """Why nothing more may be put back, if that is another call's doing."""
         self._entries: dict[str, Entry] = {}
         """By the UID that the object had."""
         self._stored: set[str] = set()
+        self._kept: set[str] = set()
+        """By this call."""
+        self._settled: set[str] = set()
         self._restored: list[Item] = []
         self._failures: dict[str, str] = {}
 
@@ -79,16 +85,26 @@ class Undo(Reporter):
     def is_empty(self) -> bool:
         return not self._entries
 
+    @property
+    def awaited(self) -> list[str]:
+        """What is still to be put back, and can be."""
+        return [str(e.item) for uid, e in self._entries.items() if uid not in self._failures]
+
     async def plan(self, doomed: Sequence[Item]) -> list[Finding]:
         """Read what earlier calls have kept, and say what could not be put back."""
-        found = await self._request("GET", f"{_COLLECTION}/{_NAME}")
-        findings = self._adopt(found.get("data") or {}) if isinstance(found, dict) else []
+        found = await self._request("GET", record.PATH)
+        findings = self._take_in(found)
         authored = [*filter(_is_authored, doomed)]
         for right in await rights.lacking(self._cluster, "create", authored):
             findings.append(right.missing(", so cannot put them back if the cloud refuses"))
         if authored and isinstance(found, ApiError) and not found.says_absent:
-            findings.append(_not_kept(found))
+            findings.append(record.refused(found))
         return findings
+
+    async def refresh(self) -> None:
+        """Read the leases, and what other calls have taken meanwhile."""
+        found = await self._request("GET", record.PATH)
+        refuse_blockers(f"delete {self._cluster.id}", self._take_in(found))
 
     async def keep(self, doomed: Iterable[Item]) -> None:
         """Remember those that we are about to delete. Others' deletions are not ours to undo."""
@@ -101,31 +117,29 @@ class Undo(Reporter):
         if not new:
             return
         self._entries |= new
+        self._kept |= new.keys()
         data = {uid: entry.encode() for uid, entry in new.items()}
         answer = await self._request(
-            "POST", _COLLECTION, {"metadata": {"name": _NAME}, "data": data}
+            "POST", record.COLLECTION, {"metadata": {"name": record.NAME}, "data": data}
         )
         if isinstance(answer, ApiError):
-            answer = await self._request("PATCH", f"{_COLLECTION}/{_NAME}", {"data": data})
+            answer = await self._request("PATCH", record.PATH, {"data": data})
         if isinstance(answer, ApiError):
-            self._cluster.ctx.notice(_not_kept(answer))
+            self._cluster.ctx.notice(record.refused(answer))
         else:
             self._stored |= new.keys()
 
     async def put_back(self) -> None:
-        polling = Polling(self._cluster.ctx.clock)
-        owners = set(self._entries)
-        while True:
+        """Create those that are gone, for as long as the lease lasts."""
+        owners = {*self._entries, *self._settled}
+        with suppress(_OutOfTime):
             for uid in self._in_order():
-                item = self._entries[uid].item
                 # Its owner is put back too, and makes it again.
-                derived = any(owner["uid"] in owners for owner in item.owners)
-                if uid not in self._failures and (derived or await self._create(uid)):
+                derived = any(owner["uid"] in owners for owner in self._entries[uid].item.owners)
+                if derived:
                     await self._forget(uid)
-            going = [str(e.item) for uid, e in self._entries.items() if uid not in self._failures]
-            if not going or polling.elapsed > _LONGEST_WAIT:
-                return
-            await polling.wait(f"{listed(going, most=2)} to be gone, and then be put back")
+                elif uid not in self._failures:
+                    await self._put_back(uid)
 
     def amend_error(self, error: NodePoolError) -> None:
         """Say what is back, and what is not."""
@@ -139,28 +153,26 @@ class Undo(Reporter):
             found.append(Finding(FindingCode.PUT_BACK, message, names, fix))
         if names := tuple(dict.fromkeys(str(entry.item) for entry in self._entries.values())):
             message = f"Taken by the teardown, and not put back: {listed(names, len(names))}."
-            message += "".join(
-                f" {why.rstrip('.')}." for why in dict.fromkeys(self._failures.values())
-            )
+            reasons = dict.fromkeys(filter(None, (*self._failures.values(), self.held_back)))
+            message += "".join(f" {why.rstrip('.')}." for why in reasons)
             fix = "If the cluster is to stay, create them again"
             if self._entries.keys() <= self._stored:
-                fix += f" from the ConfigMap kube-system/{_NAME}"
+                fix += f" from the ConfigMap kube-system/{record.NAME}"
             found.append(Finding(FindingCode.NOT_PUT_BACK, message, names, f"{fix}."))
         if found and not self._cluster.is_going:
             error.findings += tuple(found)
 
-    def _adopt(self, data: dict[str, str]) -> list[Finding]:
+    def _take_in(self, found: Object | ApiError) -> list[Finding]:
+        if isinstance(found, ApiError):
+            return self.lease.observe(None)
         now = self._cluster.ctx.clock.time()
-        for uid, text in data.items():
+        for uid, text in (found.get("data") or {}).items():
             if not (entry := Entry.decode(text)):
-                message = f"{uid} in the ConfigMap {_NAME} is damaged, or from a newer nodepools."
-                fix = "Upgrade nodepools, or remove that key."
-                where = (f"configmap/kube-system/{_NAME}",)
-                return [Finding(FindingCode.UNREADABLE_RECORD, message, where, fix, blocking=True)]
-            if now - entry.at < _ABANDONED_AFTER:
+                return [record.unreadable(uid)]
+            if now - entry.at < record.ABANDONED_AFTER and uid not in self._settled:
                 self._entries[uid] = entry
                 self._stored.add(uid)
-        return []
+        return self.lease.observe(found)
 
     def _in_order(self) -> list[str]:
         """What others refer to comes first, and of two objects of one name the later."""
@@ -172,34 +184,50 @@ class Undo(Reporter):
 
         return sorted(self._entries, key=rank, reverse=True)
 
-    async def _create(self, uid: str) -> bool:
-        """Return whether it is there now."""
-        item = self._entries[uid].item
-        path = item.collection.path(item.namespace)
+    async def _put_back(self, uid: str) -> None:
+        at, item = self._entries[uid]
         present = await objects.items(
             self._cluster, item.collection, item.namespace, metadata_only=True
         )
-        if namesake := next((each for each in present if str(each) == str(item)), None):
-            return not namesake.terminating
-        answer = await self._request("POST", path, item.body)
+        namesake = next((each for each in present if str(each) == str(item)), None)
+        if namesake is None:
+            await self._create(uid, item)
+        elif not namesake.terminating:
+            is_recent = self._cluster.ctx.clock.time() - at < _ABOUT_TO_GO
+            if namesake.uid == uid and uid not in self._kept and is_recent:
+                self._stored.discard(uid)  # That call's manifest is its way back.
+            await self._forget(uid)
+
+    async def _create(self, uid: str, item: Item) -> None:
+        answer = await self._post(item, item.body)
         if isinstance(answer, ApiError) and answer.status == 422 and item["kind"] == "Service":
-            answer = await self._request("POST", path, _without_allocations(item.body))
+            answer = await self._post(item, _without_allocations(item.body))
         if isinstance(answer, ApiError) and answer.status != 409:
             self._failures[uid] = answer.said
-            return False
+            return
         self._restored.append(item)
         self._cluster.ctx.emit(Changed(str(item), "put it back"))
-        return True
+        await self._forget(uid)
+
+    async def _post(self, item: Item, body: Object) -> Object | ApiError:
+        post = record.request(self._cluster, "POST", item.collection.path(item.namespace), body)
+
+        def send() -> Object | ApiError:
+            if self.lease.is_running_out:
+                raise _OutOfTime
+            return post()
+
+        return await self._cluster.ctx.fetch(API_SERVER, send)
 
     async def _forget(self, uid: str) -> None:
         del self._entries[uid]
+        self._settled.add(uid)
         if uid in self._stored:
-            await self._request("PATCH", f"{_COLLECTION}/{_NAME}", {"data": {uid: None}})
+            await self._request("PATCH", record.PATH, {"data": {uid: None}})
 
     async def _request(self, method: str, path: str, body: object = None) -> Object | ApiError:
-        """Return the server's answer, or its refusal."""
-        send = partial(self._cluster.kube.request, method, path, body=body)
-        return await self._cluster.ctx.fetch(API_SERVER, partial(answer_or_refusal, send))
+        send = record.request(self._cluster, method, path, body)
+        return await self._cluster.ctx.fetch(API_SERVER, send)
 
 
 def _is_authored(item: Item) -> bool:
@@ -216,11 +244,3 @@ def _without_allocations(service: Object) -> Object:
 
     ports = [*map(freed, service["spec"].get("ports") or ())]
     return service | {"spec": freed(service["spec"]) | {"ports": ports}}
-
-
-def _not_kept(refusal: ApiError) -> Finding:
-    message = "A later call could not put back what this one deletes"
-    if not re.search(RBAC_DENIAL, refusal.said):
-        return Finding(FindingCode.MISSING_RIGHT, f"{message}: {refusal.said}")
-    fix = f"Grant get, create and patch on the ConfigMap kube-system/{_NAME}."
-    return Finding(FindingCode.MISSING_RIGHT, f"{message}.", fix=fix)
