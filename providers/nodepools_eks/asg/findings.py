@@ -17,8 +17,6 @@ from nodepools.provider import (
 from nodepools_eks.asg.note import LAUNCH, Note
 from nodepools_eks.groups import instances_in, suspended_in, tags_of
 
-PAUSED = Advice("nodepools has paused it, until its call ends or ", Verb("restore"), " is called.")
-
 _STACK = "aws:cloudformation:stack-name"
 _MOST_TAGS, _OUR_TAGS = 50, 2
 

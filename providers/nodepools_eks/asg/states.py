@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from nodepools import Autoscaling, BlockedError, PoolSpec, State, Taint
 from nodepools.provider import (
+    PAUSED,
     Json,
     Machine,
     NodeTemplate,
@@ -122,7 +123,7 @@ def _spec(key: str, group: Json) -> PoolSpec:
 
 def _problems(group: Json, note: Note, hooks: Sequence[str]) -> Iterator[str]:
     if note.paused and group["MaxSize"]:
-        yield findings.PAUSED
+        yield PAUSED
     elif REBALANCE in note.ours and not note.paused:
         yield "nodepools has suspended its zone rebalancing, until its zones are even."
     if LAUNCH in {*suspended_in(group)} - note.ours:

@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any, TypeVar
 
 from nodepools._engine.identity import Match
-from nodepools._engine.in_cluster import InClusterClient
+from nodepools._engine.in_cluster import InClusterClient, get_if_present
 from nodepools._engine.refs import ClusterRef, PoolRef
 from nodepools._engine.scope import Scope
 from nodepools._engine.secrets import Secrets
-from nodepools._kube import API_SERVER, ApiError, KubeClient
+from nodepools._kube import API_SERVER, KubeClient
 from nodepools._kube.client import Object
 from nodepools._kube.listing import read_pages
 from nodepools._model.errors import (
@@ -264,13 +264,10 @@ class ClusterScope(Scope):
 
     def read_kube(self, path: str) -> Object | None:
         """Get an object, or a whole list, for a driver."""
-        try:
-            found = self.kube.request("GET", path, query={"limit": 1})
-        except ApiError as error:
-            if error.says_absent:
-                return None
-            raise
-        return {"items": read_pages(self.kube, path, dict, {}).items} if "items" in found else found
+        found = get_if_present(self.kube, path, {"limit": 1})
+        if found and "items" in found:
+            return {"items": read_pages(self.kube, path, dict, {}).items}
+        return found
 
 
 def recreated(kind: str, name: str) -> Finding:

@@ -6,17 +6,29 @@ from dataclasses import replace
 from nodepools._engine.refs import ClusterRef
 from nodepools._engine.same_cluster import (
     address_of,
+    are_nodes,
     authorities_of,
     certificates_in,
-    plain_provider_id,
 )
 from nodepools._kube import ApiError, KubeClient, Node, Object
 from nodepools._kube.client import answer_or_refusal
 from nodepools._kube.listing import NODES, read_pages
 from nodepools._model.errors import InvalidInputError, NotFoundError
-from nodepools.provider import Client, MachineState
+from nodepools.provider import Client, Machine
 
 _ROOT_CA = "/api/v1/namespaces/kube-system/configmaps/kube-root-ca.crt"
+
+
+def get_if_present(
+    kube: KubeClient, path: str, query: Mapping[str, object] | None = None
+) -> Object | None:
+    """Return None only if the API server itself says that the object does not exist."""
+    try:
+        return kube.request("GET", path, query=query)
+    except ApiError as error:
+        if error.says_absent:
+            return None
+        raise
 
 
 class InClusterClient(Client):
@@ -41,13 +53,7 @@ class InClusterClient(Client):
         return {version["groupVersion"] for group in groups for version in group["versions"]}
 
     def get(self, path: str) -> Object | None:
-        """Return None only if the API server itself says that the object does not exist."""
-        try:
-            return self.kube.request("GET", path)
-        except ApiError as error:
-            if error.says_absent:
-                return None
-            raise
+        return get_if_present(self.kube, path)
 
     def items(self, path: str, query: Mapping[str, object] | None = None) -> list[Object]:
         return read_pages(self.kube, path, dict, query or {}).items
@@ -77,15 +83,12 @@ class InClusterClient(Client):
         """Whether the cloud's machines are nodes there. None if it has none that run."""
         connector, id, cloud = self._cluster.connector, self._cluster.id, self._cloud
         nodes = read_pages(self._kube, NODES, Node.parse, {}).items
-        ids = {plain_provider_id(node.provider_id) for node in nodes} - {""}
-        verdict = None
+        machines: list[Machine] = []
         for pool in connector.driver(cloud, id).list_pools():
-            machines = connector.pool_driver(cloud, replace(id, pool=pool.key)).list_machines(pool)
-            if any(plain_provider_id(each.provider_id) in ids for each in machines):
-                return True
-            if any(each.state is MachineState.RUNNING for each in machines):
-                verdict = False
-        return verdict
+            machines += connector.pool_driver(cloud, replace(id, pool=pool.key)).list_machines(pool)
+            if are_nodes(machines, nodes):
+                break
+        return are_nodes(machines, nodes)
 
     def _root_ca(self) -> set[bytes]:
         """Behind an access proxy, only the cluster's own copy tells its authority."""

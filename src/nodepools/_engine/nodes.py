@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.pool_scope import PoolScope
-from nodepools._engine.same_cluster import plain_provider_id
+from nodepools._engine.same_cluster import are_nodes, plain_provider_id
 from nodepools._kube import Node, list_nodes
 from nodepools._kube.nodes import unreadable_record
 from nodepools._model.errors import InvalidInputError, UnreachableError, refuse_blockers
@@ -55,15 +55,14 @@ async def is_right_cluster(cluster: ClusterScope, nodes: Collection[Node]) -> bo
     kubeconfig = cluster.access.kubeconfig
     if kubeconfig is None:
         return True
-    running = 0
+    machines: list[Machine] = []
     for state in await cluster.with_retry(cluster.list_pools):
         sibling = PoolScope(cluster, cluster.ref.pool(state.key))
         sibling.observe(state)
-        machines = await cluster.with_retry(sibling.list_machines)
-        if nodes_of(machines, nodes):
+        machines += await cluster.with_retry(sibling.list_machines)
+        if are_nodes(machines, nodes):
             return True
-        running += sum(machine.state is MachineState.RUNNING for machine in machines)
-    if running:
+    if are_nodes(machines, nodes) is False:
         raise InvalidInputError(
             f"The kubeconfig {kubeconfig} leads to another cluster: none of its "
             f"{counted(len(nodes), 'node')} is a machine of {cluster.id}."

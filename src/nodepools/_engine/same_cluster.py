@@ -2,14 +2,24 @@
 
 import base64
 import re
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from nodepools.provider import Overview
+from nodepools._kube import Node
+from nodepools.provider import Machine, MachineState, Overview
 
 
 def plain_provider_id(provider_id: str) -> str:
     return provider_id.rpartition("://")[2].strip("/").casefold()
+
+
+def are_nodes(machines: Collection[Machine], nodes: Iterable[Node]) -> bool | None:
+    """Whether some of the machines are among the nodes. None if none runs, and so none need be."""
+    ids = {plain_provider_id(node.provider_id) for node in nodes} - {""}
+    if any(plain_provider_id(each.provider_id) in ids for each in machines):
+        return True
+    return False if any(each.state is MachineState.RUNNING for each in machines) else None
 
 
 def address_of(server: str) -> tuple[str, int] | None:

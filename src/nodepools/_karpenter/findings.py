@@ -12,7 +12,6 @@ from nodepools._model.values import listed
 from nodepools.provider import Advice, Ceiling, ClusterState, Intent, PoolState, Verb, at, forbidden
 
 FIELD_MANAGER = "nodepools"
-PAUSED = Advice("nodepools has paused it, until its call ends or ", Verb("restore"), " is called.")
 
 _GITOPS = {
     "argocd.argoproj.io/tracking-id": "Argo CD",

@@ -11,6 +11,7 @@ from nodepools._model.errors import BlockedError
 from nodepools._model.info import State, Taint
 from nodepools._model.spec import PoolSpec
 from nodepools.provider import (
+    PAUSED,
     Machine,
     MachineState,
     NodeTemplate,
@@ -160,7 +161,7 @@ def _problems(pool: Object, settings: Settings, claims: Sequence[Object]) -> Ite
         why = condition(pool["status"], "Ready").get("message", "no reason is given")
         yield f"It is not Ready, so it launches nothing: {why}"
     if claims and settings.note != Note():
-        yield findings.PAUSED
+        yield PAUSED
     yield from _about_claims(claims)
 
 

@@ -50,6 +50,7 @@ from nodepools.provider.specs import (
 )
 from nodepools.provider.states import (
     MARK_PREFIX,
+    PAUSED,
     Ceiling,
     Change,
     ClusterState,
@@ -73,6 +74,7 @@ __all__ = [
     "DETAIL",
     "KINDS",
     "MARK_PREFIX",
+    "PAUSED",
     "POOL_SIZE",
     "RECORD",
     "Advice",

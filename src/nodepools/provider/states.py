@@ -11,12 +11,15 @@ from nodepools._model.errors import NodePoolError, OperationFailedError
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.info import Autoscaling, State, Taint
 from nodepools._model.spec import PoolSpec
+from nodepools._model.wording import Advice, Verb
 
 MARK_PREFIX = "nodepools-"
 """Begins the key of each tag or label that we keep on a pool.
 
 Keys and values suit every cloud: at most 63 of `a-z0-9.-`, with a letter or digit at each end.
 """
+PAUSED = Advice("nodepools has paused it, until its call ends or ", Verb("restore"), " is called.")
+"""The problem to report for a pool that `pause` has stopped."""
 
 
 def our_marks(tags: Mapping[str, str]) -> dict[str, str]:
