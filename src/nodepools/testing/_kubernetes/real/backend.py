@@ -9,6 +9,7 @@ from nodepools.testing._kubernetes.backend import Authenticator, Backend
 from nodepools.testing._kubernetes.credentials import write_kubeconfig
 from nodepools.testing._kubernetes.objects import ApiError, Json, Object
 from nodepools.testing._kubernetes.real.control_plane import ControlPlane
+from nodepools.testing._kubernetes.real.cordons import taint_if_cordoned
 from nodepools.testing._kubernetes.real.definitions import install
 from nodepools.testing._kubernetes.real.mirror import OUTAGES, Mirror
 from nodepools.testing._kubernetes.standins import WATCHED, Delays, StandIns
@@ -54,6 +55,8 @@ class _Connection:
         if not self._closed.is_set():
             with self._timeline.lock:
                 self.stand_ins.observe(obj, gone=gone)
+                if obj["kind"] == "Node" and not (gone or self._closed.is_set()):
+                    taint_if_cordoned(obj, self._send)
                 for kinds, notify in self._followers:
                     if obj["kind"] in kinds:
                         notify()
