@@ -24,6 +24,8 @@ ONE = 1000
 Requests: TypeAlias = tuple[tuple[str, int], ...]
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+_EVERY_ADDRESS = "0.0.0.0"
 _OF_A_CONTAINER = ("name", "resources", "ports", "restartPolicy")
 _OF_A_POD = {
     *("affinity", "nodeSelector", "tolerations", "topologySpreadConstraints", "schedulerName"),
@@ -95,6 +97,8 @@ class Needs(NamedTuple):
     by_container: tuple[tuple[str, Requests], ...]
     """The requests that a resize can change. Those of the pod as a whole have no name."""
     terms: Terms
+    preferences: tuple[tuple[float, Terms], ...]
+    """The nodes that it would rather have, each kind with its share of the weights."""
     tolerations: tuple[Toleration, ...]
     affinity: tuple[PodTerm, ...]
     anti_affinity: tuple[PodTerm, ...]
@@ -146,6 +150,8 @@ def _needs(marshalled: bytes) -> Needs:
     affinity = spec.get("affinity") or {}
     selector = equal_to(spec.get("nodeSelector"))
     required = (affinity.get("nodeAffinity") or {}).get(_REQUIRED)
+    preferred = (affinity.get("nodeAffinity") or {}).get(_PREFERRED) or ()
+    weights = sum(each["weight"] for each in preferred) or 1
 
     def pod_terms(kind: str) -> tuple[PodTerm, ...]:
         terms = (affinity.get(kind) or {}).get(_REQUIRED) or ()
@@ -158,6 +164,10 @@ def _needs(marshalled: bytes) -> Needs:
             for each in (spec, *spec["containers"])
         ),
         terms=tuple(selector + term for term in node_terms(required)) if required else (selector,),
+        preferences=tuple(
+            (each["weight"] / weights, node_terms({"nodeSelectorTerms": [each["preference"]]}))
+            for each in preferred
+        ),
         tolerations=tuple(map(Toleration.parse, spec.get("tolerations") or ())),
         affinity=pod_terms("podAffinity"),
         anti_affinity=pod_terms("podAntiAffinity"),
@@ -190,11 +200,14 @@ def _total(spec: Object, asked: Callable[[Object], dict[str, int]]) -> Requests:
         running = _merged(add, total, asked(container))
         if container.get("restartPolicy") == "Always":
             total = running
+        else:
+            running = {key: running[key] for key in running if not key.startswith(HOST_PORT)}
         at_start = _merged(max, at_start, running)
     for container in spec["containers"]:
         total = _merged(add, total, asked(container))
     needed = _merged(max, total, at_start) | asked(spec) | {"pods": ONE}
     needed = _merged(add, needed, amounts(spec.get("overhead")))
+    needed |= {key: min(needed[key], ONE) for key in needed if key.startswith(HOST_PORT)}
     return tuple(sorted(each for each in needed.items() if each[1] > 0))
 
 
@@ -206,9 +219,18 @@ def _asked(container: Object) -> dict[str, int]:
     resources = container.get("resources") or {}
     # In a template, a container's limit stands for the request that it leaves out.
     limits = resources.get("limits") if "containers" not in container else None
-    ports: Iterable[Mapping[str, Any]] = container.get("ports") or ()
-    return amounts((limits or {}) | (resources.get("requests") or {})) | {
-        f"{HOST_PORT}{port['hostPort']}/{port.get('protocol', 'TCP')}": ONE
-        for port in ports
-        if port.get("hostPort") and not port.get("hostIP")
-    }
+    asked = amounts((limits or {}) | (resources.get("requests") or {}))
+    return asked | _host_ports(container.get("ports") or ())
+
+
+def _host_ports(ports: Iterable[Mapping[str, Any]]) -> dict[str, int]:
+    """On one address, a port is taken whole there, and a sliver of it on all addresses."""
+    taken: dict[str, int] = {}
+    for port in (each for each in ports if each.get("hostPort")):
+        name = f"{HOST_PORT}{port['hostPort']}/{port.get('protocol', 'TCP')}"
+        if (address := port.get("hostIP") or _EVERY_ADDRESS) == _EVERY_ADDRESS:
+            taken[name] = ONE
+        else:
+            taken[f"{name} of {address}"] = ONE
+            taken.setdefault(name, 1)
+    return taken

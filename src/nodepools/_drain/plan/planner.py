@@ -10,6 +10,7 @@ from nodepools._drain.plan.budgets import verdict_on, waits_for_operator
 from nodepools._drain.plan.caller import Caller
 from nodepools._drain.plan.load import Right
 from nodepools._drain.plan.scheduling.capacity import Fit
+from nodepools._drain.plan.scheduling.dry_runs import Removal, losers
 from nodepools._drain.plan.shortage import Shortage, lacks_only_time, not_recovered, spare_pods
 from nodepools._drain.plan.simulation import Simulation, is_put_there
 from nodepools._drain.policy import WAIT_FOR_JOBS
@@ -182,6 +183,8 @@ def _about_room(sim: Simulation) -> Iterator[Finding]:
     yield from about(having(Fit.DOUBTFUL), doubt, "The nodes that stay may have no room for {}.")
     message = "Where {} will run also depends on devices, a scheduler or an OS that it never names."
     yield from about(packing.unchecked - short, doubt, message)
+    message = "There is room for {}, but the scheduler may place other pods so that none is left."
+    yield from about(_may_lose_room(sim), doubt, message)
     if purpose is Purpose.PARK:
         rivals = sim.baseline.unplaced & packing.contested - short
         yield from about(rivals, doubt, "Other pods may take the room of {}.")
@@ -192,6 +195,19 @@ def _about_room(sim: Simulation) -> Iterator[Finding]:
     if purpose is not Purpose.REPLACE:
         message = "An autoscaler must first add nodes for {}."
         yield from about(having(Fit.NEEDS_GROWTH), FindingCode.NEEDS_GROWTH, message)
+
+
+def _may_lose_room(sim: Simulation) -> set[Ref]:
+    """Return the workloads that the packing has placed, and that the scheduler may not."""
+    moves = [
+        sim.move(shape, pods)._replace(allowance=0)
+        if surge.surges(sim, pods[0])
+        else sim.move(shape, pods)
+        for shape, pods in sim.movers.items()
+        if shape.owner not in sim.packing.shortfalls
+    ]
+    removal = Removal(sim.obstructed, midway=sim.request.may_remove)
+    return losers(sim.filters(), moves, removal, lambda shape: sim.growth.room_for(shape) > 0)
 
 
 def _about_services(sim: Simulation) -> Iterator[Finding]:

@@ -5,28 +5,29 @@ It is worked out again whenever the nodes or the budgets change, and while nothi
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from enum import IntEnum
-from functools import cached_property, partial, wraps
+from functools import cached_property, wraps
 from typing import Any, TypeVar
 
 from nodepools._drain.baseline import owner_in
 from nodepools._drain.consent import Consent
 from nodepools._drain.plan import annotations
+from nodepools._drain.plan.other_drains import OtherDrains
 from nodepools._drain.plan.scheduling.capacity import Fit, Packing
+from nodepools._drain.plan.scheduling.dry_runs import Removal, finishers
 from nodepools._drain.plan.scheduling.filters import Filters
 from nodepools._drain.plan.scheduling.growth import Growth, Startup, autoscaler_in
 from nodepools._drain.plan.scheduling.hosts import Hosts
+from nodepools._drain.plan.scheduling.movers import Move
 from nodepools._drain.plan.scheduling.shapes import Shape, selects_os, shape_of
-from nodepools._drain.plan.scheduling.spread import Move, Rehearsal
 from nodepools._drain.plan.snapshot import Snapshot
 from nodepools._drain.request import DrainRequest
 from nodepools._kube import Budget, Node, Pod, Purpose, Ref
 from nodepools._kube.nodes import CORDON_TAINT, KARPENTER_POOL
 from nodepools._kube.quantities import moment, share_of
-from nodepools._kube.selectors import NODE_NAME
+from nodepools._kube.selectors import NODE_NAME, matches
 from nodepools._model.findings import FindingCode
-from nodepools._model.values import listed
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -39,8 +40,6 @@ _SCHEDULER_RETRIES_WITHIN = 330.0
 # How long past its grace period a pod is waited for.
 _PATIENCE_WITH_UNREADY_NODE = 10.0
 _PATIENCE_WITH_KUBELET = 60.0
-# An empty node may stay cordoned for months, while its workloads are scaled.
-_RECORD_HOLDS = 3600.0
 
 
 class Tier(IntEnum):
@@ -355,33 +354,45 @@ class Simulation:
 
     # Where they will go
 
-    def _pack(self) -> Packing:
-        movers, leaving = self.movers, [*self.leaving, *self.others.leaving]
-        filters = partial(
-            Filters, self.snapshot, self.hosts, movers, leaving, paced=self.paces, going=self.going
+    def filters(self, unobstructed: Collection[Ref] = ()) -> Filters:
+        """Return the scheduler's filters, with no pod placed yet."""
+        return Filters(
+            self.snapshot,
+            self.hosts,
+            self.movers,
+            [*self.leaving, *self.others.leaving],
+            paced=self.paces,
+            going=self.going,
+            unobstructed=unobstructed,
         )
-        packing = Packing(filters(), self.growth, first=self.vital)
-        owners = {
-            owner
+
+    def _pack(self) -> Packing:
+        """What a spread rules out once all pods have left, it may allow while they are leaving."""
+        packing = Packing(self.filters(), self.growth, first=self.vital)
+        fits = {
+            owner: shortfall.fit
             for owner, shortfall in packing.shortfalls.items()
-            if shortfall.fit is Fit.OBSTRUCTED
-            and not self.would_waive(FindingCode.NO_CAPACITY, owner)
+            if shortfall.is_by_spread and not self.would_waive(FindingCode.NO_CAPACITY, owner)
         }
-        if not owners:
+        if not fits:
             return packing
-
-        def finishers(*, removes_midway: bool) -> set[Ref]:
-            moves = [self._move(s, pods) for s, pods in movers.items() if s.owner in owners]
-            return Rehearsal(filters(), moves, self.going).finishers(removes_midway=removes_midway)
-
-        self.obstructed = finishers(removes_midway=self.request.may_remove)
-        if not self.request.may_remove:
-            self.need_removal = finishers(removes_midway=True) - self.obstructed
+        selectors = {e.selector for s in self.movers if s.owner in fits for e in s.needs.spreads}
+        moves = [
+            self.move(shape, pods)
+            for shape, pods in self.movers.items()
+            if shape.owner in fits or any(matches(each, pods[0].labels) for each in selectors)
+        ]
+        filters, may_remove = self.filters(), self.request.may_remove
+        whole = finishers(filters, moves, Removal(fits, midway=may_remove))
+        if not may_remove and (rest := fits.keys() - whole):
+            self.need_removal = rest & finishers(filters, moves, Removal(fits, midway=True))
+        self.obstructed = {owner for owner in whole if fits[owner] is Fit.OBSTRUCTED}
         if self.obstructed:
             self.baseline.patient_until = self.now + _PATIENCE_WITH_ROOM
-        return Packing(filters(unobstructed=self.obstructed), self.growth, first=self.vital)
+        return Packing(self.filters(whole), self.growth, first=self.vital) if whole else packing
 
-    def _move(self, shape: Shape, pods: Sequence[Pod]) -> Move:
+    def move(self, shape: Shape, pods: Sequence[Pod]) -> Move:
+        """Return the pace and the order in which these of its movers go."""
         limits = [max(each.expected - each.needed, 1) for each in self.snapshot.budgets_of(pods[0])]
         if self.policy.max_unavailable or not limits:
             limits.append(self.allowance(shape.owner))
@@ -455,47 +466,3 @@ def is_custom_daemon(pod: Pod) -> bool:
     """Whether an operator runs it as a DaemonSet would: tied to one node, cordoned or not."""
     tied = all(any(each.key == NODE_NAME for each in term) for term in pod.needs.terms)
     return pod.has_operator and tied and pod.needs.tolerates(CORDON_TAINT)
-
-
-class OtherDrains:
-    """What other calls are emptying, by their cordons. Nothing tells whether they still run."""
-
-    def __init__(
-        self, snapshot: Snapshot, staying: Sequence[Node], now: float, goes: Callable[[Pod], bool]
-    ) -> None:
-        self.cordons = {n.name: cordon for n in staying if (cordon := n.standing_cordon)}
-        self.leaving = [
-            p for name in sorted(self.cordons) for p in snapshot.pods_on(name) if goes(p)
-        ]
-        self.evictees: dict[Ref, list[Pod]] = defaultdict(list)
-        for pod in self.leaving:
-            if pod.live:
-                self.evictees[pod.owner].append(pod)
-        self.ready_before: dict[Ref, int] = {}
-        """How Ready their workloads were. A later look may find a replica missing."""
-        self.expect_room: set[Ref] = set()
-        """The workloads that they are moving in the belief that there is room."""
-        self.promised: set[Ref] = set()
-        """Those of them that they may not leave Pending."""
-        self._under_way: list[str] = []
-        busy = {pod.node for pod in self.leaving}
-        for name, cordon in sorted(self.cordons.items()):
-            if name not in busy and now - cordon.at > _RECORD_HOLDS:
-                continue
-            self._under_way.append(name)
-            for key, count in cordon.ready_before.items():
-                owner = owner_in(key)
-                self.ready_before[owner] = max(count, self.ready_before.get(owner, 0))
-                if key not in cordon.unplaced:
-                    self.expect_room.add(owner)
-                    if cordon.purpose is not Purpose.PARK:
-                        self.promised.add(owner)
-
-    @property
-    def remark(self) -> str:
-        """A sentence to follow one about a lack of room, if they may be its cause."""
-        names = listed(self._under_way)
-        return f" Another call has cordoned {names} to empty them." if names else ""
-
-    def began_within(self, seconds: float, now: float) -> bool:
-        return any(abs(now - cordon.at) < seconds for cordon in self.cordons.values())

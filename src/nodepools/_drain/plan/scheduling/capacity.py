@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from nodepools._drain.plan.scheduling.filters import Filters
 from nodepools._drain.plan.scheduling.growth import ZONE_KEY, Growth
-from nodepools._drain.plan.scheduling.hosts import Room, free, how_many
-from nodepools._drain.plan.scheduling.shapes import Shape, is_device
+from nodepools._drain.plan.scheduling.hosts import Room, devices_of, free, how_many
+from nodepools._drain.plan.scheduling.shapes import Shape
 from nodepools._drain.plan.scheduling.topology import Skew
 from nodepools._kube import Pod, Ref
 from nodepools._kube.selectors import Requirement, Selector, matches
@@ -45,6 +45,7 @@ class Shortfall(NamedTuple):
     fit: Fit
     pods: int
     why: str = ""
+    is_by_spread: bool = False
 
 
 class Feasibility:
@@ -87,6 +88,11 @@ class Feasibility:
         starting = not set(names).isdisjoint(candidates.starting)
         return Shortfall(Fit.STARTING if starting else Fit.DOUBTFUL, left)
 
+    def with_room_for(self, shape: Shape, names: Iterable[str]) -> list[str]:
+        """Return those of these nodes that might take one such pod, if nothing else moved."""
+        names = self._hosts.matching(names, self._filters.neighbourhood(shape, for_certain=True))
+        return [name for name in names if how_many(shape.needs.requests, self._room_at_best[name])]
+
     def _alone(self, shape: Shape, names: Sequence[str], asked: Selector) -> Shortfall | None:
         """Return what would not fit even if nothing else moved."""
         pods, room, requests = self._shapes[shape], self._room_at_best, shape.needs.requests
@@ -101,13 +107,17 @@ class Feasibility:
 
         if left := left_over():
             return Shortfall(Fit.UNSCHEDULABLE, left, self._why_not(shape, names, asked))
+        if shape.owner in self._filters.unobstructed:
+            return None
         for index, skew in enumerate(self._filters.skews(shape, for_certain=True)):
             if self._is_its_own(shape, skew) and (left := left_over(skew)):
                 why = f"its topology spread by {skew.spread.topology_key}"
                 gone = self._filters.vanishing
                 if left_over(self._filters.skews(shape, for_certain=True, gone=gone)[index]):
-                    return Shortfall(Fit.UNSCHEDULABLE, left, f"{why} leaves too few other nodes")
-                return Shortfall(Fit.OBSTRUCTED, left, f"{why} counts the emptied nodes")
+                    fit, why = Fit.UNSCHEDULABLE, f"{why} leaves too few other nodes"
+                else:
+                    fit, why = Fit.OBSTRUCTED, f"{why} counts the emptied nodes"
+                return Shortfall(fit, left, why, is_by_spread=True)
         return None
 
     def _is_its_own(self, shape: Shape, skew: Skew) -> bool:
@@ -206,15 +216,11 @@ class Feasibility:
 
     @cached_property
     def _room_at_best(self) -> Room:
-        return self._hosts.room(lambda p: p.needs.priority >= 0 and not p.finite, self._devices)
+        return self._hosts.room_at_best(self._shapes)
 
     @cached_property
     def _room_at_once(self) -> Room:
-        return self._hosts.room(lambda pod: pod.needs.priority >= 0, self._devices)
-
-    @cached_property
-    def _devices(self) -> set[str]:
-        return {key for shape in self._shapes for key, _ in shape.at_most if is_device(key)}
+        return self._hosts.room(lambda pod: pod.needs.priority >= 0, devices_of(self._shapes))
 
 
 class Packing:
@@ -260,7 +266,9 @@ class Packing:
                 skew.counts[domain] += skew.counts_itself
             asked += (Requirement(key, "NotIn", frozenset(filterfalse(skew.admits, skew.counts))),)
         names = self._hosts.candidates(shape).possible
-        return bool(self._hosts.matching(names, asked) or self._growth.room_for(shape, (asked,)))
+        if asked:  # The packing may have counted on a node that only the first pod's going opens.
+            names = self._feasibility.with_room_for(shape, self._hosts.matching(names, asked))
+        return bool(names or self._growth.room_for(shape, (asked,)))
 
     def would_one_more_preempt(self, shape: Shape) -> bool:
         names = self._hosts.candidates(shape).ready

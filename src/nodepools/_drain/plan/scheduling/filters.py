@@ -41,9 +41,12 @@ class Filters:
         """The pods that will be on no node that stays, so that nothing can be beside them."""
         self._paced = paced
         self._emptied = snapshot.nodes.items.keys() - hosts.labels.keys()
+        self.going = going
+        """The nodes whose machines the cloud is already removing."""
         self.vanishing = self._emptied.union(going)
         """The emptied nodes, and those that are `going`. The `unobstructed` count none of them."""
-        self._unobstructed = unobstructed
+        self.unobstructed = unobstructed
+        """The workloads that a dry run has seen past their topology spread."""
 
     def targets(self, shape: Shape) -> set[Shape]:
         """Return the other workloads' pods that move, and that satisfy its affinity."""
@@ -80,7 +83,7 @@ class Filters:
         if not shape.needs.spreads:
             return []
         pod = self.shapes[shape][0]
-        gone = self.vanishing if shape.owner in self._unobstructed else gone
+        gone = self.vanishing if shape.owner in self.unobstructed else gone
         return self.topology.skews(
             shape.needs, pod, emptied=self._emptied, gone=gone, for_certain=for_certain
         )

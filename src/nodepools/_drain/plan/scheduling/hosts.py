@@ -67,6 +67,10 @@ class Hosts:
                 room[VOLUME_SLOTS + driver] = (limits.get(driver, _PLENTY) - used[driver]) * ONE
         return rooms
 
+    def room_at_best(self, shapes: Iterable[Shape]) -> Room:
+        """Return what is free once Jobs have ended and placeholders have made way."""
+        return self.room(lambda pod: pod.needs.priority >= 0 and not pod.finite, devices_of(shapes))
+
     def _sift(self, shape: Shape, devices: Sequence[str]) -> Candidates:
         needs, startup = shape.needs, self._startup
 
@@ -127,3 +131,7 @@ def free(room: Counter[str], key: str) -> int:
 
 def how_many(requests: Requests, room: Counter[str]) -> int:
     return min(free(room, key) // amount for key, amount in requests)
+
+
+def devices_of(shapes: Iterable[Shape]) -> set[str]:
+    return {key for shape in shapes for key, _ in shape.at_most if is_device(key)}

@@ -27,19 +27,21 @@ class Skew:
     spread: Spread
     counts: dict[str, int]
     counts_itself: bool
+    nodes: Collection[str]
+    """Those whose pods it counts."""
 
     def admits(self, domain: str | None) -> bool:
-        if domain not in self.counts:
-            return False
-        return self.counts[domain] + self.counts_itself - self.floor <= self.spread.max_skew
+        return domain in self.counts and self.counts[domain] <= self.most
 
     def admitted(self) -> set[str]:
-        most = self.floor + self.spread.max_skew - self.counts_itself
+        most = self.most
         return {domain for domain, count in self.counts.items() if count <= most}
 
     @property
-    def floor(self) -> int:
-        return min(self.counts.values()) if len(self.counts) >= self.spread.min_domains else 0
+    def most(self) -> int:
+        """How many pods a domain may have, and still take this one."""
+        floor = min(self.counts.values()) if len(self.counts) >= self.spread.min_domains else 0
+        return floor + self.spread.max_skew - self.counts_itself
 
 
 class Topology:
@@ -80,12 +82,19 @@ class Topology:
 
     def barred(self, needs: Needs, pod: Pod, *, for_certain: bool) -> Selector:
         """Return what anti-affinity, its own and that of others, asks of its node."""
+        rivals = [
+            (term.topology_key, each)
+            for term in needs.anti_affinity
+            for each in self._near(term, for_certain)
+        ] + [
+            (key, each)
+            for each in _present(self._repelling, self._placed_repelling, for_certain)
+            for key in self.keeps_apart(each.sample.needs, pod)
+        ]
         domains: dict[str, set[str]] = defaultdict(set)
-        for term in needs.anti_affinity:
-            for each in self._near(term, for_certain):
-                domains[term.topology_key] |= self.domains(term.topology_key, each.nodes)
-        for each in _present(self._repelling, self._placed_repelling, for_certain):
-            for key in self.keeps_apart(each.sample.needs, pod):
+        for key, each in rivals:
+            is_placeholder = each.sample.needs.priority < min(needs.priority, 0)
+            if not (for_certain and is_placeholder and needs.preempts):
                 domains[key] |= self.domains(key, each.nodes)
         return tuple(Requirement(k, "NotIn", frozenset(v)) for k, v in domains.items() if v)
 
@@ -120,7 +129,7 @@ class Topology:
             for each in self._near(own, for_certain):
                 for name in counted.keys() & each.nodes.keys():
                     counts[counted[name]] += each.nodes[name]
-            skews.append(Skew(spread, counts, matches(spread.selector, pod.labels)))
+            skews.append(Skew(spread, counts, matches(spread.selector, pod.labels), counted))
         return skews
 
     def domains(self, key: str, names: Iterable[str]) -> set[str]:
