@@ -119,3 +119,10 @@ def campaign(session):
     """Run the sweep and 10,000 drawn fault schedules, or replay the one whose seed is given."""
     install(session, "all,testing")
     session.run("python", "-m", "tests.campaign", *session.posargs, env={"PYTHONHASHSEED": "0"})
+
+
+@nox.session(default=False)
+def scheduler(session):
+    """Hold the plan against the real scheduler on 300 drawn clusters, or replay one by its seed."""
+    install(session, "gke,testing")
+    session.run("python", "-m", "tests.scheduler", *session.posargs)

@@ -122,6 +122,11 @@ class Real(Users, RealBackend):
         with self.timeline.lock:
             return len(self._stand_ins.availability._serving[namespace, name])
 
+    def watched(self, kind):
+        """Like `objects`, as the stand-ins have seen them."""
+        with self.timeline.lock:
+            return list(self._stand_ins.seen[kind].values())
+
     def start(self):
         """Serve again with the same objects, and catch up on the nodes that came and went."""
         if self._closed:
