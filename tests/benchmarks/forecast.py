@@ -6,18 +6,15 @@ their grace period, so each drain is held against one end of its estimate.
 
 import argparse
 import statistics
-import subprocess
 import sys
-import tempfile
 from collections import Counter
 from contextlib import ExitStack
-from pathlib import Path
 
 from nodepools import DrainPolicy, PoolSpec
 from nodepools._kube.quantities import thousandths
 from nodepools.testing import Sandbox
-from nodepools.testing._kubernetes.credentials import write_kubeconfig
-from tests.benchmarks.plan import helm_releases, serving
+from tests.benchmarks.harness import numbers_from
+from tests.benchmarks.synthetic import helm_releases, serving
 from tests.inside import inside, on_control_plane
 from tests.support.real import SharedControlPlane
 
@@ -53,9 +50,8 @@ nodepools.open_nodes("pool=blue", kubeconfig=sys.argv[1]).plan()
 
 def cost():
     """Return the CPU time of a plan of 30,000 pods, over what it was before the forecast began."""
-    with serving(helm_releases(one_chart=True)) as server, tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-c", COST, write_kubeconfig(Path(folder, "k"), server.url, "")]
-        return statistics.median(float(subprocess.check_output(command)) for _ in range(3))
+    with serving(helm_releases(nodes=1000, releases=2000, replicas=15)) as (_, kubeconfig):
+        return statistics.median(numbers_from(COST, kubeconfig)[0] for _ in range(3))
 
 
 def set_the_scene(box, case, start, grace, slow):
