@@ -21,6 +21,7 @@ _MOST_BYTES = 128 << 20
 _DEEPEST = 200
 _READ = 1 << 16
 _GZIP_READ = 1 << 12  # It may inflate a thousandfold.
+_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
 _ALL_BUT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 
@@ -132,10 +133,11 @@ def _decoded(request: str, data: bytearray, status: int) -> Object:
 
 def _nests_too_deep(valid_json: bytearray) -> bool:
     """Peel the brackets off, a level at a time. A walk of the objects costs ten times as much."""
-    marks = re.sub(rb"\\.", b"", valid_json).translate(
-        bytes.maketrans(b"{}", b"[]"), _ALL_BUT_STRUCTURE
-    )
+    if valid_json.count(b"{") + valid_json.count(b"[") <= _DEEPEST:
+        return False
+    marks = re.sub(rb"\\.", b"", valid_json).translate(_AS_BRACKETS, _ALL_BUT_STRUCTURE)
     brackets = re.sub(rb'"[^"]*"', b"", marks.replace(b'""', b""))
     for _ in range(_DEEPEST):
-        brackets = brackets.replace(b"[]", b"")
-    return bool(brackets)
+        if not (brackets := brackets.replace(b"[]", b"")):
+            return False
+    return True

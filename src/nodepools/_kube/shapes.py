@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from nodepools._kube.quantities import moment, thousandths
@@ -167,7 +168,7 @@ _ANY_OBJECT = compiled(_OBJECT)
 _SCALE = compiled({"spec!": _counts("replicas")})
 _GROUPS = compiled({"groups!": [{"versions!": [_VERSION], "preferredVersion": _VERSION}]})
 _RESOURCES = compiled({"resources": [_RESOURCE]})
-_BOOKMARK = compiled({"metadata!": {"resourceVersion!": _read_by(int, "a number")}})
+_BOOKMARK = compiled({"object!": {"metadata!": {"resourceVersion!": _read_by(int, "a number")}}})
 _STATUS = compiled({**_texts("message reason"), "details": {"causes": [_texts("reason message")]}})
 
 
@@ -198,8 +199,7 @@ def check_event(path: str, event: Object) -> None:
         return
     if change not in ("ADDED", "MODIFIED", "DELETED", "BOOKMARK"):
         raise unusable(f"a watch of {path}", "has an event of no known type")
-    shape = _BOOKMARK if change == "BOOKMARK" else _kind_at(path)
-    _check(f"a watch of {path}", compiled({"object!": shape}), event)
+    _check(f"a watch of {path}", _BOOKMARK if change == "BOOKMARK" else _event_at(path), event)
 
 
 def as_status(body: Object) -> Object:
@@ -226,6 +226,11 @@ def _kind_at(path: str) -> Check:
     parts = _PATH.fullmatch(path)
     kind = ".".join(filter(None, parts.group("plural", "group"))) if parts else ""
     return _OBJECTS.get(kind, _ANY_OBJECT)
+
+
+@lru_cache(maxsize=32)
+def _event_at(path: str) -> Check:
+    return compiled({"object!": _kind_at(path)})
 
 
 def _check(request: str, check: Check, reply: Object) -> None:
