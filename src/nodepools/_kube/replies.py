@@ -139,5 +139,5 @@ def _nests_too_deep(valid_json: bytearray) -> bool:
     brackets = re.sub(rb'"[^"]*"', b"", marks.replace(b'""', b""))
     for _ in range(_DEEPEST):
         if not (brackets := brackets.replace(b"[]", b"")):
-            return False
-    return True
+            break
+    return bool(brackets)
