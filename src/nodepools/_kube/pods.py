@@ -20,6 +20,7 @@ _BUILT_IN_APIS = ("", "v1", "apps/v1", "batch/v1")
 _BUILT_IN_KINDS = ("Deployment", "StatefulSet", "ReplicaSet", "Job")
 _DISKS = {"awsElasticBlockStore", "azureDisk", "gcePersistentDisk", "iscsi", "rbd", "fc"}
 _CLAIM = "persistentVolumeClaim"
+_FINAL_PHASES = ("Succeeded", "Failed")
 _STARTING = ("", "ContainerCreating", "PodInitializing")
 _SPREAD_VERDICT = re.compile(r"0/(\d+) nodes are available: .*topology spread constraints")
 _ATTACHER = re.compile(r"attacher|\bcsi\b")
@@ -198,12 +199,12 @@ class Pod(NamedTuple):
 
     @property
     def finished(self) -> bool:
-        return self.phase in ("Succeeded", "Failed")
+        return self.phase in _FINAL_PHASES
 
     @property
     def live(self) -> bool:
         """Whether it runs or is to run, and has not been told to leave."""
-        return self.due is None and not self.finished
+        return self.due is None and self.phase not in _FINAL_PHASES
 
     @property
     def spread_judged_on(self) -> int:

@@ -12,7 +12,8 @@ from nodepools._drain.run.pacing import Verdict
 from nodepools._drain.run.patches import Patch
 from nodepools._drain.run.queue import Action, PodEviction, WaitReason
 from nodepools._drain.run.state import DrainState
-from nodepools._kube import KubeClient, Node, Ref
+from nodepools._kube import KubeClient, Node, Ref, Workload
+from nodepools._model.errors import BlockedError
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._runtime import Context
 
@@ -24,10 +25,28 @@ class Actuator:
         self._ctx = ctx
         self._client = client
         self._state = state
+        self._cordoned: set[str] = set()
+
+    def open_nodes(self) -> list[Node]:
+        """Return the departing nodes that lack a cordon or its record. Raise if one was lifted."""
+        state, now = self._state, self._ctx.clock.time()
+        if not (state.has_node_news or state.unrecorded):
+            return []
+        nodes = state.sim.departing_nodes()
+        if lifted := [n for n in nodes if n.uid in self._cordoned and n.cordon is None]:
+            raise _uncordoned(lifted[0])
+        self._cordoned = {node.uid for node in nodes if node.cordon}
+        found = [
+            node
+            for node in nodes
+            if not node.standing_cordon
+            or (node.name in state.unrecorded and not cordon.is_recorded(state.sim, node, now))
+        ]
+        state.unrecorded, state.has_node_news = {node.name for node in found}, False
+        return found
 
     async def cordon(self, nodes: Iterable[Node]) -> None:
-        sim, now = self._state.sim, self._ctx.clock.time()
-        await self._patch([cordon.cordon(sim, node, now) for node in nodes])
+        await self._patch(cordon.cordons(self._state.sim, nodes, self._ctx.clock.time()))
 
     async def act(
         self, verdicts: Iterable[tuple[PodEviction, Verdict]], *, has_turn: bool = False
@@ -46,7 +65,8 @@ class Actuator:
                 state.hold(eviction, TURN)
             elif reason := state.queue.send(state.sim, eviction, verdict):
                 state.hold(eviction, reason)
-        spent = cordon.spent_surges(state.sim, self._ctx.clock.time())
+        spent = cordon.spent_surges(state.sim, self._reviewed_surges(), self._ctx.clock.time())
+        state.reviewed_workloads = set()
         await self._patch([*surges.values(), *filter(None, self._timestamps()), *spent])
 
     async def give_up(self) -> None:
@@ -57,8 +77,9 @@ class Actuator:
             sim.baseline.homes[owner] |= sim.departing
         nodes = sim.departing_nodes()
         await self.cordon(n for n in nodes if n.cordon and keys - n.cordon.ready_before.keys())
-        state.snapshot.unsurged |= {w.key: "the drain has stopped" for w in state.snapshot.surged()}
-        while spent := list(cordon.spent_surges(state.sim, self._ctx.clock.time())):
+        surged, clock = state.snapshot.surged, self._ctx.clock
+        state.snapshot.unsurged |= {each.key: "the drain has stopped" for each in surged()}
+        while spent := list(cordon.spent_surges(state.sim, surged(), clock.time())):
             await self._patch(spent)
 
     def _needs_turn(self, eviction: PodEviction, action: Action) -> bool:
@@ -69,15 +90,22 @@ class Actuator:
         budget_decides = action is Action.EVICT and sim.snapshot.budgets_of(pod) and not is_stricter
         return sim.comes_back(pod) and not budget_decides
 
+    def _reviewed_surges(self) -> list[Workload]:
+        workloads = map(self._state.snapshot.workload, self._state.reviewed_workloads)
+        deployments = (each for each in workloads if each and each.key.kind == "Deployment")
+        return sorted((each for each in deployments if each.surge), key=lambda each: each.key)
+
     def _give_up_surges(self) -> None:
         """Move a Deployment the plain way if its quota, or a rival, will not have a second pod."""
         snapshot, surged, now = self._state.snapshot, self._state.surged, self._ctx.clock.time()
-        surged.update((w.key, w.surge.node_uid) for w in snapshot.surged() if w.surge)
-        for owner in {owner for owner, _ in surged} - snapshot.unsurged.keys():
+        for each in self._reviewed_surges():
+            surged[each.key].update([each.surge.node_uid] if each.surge else ())
+        reviewed = self._state.reviewed_workloads
+        for owner in [o for o in reviewed if o in surged and o not in snapshot.unsurged]:
             sim, workload = self._state.sim, snapshot.workload(owner)
             pods = (pod for pod in snapshot.pods_of(owner) if pod.live)
             homes = (snapshot.nodes.items[p.node] for p in pods if sim.must_leave(p, now))
-            if not (workload and any((owner, node.uid) in surged for node in homes)):
+            if not (workload and any(node.uid in surged[owner] for node in homes)):
                 continue
             waited = missing_for(sim, owner, now)
             if workload.replicas == 1 and not sim.policy.surge:
@@ -96,14 +124,17 @@ class Actuator:
     def _timestamps(self) -> Iterator[Patch | None]:
         """Keep on the nodes when each wait began, so that a later call need not start anew."""
         state, sim, now = self._state, self._state.sim, self._ctx.clock.time()
-        since = {key_of(owner): at for owner, at in sim.baseline.missing_since.items()}
-        for node in sim.departing_nodes():
+        names = state.reviewed_nodes & sim.departing if self._ctx.waits else sim.departing
+        nodes = [node for name in sorted(names) if (node := sim.snapshot.nodes.items.get(name))]
+        # These stay under review until what they remember has been struck off.
+        state.reviewed_nodes = {n.name for n in nodes if n.cordon and n.cordon.missing_since}
+        for node in nodes:
             evictions, patch = state.queue.on_node[node.name].values(), None
             if state.emptied.get(node.name):
                 patch = cordon.mark_empty(sim, node, now)
             elif evictions and all(each.tier is Tier.STORAGE for each in evictions):
                 patch = cordon.mark_empty(sim, node, now, is_empty=False)
-            yield patch or cordon.mark_missing(node, since, add=not self._ctx.waits)
+            yield patch or cordon.mark_missing(sim, node, add=not self._ctx.waits)
 
     async def _patch(self, changes: list[Patch]) -> None:
         if changes:
@@ -111,3 +142,10 @@ class Actuator:
             for owner, why in refusals.items():
                 self._forgo_surge(owner, why)
             self._state.update()
+
+
+def _uncordoned(node: Node) -> BlockedError:
+    message = f"Another call lifted the cordon from {node.name} during the drain."
+    fix = "Repeat this call if the nodes are to be emptied after all."
+    finding = Finding(FindingCode.OPPOSITE_CALL, message, (node.ref,), fix, blocking=True)
+    return BlockedError(message, findings=[finding])

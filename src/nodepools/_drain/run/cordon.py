@@ -1,8 +1,10 @@
 """A node's own way out: the cordon before its pods go, and what it waits for after."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
 
-from nodepools._drain.baseline import key_of
+from nodepools._drain.baseline import key_of, owner_in
 from nodepools._drain.plan import health
 from nodepools._drain.plan.backends import load_balancer_delay
 from nodepools._drain.plan.simulation import Simulation, is_put_there
@@ -27,8 +29,19 @@ def is_recorded(sim: Simulation, node: Node, now: float) -> bool:
     return all(key_of(owner) in node.cordon.ready_before for owner in _moving(sim, node, now))
 
 
-def cordon(sim: Simulation, node: Node, now: float) -> Patch:
-    """Cordon a node, or bring the record on one that is up to date."""
+def cordons(sim: Simulation, nodes: Iterable[Node], now: float) -> list[Patch]:
+    """Cordon nodes, or bring the records on those that are up to date."""
+    residents = defaultdict(list)
+    for owner, homes in sim.baseline.homes.items():
+        for name in homes:
+            residents[name].append(owner)
+    ready_before = cache(partial(_ready_before, sim))
+    return [_cordon(sim, node, residents[node.name], ready_before, now) for node in nodes]
+
+
+def _cordon(
+    sim: Simulation, node: Node, earlier: list[Ref], ready_before: Callable[[Ref], int], now: float
+) -> Patch:
     snapshot, baseline = sim.snapshot, sim.baseline
     snapshot.check()
     pods = [pod for pod in snapshot.pods_on(node.name) if not pod.finished]
@@ -39,10 +52,10 @@ def cordon(sim: Simulation, node: Node, now: float) -> Patch:
         unlisted = [pod.uid for pod in pods if record.v == 1 and is_put_there(pod)]
         once = [*record.evict_once, *unlisted]
     moving = _moving(sim, node, now)
-    owners = sorted({*moving, *(o for o, homes in baseline.homes.items() if node.name in homes)})
+    owners = sorted({*moving, *earlier})
     record = record._replace(
         evict_once=tuple(once),
-        ready_before={key_of(owner): _ready_before(sim, owner) for owner in owners},
+        ready_before={key_of(owner): ready_before(owner) for owner in owners},
         unplaced=tuple(key_of(owner) for owner in owners if owner in baseline.unplaced),
         api_versions={
             **record.api_versions,
@@ -85,12 +98,13 @@ def mark_empty(sim: Simulation, node: Node, now: float, *, is_empty: bool = True
     return None
 
 
-def mark_missing(node: Node, since: Mapping[str, float], *, add: bool) -> Patch | None:
+def mark_missing(sim: Simulation, node: Node, *, add: bool) -> Patch | None:
     """Keep on a node since when its workloads lack a pod, for a call that does not wait."""
     if node.cordon is None:
         return None
     keys = node.cordon.ready_before if add else node.cordon.missing_since
-    current = {key: since[key] for key in keys if key in since}
+    since = sim.baseline.missing_since
+    current = {key: since[owner] for key in keys if (owner := owner_in(key)) in since}
     if current == node.cordon.missing_since:
         return None
     return Patch(node, cordon_patch(node.cordon._replace(missing_since=current)), None)
@@ -103,9 +117,9 @@ def surge(sim: Simulation, pod: Pod) -> Patch:
     return Patch(workload, surge_patch(record), event, optional=not sim.policy.surge)
 
 
-def spent_surges(sim: Simulation, now: float) -> Iterator[Patch]:
+def spent_surges(sim: Simulation, surged: Sequence[Workload], now: float) -> Iterator[Patch]:
     """Take back each added replica that has served its purpose, whichever call added it."""
-    if not (surged := sim.snapshot.surged()):
+    if not surged:
         return
     names = {node.uid: node.name for node in sim.snapshot.nodes.items.values()}
     for workload in surged:

@@ -35,6 +35,7 @@ from nodepools._runtime import Context, Polling, Wait
 
 _TICK = 0.1
 _RESYNC_INTERVAL = 1.0
+_WORKLOADS_RESYNCED_A_SECOND = 400
 _FRESH_FOR = 2.0
 _LONGEST_STEP = 10.0
 _RESIMULATE_INTERVAL = 5.0
@@ -70,9 +71,9 @@ class Drainer:
         """Began when a pod last left."""
         self._progress = (0, 0)
         self._resynced_at = self._pause = 0.0
+        self._vetted: Simulation | None = None
         self._vetted_owners: set[Ref] = set()
         self._vetted_nodes: set[str] = set()
-        self._cordoned: set[str] = set()
         self._reselected = False
         self._planned_on: dict[str, object] = {}
         self._for_daemons: dict[str, Finding] = {}
@@ -348,7 +349,10 @@ class Drainer:
     def _resync_at(self) -> float:
         if not self._ctx.waits:
             return self._resynced_at + _LONGEST_STEP
-        return self._resynced_at + max(self._pause, _RESYNC_INTERVAL)
+        # Each looks at every workload, so in a large drain they would leave time for little else.
+        workloads = len(self._snapshot.baseline.ready) if self._informer.watching else 0
+        pause = max(self._pause, _RESYNC_INTERVAL, workloads / _WORKLOADS_RESYNCED_A_SECOND)
+        return self._resynced_at + pause
 
     async def _resync(self) -> None:
         """Look at everything again, for the sake of what only time changes."""
@@ -378,7 +382,8 @@ class Drainer:
         """Take in all that is known, and raise what speaks against what the plan did not cover."""
         while True:
             self._state.update()
-            sim = self._sim
+            if (sim := self._sim) is self._vetted:
+                return
             refuse_blockers("go on draining", blockers.to_guessing(sim))
             if newcomers := sim.evictees.keys() - self._vetted_owners:
                 pods = [pod for owner in newcomers for pod in sim.evictees[owner]]
@@ -393,27 +398,15 @@ class Drainer:
                 self._ctx.notice(*findings)
                 self._vetted_nodes |= sim.departing & self._sim.departing
             else:
-                return
+                self._vetted = sim
 
     # Acting
 
     async def _cordon_all(self) -> None:
         """Return once every departing node is cordoned, so that no pod moves twice."""
-        state = self._state
         while True:
             await self._update_and_vet()
-            nodes, now = self._sim.departing_nodes(), self._ctx.clock.time()
-            if lifted := [n for n in nodes if n.uid in self._cordoned and n.cordon is None]:
-                raise _uncordoned(lifted[0])
-            self._cordoned = {node.uid for node in nodes if node.cordon}
-            open_nodes = [
-                node
-                for node in nodes
-                if not node.standing_cordon
-                or (node.name in state.unrecorded and not cordon.is_recorded(self._sim, node, now))
-            ]
-            state.unrecorded = {node.name for node in open_nodes}
-            if not (open_nodes or state.stale):
+            if not ((open_nodes := self._actuator.open_nodes()) or self._state.stale):
                 return
             await self._actuator.cordon(open_nodes)
 
@@ -444,10 +437,3 @@ class Drainer:
         return (
             undecided or heard or self._queue.has_answers() or self._state.stale or self._reselected
         )
-
-
-def _uncordoned(node: Node) -> BlockedError:
-    message = f"Another call lifted the cordon from {node.name} during the drain."
-    fix = "Repeat this call if the nodes are to be emptied after all."
-    finding = Finding(FindingCode.OPPOSITE_CALL, message, (node.ref,), fix, blocking=True)
-    return BlockedError(message, findings=[finding])

@@ -1,7 +1,7 @@
 """Which of a workload's pods may go now, and what each of the others waits for."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TypeAlias
 
@@ -71,17 +71,25 @@ class _Pacer:
         self._evictions = [queued[pod.uid] for pod in self._pods if pod.uid in queued]
         self._going: set[str] = set()
         """Pods that we have asked to leave, and that still look available."""
+        self._no_room: tuple[WaitReason, Mapping[str, str]] | None = None
+        """Once it has no Ready pod to spare, what those with these labels wait for."""
 
     def decide(self) -> Iterator[tuple[PodEviction, Verdict]]:
         asked = (each.pod for each in self._evictions if each.stage is not Stage.WAITING)
         self._going = {pod.uid for pod in asked} & self._available
         for eviction in sorted(self._evictions, key=lambda each: eviction_order(each.pod)):
-            if eviction.stage is Stage.ASKED:
+            if eviction.stage is Stage.ASKED or self._goes_on_waiting(eviction):
                 continue
+            eviction.is_judged = True
             yield eviction, self._verdict(eviction)
             if eviction.stage is Stage.ASKED and eviction.pod.ready:  # type: ignore[comparison-overlap]
                 self._going.add(eviction.pod.uid)
                 self._queue.disturb(eviction, is_last=self._available <= self._going)
+
+    def _goes_on_waiting(self, eviction: PodEviction) -> bool:
+        """Replicas wait for the same room, so one verdict serves for all that already do."""
+        pod, is_unchanged = eviction.pod, eviction.is_judged and eviction.stage is Stage.WAITING
+        return is_unchanged and pod.ready and self._no_room == (eviction.reason, pod.labels)
 
     @cached_property
     def _available(self) -> set[str]:
@@ -183,7 +191,7 @@ class _Pacer:
             if any(p.uid in self._available for p in elsewhere) or excused(sim, owner, self._now):
                 return None
             return WaitReason(FindingCode.REPLACEMENT, f"a second Ready pod in {owner.title}")
-        if (owner, sim.snapshot.nodes.items[pod.node].uid) in self._surged:
+        if sim.snapshot.nodes.items[pod.node].uid in self._surged.get(owner, ()):
             blocker = Finding(
                 FindingCode.SURGE_UNDONE,
                 f"Something took back the replica that was added to {owner.title}.",
@@ -218,7 +226,10 @@ class _Pacer:
             return Action.DELETE
         if pod.ready and self._owner in self._recovery.failing:
             return closed
-        return Action.EVICT if queue.may_probe(budget, self._elapsed, at_once=signals) else closed
+        if queue.may_probe(budget, self._elapsed, at_once=signals):
+            return Action.EVICT
+        self._no_room = (closed, pod.labels)
+        return closed
 
     def _may_break(self, budget: Budget, waived: set[str]) -> bool:
         sim, snapshot = self._sim, self._sim.snapshot
@@ -252,6 +263,7 @@ class _Pacer:
         if self._spare == math.inf:
             return None
         if (not budget_decides and self._spare <= len(going)) or owner in self._recovery.failing:
+            self._no_room = (self._replacement, pod.labels)
             return self._replacement
         if self._first_unready < pod.ordinal:
             return self._replacement

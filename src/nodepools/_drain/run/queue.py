@@ -86,6 +86,8 @@ class PodEviction:
     may_be_ours: bool = False
     """Whether a request of ours may have told it to leave."""
     is_reported: bool = False
+    is_judged: bool = False
+    """Whether it has had a verdict of its own since it changed, and since the last resync."""
 
     def wait_for(self, reason: WaitReason | None, now: float) -> None:
         if reason != self.reason:
@@ -135,8 +137,11 @@ class EvictionQueue:
         return self.evictions[pod.uid]
 
     def forget(self, eviction: PodEviction) -> None:
+        pod = eviction.pod
         self._tiers[eviction.tier] -= 1
-        del self.evictions[eviction.pod.uid], self.on_node[eviction.pod.node][eviction.pod.uid]
+        del self.evictions[pod.uid], self.on_node[pod.node][pod.uid]
+        if not self.on_node[pod.node]:
+            self._begun -= {(tier, pod.node) for tier in Tier}
 
     def close(self, eviction: PodEviction) -> None:
         self.forget(eviction)

@@ -1,6 +1,7 @@
 """Keeps the simulation and the queue in step with the snapshot, at the cost of what has changed."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,11 +12,20 @@ from nodepools._drain.plan.simulation import Simulation
 from nodepools._drain.plan.snapshot import Snapshot
 from nodepools._drain.request import DrainRequest
 from nodepools._drain.run import cordon
-from nodepools._drain.run.queue import QUEUED, EvictionQueue, PodEviction, Stage, WaitReason
+from nodepools._drain.run.queue import (
+    NODE_TURN,
+    QUEUED,
+    EvictionQueue,
+    PodEviction,
+    Stage,
+    WaitReason,
+)
 from nodepools._drain.run.recovery import Recovery
 from nodepools._kube import Budget, Node, Object, Pod, Purpose, Ref, Store, Workload
 from nodepools._runtime import Context
 from nodepools.events import DrainProgress
+
+_WAIT_REVIEW_INTERVAL = 0.05
 
 
 class DrainState:
@@ -38,15 +48,24 @@ class DrainState:
         """
         self.unrecorded = set(self.sim.departing)
         """The nodes whose cordon may not name all the workloads on them."""
+        self.has_node_news = True
+        """Whether any node has changed since the cordons were last checked."""
+        self.reviewed_nodes: set[str] = set()
+        self.reviewed_workloads: set[Ref] = set()
+        """These two have been looked at since the actuator last did, and may need a patch."""
         self.waiting_on_others: dict[Ref, None] = {}
         self.waiting_for_turn: dict[Ref, None] = {}
-        self.surged: set[tuple[Ref, str]] = set()
-        """Each Deployment that has been given a replica, with the UID of the node it was for."""
+        self.surged: dict[Ref, set[str]] = defaultdict(set)
+        """Each Deployment that has been given a replica, with the UIDs of the nodes it was for."""
         self.arrivals = 0
         self.node_left_at = -math.inf
         """When this call last saw a drained Node go."""
         self.recovery = Recovery()
-        self._changed: set[Ref] = set()
+        self._changed = {workload.key for workload in snapshot.surged()}
+        self._unreviewed = set(self.sim.departing)
+        self._waits_reviewed_at = -math.inf
+        self._waiting_for_node: dict[Ref, None] = {}
+        self._busy_nodes: set[str] = set()
         for node in self.sim.departing_nodes():
             since = node.standing_cordon.missing_since if node.standing_cordon else {}
             snapshot.baseline.missing_since |= {owner_in(key): at for key, at in since.items()}
@@ -63,12 +82,15 @@ class DrainState:
 
     def touch(self, pod: Pod) -> None:
         self._touched[pod.uid] = self.undecided[pod.owner] = None
+        self._unreviewed.add(pod.node)
 
     def touch_all(self) -> None:
         """Have everything decided again, for the sake of what only time changes."""
-        self._changed.update(self.snapshot.baseline.ready)
+        self._changed.update(self.snapshot.baseline.ready, (w.key for w in self.snapshot.surged()))
+        self._unreviewed |= self.sim.departing
         for eviction in self.queue.evictions.values():
             self.undecided[eviction.pod.owner] = None
+            eviction.is_judged = False
             if self.stale or not eviction.pod.live:
                 self._touched[eviction.pod.uid] = None
 
@@ -80,16 +102,19 @@ class DrainState:
             self.stale, self.sim = False, Simulation(self.snapshot, self._request, now)
             self._owners.update(pod.owner for pod in self.sim.leaving)
             self._touched |= dict.fromkeys(pod.uid for pod in self.sim.leaving)
-        tier, departed = queue.tier, queue.departed
+            self._unreviewed |= self.sim.departing
+            self.has_node_news = True
+        tier = queue.tier
         touched, self._touched = self._touched, {}
         for uid in touched:
             self.snapshot.check()
             self._follow(self.snapshot.pods.items.get(uid), queue.evictions.get(uid), now)
         changed, self._changed = self._changed, set()
         self.reconsider(changed, anyway=bool(touched))
-        frees_a_node = self._request.policy.max_nodes and queue.departed > departed
-        if frees_a_node or queue.tier is not tier:
+        self.reviewed_workloads |= changed
+        if queue.tier is not tier:
             self.touch_all()
+        self._offer_nodes()
         self._review_nodes(now)
         left = len(queue.evictions)
         if (progress := DrainProgress(left, left + queue.departed)) != self._progress:
@@ -101,6 +126,8 @@ class DrainState:
         eviction.wait_for(reason, self._ctx.elapsed)
         if reason is QUEUED:
             self.undecided[eviction.pod.owner] = None
+        elif reason is NODE_TURN:
+            self._waiting_for_node[eviction.pod.owner] = None
         elif reason.on_others:
             self.waiting_on_others[eviction.pod.owner] = None
 
@@ -115,7 +142,7 @@ class DrainState:
             return
         store.offer(item := store.parse(current))
         if isinstance(item, Workload) and item.surge:
-            self.surged.add((item.key, item.surge.node_uid))
+            self.surged[item.key].add(item.surge.node_uid)
 
     def reconsider(self, owners: Iterable[Ref], *, anyway: bool = False) -> None:
         """Judge these workloads' health again, and then whatever waits on the outcome."""
@@ -145,7 +172,7 @@ class DrainState:
         queue, sim = self.queue, self.sim
         if pod and sim.must_leave(pod, now):
             eviction = eviction or self._enter(pod)
-            eviction.pod = pod
+            eviction.pod, eviction.is_judged = pod, False
             if not pod.live:
                 queue.begin(eviction)
                 self.queue.confirm(eviction)
@@ -170,16 +197,31 @@ class DrainState:
             self._under.setdefault(budget.key, set()).add(pod.owner)
         return self.queue.enter(pod, self.sim.tier(pod))
 
+    def _offer_nodes(self) -> None:
+        """Have the pods that wait for their node's turn decided on, if it may have come."""
+        if self._waiting_for_node and (most := self._request.policy.max_nodes):
+            before, self._busy_nodes = self._busy_nodes, self.queue.busy_nodes()
+            if len(self._busy_nodes) < most or self._busy_nodes != before:
+                self.undecided |= self._waiting_for_node
+                self._waiting_for_node = {}
+
     def _review_nodes(self, now: float) -> None:
         sim, nodes, busy = self.sim, self.snapshot.nodes.items, self.queue.on_node
-        self.emptied = {
-            name: cordon.last_wait(sim, nodes[name], now)
-            for name in sim.departing
-            if not busy[name] and name in nodes
-        }
+        names, self._unreviewed = self._unreviewed, set()
+        if abs(now - self._waits_reviewed_at) >= _WAIT_REVIEW_INTERVAL:
+            self._waits_reviewed_at = now
+            names.update(name for name, wait in self.emptied.items() if wait)
+        for name in names:
+            if name in sim.departing and name in nodes and not busy[name]:
+                self.emptied[name] = cordon.last_wait(sim, nodes[name], now)
+            else:
+                self.emptied.pop(name, None)
+        self.reviewed_nodes |= names
 
     def _see_node(self, old: Node | None, new: Node | None) -> None:
         self.arrivals += old is None
+        self.has_node_news = True
+        self._unreviewed.update(node.name for node in (old, new) if node)
         if new is None and old and old.cordon:
             self.node_left_at = self._ctx.clock.time()
         if new and not (old and old.uid == new.uid and new.standing_cordon):
@@ -198,6 +240,8 @@ class DrainState:
             self.stale |= old.ready != new.ready
 
     def _see_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if old and new and old._replace(version=new.version) == new:
+            return
         for pod in filter(None, (old, new)):
             self._changed.add(pod.owner)
             if pod.node in self.sim.departing:
@@ -205,7 +249,7 @@ class DrainState:
                 if self.sim.must_leave(pod, self._ctx.clock.time()):
                     self.emptied.pop(pod.node, None)
                     self.stale |= pod.owner not in self._owners
-            elif pod.owner in self._owners:
+            elif pod.owner in self._owners and not _is_only_starting(pod):
                 self.undecided[pod.owner] = None
         if new and new.node in self.sim.others.cordons and not (old and old.node):
             self.stale = True  # It was placed just before that cordon, and will move again.
@@ -219,12 +263,21 @@ class DrainState:
 
     def _see_workload(self, old: Workload | None, new: Workload | None) -> None:
         self.stale |= bool(new and new.unreadable)
+        if surged := next((each for each in (old, new) if each and each.surge), None):
+            self._changed.add(surged.key)
+            self._waits_reviewed_at = -math.inf
         if not (old and old.key in self.snapshot.baseline.ready):
             return
         if new is None or _demand(old) != _demand(new):
             self._changed.add(old.key)
             self.undecided[old.key] = None
             self.stale |= new is None or old.own_replicas != new.own_replicas
+
+
+def _is_only_starting(pod: Pod) -> bool:
+    """Such a pod lets no other go until it runs, or fails to."""
+    is_troubled = pod.crashing or pod.unschedulable_since is not None
+    return pod.phase == "Pending" and pod.live and not is_troubled
 
 
 def _identity(node: Node) -> tuple[object, ...]:
