@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 from nodepools._kube.client import Object
@@ -115,6 +116,7 @@ class Pod(NamedTuple):
         warm_up, annotations = _warm_up(spec), meta.get("annotations") or {}
         # Until its kubelet reports, a pod that has waited long for a node is not slow to start.
         bound = scheduling.get("lastTransitionTime") if spec.get("nodeName") else None
+        labels = meta.get("labels") or {}
         writers = meta.get("managedFields") or ()
         names = " ".join([owner.name, *[each.get("name", "") for each in spec["containers"]]])
         return cls(
@@ -123,9 +125,9 @@ class Pod(NamedTuple):
             namespace=meta["namespace"],
             name=meta["name"],
             node=spec.get("nodeName", ""),
-            labels=meta.get("labels") or {},
+            labels=_shared_labels(tuple(labels.items())),
             annotations={k: v for k, v in annotations.items() if k.startswith(_DRAIN_ANNOTATIONS)},
-            owner=_workload_of(owner, meta),
+            owner=_workload_of(owner, labels.get("pod-template-hash")),
             owner_api=owner_api,
             needs=needs,
             holds=held_by(spec, status) or needs.requests,
@@ -224,9 +226,16 @@ def controller_of(meta: Object) -> tuple[Ref, str] | None:
     return None
 
 
-def _workload_of(owner: Ref, meta: Object) -> Ref:
+@lru_cache(maxsize=4096)
+def _shared_labels(labels: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
+    """Replicas have the same labels, and one copy serves them all."""
+    return dict(labels)
+
+
+@lru_cache(maxsize=4096)
+def _workload_of(owner: Ref, template_hash: str | None) -> Ref:
     """Going by the name spares a list of every ReplicaSet, most of which are only history."""
-    suffix = f"-{(meta.get('labels') or {}).get('pod-template-hash')}"
+    suffix = f"-{template_hash}"
     if owner.kind == "ReplicaSet" and owner.name.endswith(suffix):
         return Ref("Deployment", owner.namespace, owner.name.removesuffix(suffix))
     return owner

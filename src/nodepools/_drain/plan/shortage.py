@@ -105,7 +105,7 @@ def spare_pods(sim: Simulation, pod: Pod, now: float) -> float:
         budgets = snapshot.budgets_of(pod)
         codes = [FindingCode.WORKLOAD_DEGRADED, FindingCode.NOT_RECREATED]
         codes += [FindingCode.BUDGET_NEVER] if budgets else []
-        lost = _never_ready(sim, owner, now)
+        lost = _never_ready(sim, owner, now) if sim.consent.waivers else 0
         if lost and any(sim.waives(code, owner, budgets) for code in codes):
             without += lost
     return sim.allowance(owner) - max(wanted - without - serving, 0)
