@@ -36,6 +36,12 @@ def test_the_engine_is_listed_before_it_is_loaded():
     assert {"nodepools._drain", "nodepools._verbs", "nodepools._engine"}.isdisjoint(names)
 
 
+def test_draining_nodes_loads_none_of_the_verbs_for_pools():
+    loaded = printed_by("import sys; from nodepools import open_nodes; print(*sys.modules)")
+    verbs = {name for name in loaded if name.startswith("nodepools._verbs.")}
+    assert verbs == {"nodepools._verbs.drain_nodes"}
+
+
 def test_nothing_that_was_public_has_gone_or_changed():
     assert sorted(set(SNAPSHOT.read_text().splitlines()) - set(promises())) == []
 

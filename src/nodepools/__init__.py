@@ -36,22 +36,28 @@ from nodepools._model.spec import Difference, PoolSpec
 from nodepools._model.usage import Usage
 
 if typing.TYPE_CHECKING:
-    from nodepools._api import (
-        ALL,
-        ALL_KINDS,
-        Cluster,
-        DrainPolicy,
-        NodePool,
-        Nodes,
-        clusters,
-        find_pools,
-        open_cluster,
-        open_nodes,
-        open_pool,
-        run_async,
+    from nodepools._api.aio import run_async
+    from nodepools._api.cluster import Cluster
+    from nodepools._api.find import clusters, find_pools
+    from nodepools._api.nodes import Nodes, open_nodes
+    from nodepools._api.open import open_cluster, open_pool
+    from nodepools._api.pool import NodePool
+    from nodepools._drain import DrainPolicy
+    from nodepools._engine.pool_set import ALL, ALL_KINDS
+else:  # The engine is two thirds of the time to import, and a program may use little of it.
+    __getattr__, __dir__ = lazy_exports(
+        globals(),
+        {
+            "nodepools._api.aio": ["run_async"],
+            "nodepools._api.cluster": ["Cluster"],
+            "nodepools._api.find": ["clusters", "find_pools"],
+            "nodepools._api.nodes": ["Nodes", "open_nodes"],
+            "nodepools._api.open": ["open_cluster", "open_pool"],
+            "nodepools._api.pool": ["NodePool"],
+            "nodepools._drain": ["DrainPolicy"],
+            "nodepools._engine.pool_set": ["ALL", "ALL_KINDS"],
+        },
     )
-else:  # The engine is two thirds of the time to import, and a program may never come to use it.
-    __getattr__, __dir__ = lazy_exports(globals(), "nodepools._api")
 
 __all__ = [
     "ALL",

@@ -7,7 +7,7 @@ from nodepools._drain import DrainPolicy
 from nodepools._engine.call import Cancel, Listener, Timeout
 from nodepools._engine.operation import Allow
 from nodepools._model.info import ParkedRecord
-from nodepools._verbs.replace import Fate
+from nodepools._model.spec import Fate
 
 
 class Waiting(TypedDict, total=False):

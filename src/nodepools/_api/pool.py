@@ -24,7 +24,7 @@ from nodepools._model.contents import NodeInfo, WorkloadInfo
 from nodepools._model.display import Listing
 from nodepools._model.info import ParkedRecord, PoolInfo
 from nodepools._model.results import Plan, Result
-from nodepools._model.spec import Difference, PoolSpec
+from nodepools._model.spec import Difference, Fate, PoolSpec
 from nodepools._verbs.delete import Delete
 from nodepools._verbs.describe import describe_pool
 from nodepools._verbs.diff import diff_pool
@@ -33,7 +33,7 @@ from nodepools._verbs.exists import pool_exists
 from nodepools._verbs.list_nodes import list_nodes
 from nodepools._verbs.list_workloads import list_workloads
 from nodepools._verbs.remove_nodes import RemoveNodes
-from nodepools._verbs.replace import Fate, replacement
+from nodepools._verbs.replace import replacement
 from nodepools._verbs.replace_nodes import ReplaceNodes
 from nodepools._verbs.restore import Restore
 from nodepools._verbs.scale import scale_to

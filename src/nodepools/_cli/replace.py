@@ -12,9 +12,8 @@ from nodepools._cli import options
 from nodepools._cli.exits import Exit
 from nodepools._cli.request import carry_out
 from nodepools._cli.targets import take_access
-from nodepools._model.spec import LATEST
+from nodepools._model.spec import LATEST, Fate
 from nodepools._model.versions import checked_version
-from nodepools._verbs.replace import Fate
 
 
 def _version(given: str) -> str:

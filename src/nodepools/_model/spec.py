@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from nodepools._model.errors import InvalidInputError
 from nodepools._model.info import Autoscaling, Taint, checked_count
@@ -11,6 +11,9 @@ from nodepools._model.versions import checked_version
 
 LATEST = "latest"
 """As a spec's image: the newest of the type that the pool would have anyway."""
+
+Fate: TypeAlias = Literal["park", "delete", "keep"]
+"""What becomes of a pool that has been replaced."""
 
 
 class _Unnamed(str):

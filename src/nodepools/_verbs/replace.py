@@ -6,7 +6,7 @@ stranger's pool. Its record holds the autoscaling that `restore` gives it once t
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, get_args
 
 from nodepools._engine import record_copy
 from nodepools._engine.cluster_scope import ClusterScope
@@ -25,7 +25,7 @@ from nodepools._model.errors import InvalidInputError, NodePoolError, NotFoundEr
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.info import ParkedRecord, Phase, State
 from nodepools._model.results import Plan, Result
-from nodepools._model.spec import LATEST, Difference, PoolSpec
+from nodepools._model.spec import LATEST, Difference, Fate, PoolSpec
 from nodepools._model.wording import Advice, Option, Step, Verb
 from nodepools._verbs.delete import Delete
 from nodepools._verbs.drain import Drain
@@ -33,8 +33,6 @@ from nodepools._verbs.restore import Restore
 from nodepools._verbs.scale_to_zero import ScaleToZero
 from nodepools.provider import Intent, NodeTemplate, PoolState
 from nodepools.provider.marks import lineage, refuse_later_formats, replaces, with_record
-
-Fate: TypeAlias = Literal["park", "delete", "keep"]
 
 
 def replacement(
