@@ -244,13 +244,14 @@ class DrainState:
             return
         for pod in filter(None, (old, new)):
             self._changed.add(pod.owner)
+            if pod.owner in self._owners and _may_let_others_go(pod):
+                self.undecided[pod.owner] = None
             if pod.node in self.sim.departing:
-                self.touch(pod)
+                self._touched[pod.uid] = None
+                self._unreviewed.add(pod.node)
                 if self.sim.must_leave(pod, self._ctx.clock.time()):
                     self.emptied.pop(pod.node, None)
                     self.stale |= pod.owner not in self._owners
-            elif pod.owner in self._owners and not _is_only_starting(pod):
-                self.undecided[pod.owner] = None
         if new and new.node in self.sim.others.cordons and not (old and old.node):
             self.stale = True  # It was placed just before that cordon, and will move again.
 
@@ -274,10 +275,11 @@ class DrainState:
             self.stale |= new is None or old.own_replicas != new.own_replicas
 
 
-def _is_only_starting(pod: Pod) -> bool:
-    """Such a pod lets no other go until it runs, or fails to."""
-    is_troubled = pod.crashing or pod.unschedulable_since is not None
-    return pod.phase == "Pending" and pod.live and not is_troubled
+def _may_let_others_go(pod: Pod) -> bool:
+    """No replica waits for one of its like to finish stopping, or to be given a node."""
+    if not pod.live:
+        return pod.has_identity
+    return pod.phase != "Pending" or pod.crashing or pod.unschedulable_since is not None
 
 
 def _identity(node: Node) -> tuple[object, ...]:
