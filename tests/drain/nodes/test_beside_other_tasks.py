@@ -18,11 +18,11 @@ from nodepools.testing._http import Response
 BLUE = ["blue-1", "blue-2"]
 
 
-def drain_of_blue(scene, cancel=()):
+def drain_of_blue(scene, cancel=(), blue=BLUE):
     scene.nodes()
     ctx = Context(scene.kube.timeline.runtime, 120, cancel=cancel)
     client = KubeClient.from_kubeconfig(ctx, scene.kube.kubeconfig, None)
-    request = DrainRequest(Purpose.DRAIN, lambda node: node.name in BLUE, Consent(), DrainPolicy())
+    request = DrainRequest(Purpose.DRAIN, lambda node: node.name in blue, Consent(), DrainPolicy())
     return ctx, Drainer(ctx, client, request)
 
 
@@ -49,28 +49,34 @@ def vanishes(scene):
 
 
 @pytest.mark.parametrize("mishap", [None, arrives, turns_unready, vanishes])
-def test_nodes_are_confirmed_by_small_lists_that_show_what_a_dead_watch_hides(embedded, mishap):
+@pytest.mark.parametrize(("nodes", "queries"), [(2, 3), (5, 1)])
+def test_nodes_are_confirmed_by_small_lists_that_show_what_a_dead_watch_hides(
+    embedded, mishap, nodes, queries
+):
+    blue = [f"blue-{n + 1}" for n in range(nodes)]
+    for name in blue[2:]:
+        embedded.add_node(name)
     embedded.app("web", 2, max_unavailable=1)
-    ctx, drain = drain_of_blue(embedded)
-    dead, lists, verdicts = threading.Event(), [], []
+    ctx, drain = drain_of_blue(embedded, blue=blue)
+    dead, is_small, verdicts = threading.Event(), [], []
 
     def mute_watches(request, answer):
         response = answer(request)
         if request.param("watch"):
             return Response(200, (line for line in response.body if not dead.is_set()))
-        if request.path == "/api/v1/pods" and not request.param("fieldSelector"):
-            lists.append(request)
+        if request.path.endswith("/pods"):
+            is_small.append("PartialObjectMetadata" in request.headers["Accept"])
         return response
 
     async def confirm():
-        await Wait(100, until=lambda: drain.is_empty(BLUE))
-        assert await drain.confirm_empty(BLUE)
+        await Wait(100, until=lambda: drain.is_empty(blue))
+        assert await drain.confirm_empty(blue)
         dead.set()
-        lists.clear()
+        is_small.clear()
         if mishap:
             mishap(embedded)
-        assert drain.is_empty(BLUE)
-        verdicts.append(await drain.confirm_empty(BLUE))
+        assert drain.is_empty(blue)
+        verdicts.append(await drain.confirm_empty(blue))
 
     async def run():
         await drain.plan()
@@ -78,7 +84,8 @@ def test_nodes_are_confirmed_by_small_lists_that_show_what_a_dead_watch_hides(em
 
     intercept(embedded, mute_watches)
     ctx.run(run())
-    assert (verdicts, len(lists)) == (([False], 1) if mishap else ([True], 0))
+    assert verdicts == [not mishap]
+    assert is_small == [True] * queries + [False] * bool(mishap)
 
 
 def test_a_newcomer_is_not_evicted_while_another_task_still_reads_what_protects_it(embedded):

@@ -2,6 +2,7 @@
 
 A watch can lag, or die in silence. So those pods are listed again, and the lists are compared with
 the snapshot. That costs a few small requests, where a list of all pods can take many seconds.
+Where they would add up to most of the cluster, all pods' metadata is listed at once.
 """
 
 import math
@@ -20,6 +21,7 @@ from nodepools._kube.listing import METADATA, PODS, ObjectList, fetch_all, read_
 from nodepools._runtime import Context, Wait
 
 _VALUES_IN_A_SELECTOR = 50
+_FEW_NODES = 4
 _LONGEST_LAG = 1.0
 _TICK = 0.05
 
@@ -33,9 +35,13 @@ async def pods_are_current(
     listings: list[ObjectList[tuple[str, int]]] = []
     asked: set[str] = set()
     pods = _counted_on(state.sim, nodes)
+    # The server may search all pods for each node's.
+    lists_all = len(nodes) > _FEW_NODES and 2 * len(pods) >= len(store.items)
+    if lists_all:
+        queries = [(PODS, {})]
     while ctx.elapsed < give_up:
         # More may come to count meanwhile, as the nodes of other pools go.
-        if unasked := [pod for pod in pods if pod.uid not in asked]:
+        if not lists_all and (unasked := [pod for pod in pods if pod.uid not in asked]):
             queries += _queries_for(unasked, store.items.values())
             asked.update(pod.uid for pod in unasked)
         reads = [partial(read_pages, client, path, _version, q, METADATA) for path, q in queries]
