@@ -109,7 +109,7 @@ def build(session):
 def benchmarks(session):
     """Run every benchmark, or those named."""
     install(session, "all,testing")
-    every = ("drain", "plan", "pools", "one_pool", "listing", "fleet", "forecast")
+    every = ("drain", "scale", "plan", "pools", "one_pool", "listing", "fleet", "forecast")
     for name in session.posargs or every:
         session.run("python", "-m", f"tests.benchmarks.{name}")
 
