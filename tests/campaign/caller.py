@@ -2,13 +2,12 @@
 
 import math
 import threading
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from http.client import HTTPConnection
 from unittest import mock
 
 from tests.campaign.world import CALL_HEADER
-
-_job = threading.local()
 
 
 class Killed(BaseException):
@@ -77,35 +76,56 @@ class Caller:
             raise Killed
         with self.world.timeline.lock:
             self.before_request(self.requests)
+        tag = _Tag(self, self.call)
 
-        def tagged(call=self.call):
-            _job.caller, _job.call, _job.has_sent = self, call, False
+        def tagged():
+            threading.current_thread().tag = tag
             try:
                 job()
             finally:
-                self.requests += not _job.has_sent
+                self.requests += not tag.has_sent
                 self._in_flight.discard(job)
-                _job.caller = None
 
         self._in_flight.add(job)
         return self.world.timeline.runtime.executor.start(tagged)
 
-    def _send(self, connection, call):
-        self.requests += 1
-        _job.has_sent = True
-        if self.requests > self.lifespan:  # One job may hold several requests.
+
+@dataclass
+class _Tag:
+    """Whose job a thread is doing."""
+
+    caller: Caller
+    call: Call | None
+    has_sent: bool = False
+
+    def note_request(self, connection):
+        caller, call, self.has_sent = self.caller, self.call, True
+        caller.requests += 1
+        if caller.requests > caller.lifespan:  # One job may hold several requests.
             raise ConnectionResetError
         if call:
-            call.latest_request = max(call.latest_request, self.world.now - call.due_at)
+            call.latest_request = max(call.latest_request, caller.world.now - call.due_at)
             connection.putheader(CALL_HEADER, str(call.number))
 
 
+@contextmanager
 def tapped_wire():
-    """For a `with`. It sits below every SDK, where a proxy would."""
+    """It sits below every SDK, where a proxy would."""
+
+    def own_tag():
+        return getattr(threading.current_thread(), "tag", None)
+
+    def start(thread, usual=threading.Thread.start):
+        thread.tag = own_tag()
+        usual(thread)
 
     def endheaders(connection, *args, usual=HTTPConnection.endheaders, **options):
-        if caller := getattr(_job, "caller", None):
-            caller._send(connection, _job.call)
+        if tag := own_tag():
+            tag.note_request(connection)
         usual(connection, *args, **options)
 
-    return mock.patch.object(HTTPConnection, "endheaders", endheaders)
+    with (
+        mock.patch.object(threading.Thread, "start", start),
+        mock.patch.object(HTTPConnection, "endheaders", endheaders),
+    ):
+        yield
