@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from nodepools import Autoscaling, PoolSpec, Taint
+from nodepools import Autoscaling, BlockedError, PoolSpec, Taint
 
 HOST = "kubernetes.io/hostname"
 GPU = {"nvidia.com/gpu": "1"}
@@ -443,3 +443,43 @@ def test_a_storage_drivers_own_label_is_read_as_the_zone(stage, key, zone, block
     stage.app("db", kind="StatefulSet", pod_spec=stage.disk("db", zone=HERE, zone_key=key))
     stage.pool("green", 0, autoscaling=Autoscaling(0, 3), zones=[zone])
     assert blue.plan("delete").blocked is blocks
+
+
+# Budgets of pods that stay Pending
+
+
+def members_in_two_zones(stage, stranded):
+    """One member of `db` has its disk where no node stays."""
+    blue = stage.pool("blue", 2, zones=[HERE, THERE])
+    for ordinal in range(2):
+        stage.disk(f"data-db-{ordinal}", zone=THERE if ordinal == stranded else HERE)
+    claims = {"volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": {}}]}
+    stage.app("db", 2, kind="StatefulSet", spec=claims, max_unavailable=1)
+    stage.pool("green", zones=[HERE])
+    return blue
+
+
+@on_gke
+@pytest.mark.parametrize("stranded", [0, 1])
+def test_a_park_moves_the_member_that_has_a_place_before_the_one_that_has_none(stage, stranded):
+    blue = members_in_two_zones(stage, stranded)
+
+    blue.scale_to_zero(timeout=900)
+
+    assert (stage.box.machines("blue"), stage.box.fewest_ready("db")) == ([], 1)
+
+
+@on_gke
+def test_a_budget_that_a_pod_with_no_place_keeps_shut_is_not_waited_for(stage):
+    blue = members_in_two_zones(stage, stranded=1)
+    stage.cordon(*stage.homes("db"))
+    stage.remove("Pod", "db-1")
+    stage.until(lambda: None in stage.homes("db"))
+    stage.box.advance(60)
+
+    with pytest.raises(BlockedError) as caught:
+        blue.scale_to_zero(timeout=900)
+    assert "budget-starved" in stage.blockers(caught.value)
+
+    blue.scale_to_zero(timeout=900, allow={"budget-starved"})
+    assert (stage.box.machines("blue"), stage.box.casualties()) == ([], [])

@@ -62,7 +62,11 @@ def _judge(sim: Simulation, budget: Budget, families: Sequence[Sequence[Pod]]) -
     expected = total if budget.counts_pods else _expected(sim, budget, families)
     needed = budget.needed_of(expected)
     lost = sum(_lost(sim, pods) for pods in families)
-    starved = bool(lost) and total - lost < needed
+    stranded = sum(_stranded(sim, pods) for pods in families)
+    # Each pod that has yet to move takes the budget down by one more, if only for a while.
+    starved = (bool(lost) and total - lost < needed) or (
+        bool(stranded) and total - stranded <= needed
+    )
     # A share is taken of the owners' replicas, and a bare pod has none.
     uncountable = not budget.counts_pods and not any(pods[0].has_controller for pods in families)
     if budget.failure or uncountable or needed >= total:
@@ -104,6 +108,12 @@ def _lost(sim: Simulation, selected: Sequence[Pod]) -> int:
     if not sim.is_replaced(selected[0]):
         return len(sim.evictees.get(owner, ()))
     return min(sim.unschedulable(owner), len(selected))
+
+
+def _stranded(sim: Simulation, selected: Sequence[Pod]) -> int:
+    """Return how many are Pending for good, as the caller has agreed."""
+    pending = [pod for pod in selected if not pod.node and sim.is_stranded(pod, sim.now)]
+    return len(pending) if pending and sim.may_strand(selected[0].owner) else 0
 
 
 def _never_created(sim: Simulation, owner: Ref) -> int:

@@ -77,7 +77,7 @@ class _Pacer:
     def decide(self) -> Iterator[tuple[PodEviction, Verdict]]:
         asked = (each.pod for each in self._evictions if each.stage is not Stage.WAITING)
         self._going = {pod.uid for pod in asked} & self._available
-        for eviction in sorted(self._evictions, key=lambda each: eviction_order(each.pod)):
+        for eviction in sorted(self._evictions, key=self._order):
             if eviction.stage is Stage.ASKED or self._goes_on_waiting(eviction):
                 continue
             eviction.is_judged = True
@@ -90,6 +90,12 @@ class _Pacer:
         """Replicas wait for the same room, so one verdict serves for all that already do."""
         pod, is_unchanged = eviction.pod, eviction.is_judged and eviction.stage is Stage.WAITING
         return is_unchanged and pod.ready and self._no_room == (eviction.reason, pod.labels)
+
+    def _order(self, eviction: PodEviction) -> tuple[object, ...]:
+        """A pod that may stay Pending goes last, or it would keep the budget shut for the rest."""
+        pod, sim = eviction.pod, self._sim
+        is_short = self._owner in sim.packing.shortfalls and sim.shape(pod) in sim.packing.left_over
+        return pod.ready and is_short, eviction_order(pod)
 
     @cached_property
     def _available(self) -> set[str]:

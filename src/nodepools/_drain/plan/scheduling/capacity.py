@@ -238,6 +238,8 @@ class Packing:
         """For each workload, how many pods the packing put on each node. It is one way of many."""
         self.shortfalls: dict[Ref, Shortfall] = {}
         """The workloads that were not placed whole."""
+        self.left_over: set[Shape] = set()
+        """The pods that made them so."""
         self.unchecked: set[Ref] = set()
         """Those about whose place something has a say that the packing does not follow."""
         self.follows: dict[Ref, set[Ref]] = defaultdict(set)
@@ -314,6 +316,7 @@ class Packing:
         self.placed[shape.owner].update(taken)
         if left := len(pods) - taken.total():
             self._wanted.update(names)
+            self.left_over.add(shape)
             shortfall = self._feasibility.judge(shape, left)
             if shortfall.fit is Fit.UNSCHEDULABLE and shortfall.pods == len(pods):
                 self._filters.hopeless.add(shape)
