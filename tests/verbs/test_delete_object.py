@@ -5,7 +5,7 @@ import json
 import pytest
 
 from nodepools import DeadlineError, InvalidInputError, NotFoundError, UnreachableError
-from nodepools.testing._http import Response
+from nodepools.testing._http import Disconnect, Response
 from tests.inside import inside
 
 WEB = "/apis/apps/v1/namespaces/default/deployments/web"
@@ -197,3 +197,21 @@ def test_an_empty_reply_is_not_taken_for_absence(gke):
     )
     with pytest.raises(UnreachableError, match="metadata is missing"):
         delete_web(cluster)
+
+
+def test_a_delete_whose_answer_was_lost_counts_as_a_change(gke):
+    cluster, _ = with_web(gke)
+    server = inside(gke).api_server
+    serve = server.handler
+
+    def lose_the_first_answer(request):
+        answer = serve(request)
+        if request.method == "DELETE" and answer.status == 200:
+            raise Disconnect
+        return answer
+
+    server.handler = lose_the_first_answer
+
+    assert delete_web(cluster).changes == (
+        "deployment/default/web: delete it (sent, but not answered)",
+    )

@@ -14,7 +14,7 @@ from nodepools._kube.listing import METADATA, read_pages
 from nodepools._model.errors import AccessDeniedError, InvalidInputError, UnreachableError
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.values import listed
-from nodepools._runtime import Expired, Wait
+from nodepools._runtime import RetryableError, Wait
 from nodepools.events import Changed
 from nodepools.provider.documents import at
 
@@ -223,18 +223,27 @@ async def delete(cluster: ClusterScope, item: Item, propagation: str = "Backgrou
     """Ask for this very object to go, and not a later one of its name."""
     path = item.collection.path(item.namespace, item["metadata.name"])
     options = {"propagationPolicy": propagation, "preconditions": {"uid": item.uid}}
+    unanswered = 0
+
+    def send() -> None:
+        nonlocal unanswered
+        unanswered += 1
+        try:
+            cluster.kube.request("DELETE", path, body=options)
+        except (ApiError, RetryableError):
+            unanswered -= 1
+            raise
+
     try:
-        await cluster.ctx.fetch(
-            API_SERVER, lambda: cluster.kube.request("DELETE", path, body=options)
-        )
-    except (UnreachableError, Expired, GeneratorExit):
-        cluster.ctx.emit(Changed(str(item), "delete it (sent, but not answered)"))
-        raise
+        await cluster.ctx.fetch(API_SERVER, send)
+        unanswered = 0
+        cluster.ctx.emit(Changed(str(item), "delete it"))
     except ApiError as error:
         if error.status not in (404, 409):
             raise
-    else:
-        cluster.ctx.emit(Changed(str(item), "delete it"))
+    finally:
+        if unanswered:  # A refusal of the next attempt may be the effect of that one.
+            cluster.ctx.emit(Changed(str(item), "delete it (sent, but not answered)"))
 
 
 async def unavailable_apis(cluster: ClusterScope) -> list[Finding]:
