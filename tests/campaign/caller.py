@@ -44,10 +44,21 @@ class Caller:
         self.concurrent = world.is_real
         self.monotonic, self.time = world.timeline.monotonic, world.timeline.time
         self._in_flight = set()
+        self.template = world.emulator.POOL_TEMPLATE
+        self._open(cluster_id)
+
+    def restart(self, *, keep_handles):
+        """Go on as a new process would."""
+        self.let_requests_end()
+        self.lifespan = math.inf
+        if not keep_handles:
+            self._open(self.cluster.id)
+
+    def _open(self, cluster_id):
+        world = self.world
         runtime = replace(world.timeline.runtime, clock=self, executor=self)
         self.cluster = world.open_cluster(runtime, cluster_id)
         self.pools = {name: self.cluster.pool(pool.name) for name, pool in world.named.items()}
-        self.template = world.emulator.POOL_TEMPLATE
 
     def begin(self, scenario, timeout):
         world = self.world

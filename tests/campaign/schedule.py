@@ -1,6 +1,5 @@
 """One run: a scene, calls under faults, and one more call once those have stopped."""
 
-import math
 import random
 import traceback
 from dataclasses import dataclass, field
@@ -105,10 +104,9 @@ class _Schedule:
                 call.result()
         self._oracle.check_state()
         self._agenda.clear()
-        first.lifespan = math.inf
+        first.restart(keep_handles=self._recreates)
         with self._leaks.watching():
-            last = first if self._recreates else self._caller()
-            aftermath = Aftermath(world, self._oracle, self._calls, last, self._recreates)
+            aftermath = Aftermath(world, self._oracle, self._calls, first, self._recreates)
             aftermath.finish(self._scenario, self._rival, goes_back=self._goes_back())
         self._oracle.check_state()
 
@@ -143,25 +141,30 @@ class _Schedule:
 
     def _under_faults(self, caller, scenario, delay):
         world, dice = self._world, self._world.dice
-        timeout = 3600 if self._is_swept else world.seconds(dice.choice([45, 150, 900, 900]))
-        steps = 0 if self._is_swept or dice.random() < 0.85 else dice.randint(1, 8)
+        steps = 0 if self._is_swept or dice.random() < 0.85 else dice.randint(1, 12)
+        tries = 1 if steps else dice.choice([1, 2, 3])
+        timeouts = [world.seconds(dice.choice([45, 150, 900, 900])) for _ in range(tries)]
 
         def call():
             world.timeline.advance(world.seconds(delay))
-            try:
-                for _ in range(steps):
-                    self._calls.make(caller, scenario, timeout=timeout, wait=False)
-                    world.timeline.advance(world.seconds(30))
-                error = self._calls.make(caller, scenario, timeout=timeout)
-                # Else a schedule that begins with a refusal would meet few of its faults.
-                if error and lacks_room(error) and caller is world.first_caller:
-                    add_nodes(world, 3)
-                    self._calls.make(caller, scenario, timeout=timeout)
-            except Killed:
-                world.tell("killed")
-                world.happened.append("killed")
+            for timeout in [3600] if self._is_swept else timeouts:
+                try:
+                    if not (error := self._try(caller, scenario, steps, timeout)):
+                        return
+                    if lacks_room(error) and caller is world.first_caller and not self._is_swept:
+                        add_nodes(world, 3)
+                except Killed:
+                    world.tell("killed")
+                    world.happened.append("killed")
+                    caller.restart(keep_handles=self._recreates)
 
         return call
+
+    def _try(self, caller, scenario, steps, timeout):
+        for _ in range(steps):
+            self._calls.make(caller, scenario, timeout=timeout, wait=False)
+            self._world.timeline.advance(self._world.seconds(30))
+        return self._calls.make(caller, scenario, timeout=timeout)
 
     def _goes_back(self):
         if self._is_swept:  # Its dice fall the same way in every run.
