@@ -1,6 +1,7 @@
 """A stand-in for the cluster autoscaler. It keeps within each pool's bounds, as they are now."""
 
 import math
+from collections import Counter
 
 from nodepools.testing._kubernetes.embedded.scheduler import matches
 from nodepools.testing._kubernetes.objects import Object
@@ -58,7 +59,10 @@ class Autoscaler:
 
 
 def empty_machines(world, pool):
-    running = (each for each in pool.active if world.store.find("Node", "", each.node))
+    running = [each for each in pool.active if world.store.find("Node", "", each.node)]
+    if world.cloud == "eks":  # Else AWS would even out the zones, and end a busy machine for that.
+        zones = Counter(machine.zone for machine in pool.active)
+        running = [each for each in running if zones[each.zone] == max(zones.values())]
     return [machine for machine in running if not world.emulator.movable_pods([machine])]
 
 
