@@ -4,5 +4,9 @@ from nodepools.provider import Provider
 from nodepools_ack.ids import IDS
 
 PROVIDER = Provider(
-    IDS, "nodepools_ack.cluster:AckCluster", "nodepools[ack]", "nodepools_ack.emulator:AckEmulator"
+    IDS,
+    "nodepools_ack.cluster:AckCluster",
+    "nodepools[ack]",
+    "nodepools_ack.emulator:AckEmulator",
+    "nodepools_ack.conformance:SUITE",
 )

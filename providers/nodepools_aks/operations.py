@@ -15,7 +15,7 @@ from nodepools_aks.errors import explanation, translated
 from nodepools_aks.ids import arm_id, names
 
 _NO_REASON = "AKS gives no reason"
-_LATEST = "operations/latest?api-version=2026-08-02-preview"
+LATEST = "operations/latest?api-version=2026-08-02-preview"
 
 
 class Kind(Enum):
@@ -76,7 +76,7 @@ def last_failure(
 
 
 def _latest(client: AksClient, subject: ResourceId) -> Json | None:
-    link = f"{arm_id(subject)}/{_LATEST}"  # Previews are withdrawn in time.
+    link = f"{arm_id(subject)}/{LATEST}"  # Previews are withdrawn in time.
     latest = unless_refused(client.get_at, link, subject, shapes.OPERATION) or {}
     name = latest.get("operationType", "")
     # A cluster's operations include those of its pools.

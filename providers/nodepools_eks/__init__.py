@@ -4,5 +4,9 @@ from nodepools.provider import Provider
 from nodepools_eks.ids import IDS
 
 PROVIDER = Provider(
-    IDS, "nodepools_eks.cluster:EksCluster", "nodepools[eks]", "nodepools_eks.emulator:EksEmulator"
+    IDS,
+    "nodepools_eks.cluster:EksCluster",
+    "nodepools[eks]",
+    "nodepools_eks.emulator:EksEmulator",
+    "nodepools_eks.conformance:SUITE",
 )

@@ -27,8 +27,11 @@ def test_an_adapter_and_its_emulator_import_only_what_is_public_and_never_each_o
     for path in (PROVIDERS / package).rglob("*.py"):
         emulates = "emulator" in path.parts
         public = {"nodepools", "nodepools.testing.emulator" if emulates else "nodepools.provider"}
+        if path.stem == "conformance":
+            public.add("nodepools.testing.conformance")
         for module in imports(path):
             if module.startswith(package):
+                assert module != f"{package}.conformance", path
                 assert module.startswith(f"{package}.emulator") == emulates, (path, module)
             elif module.startswith("nodepools"):
                 assert module in public, (path, module)

@@ -109,6 +109,21 @@ def terminate(cloud: Account, form: Mapping[str, str]) -> Json:
     return {"Activity": activity}
 
 
+def enter_standby(cloud: Account, form: Mapping[str, str]) -> Json:
+    pool = _resizable(named(cloud, form["AutoScalingGroupName"]))
+    instances = [each for each in pool.counted if each.id in members(form, "InstanceIds")]
+    lowers = form["ShouldDecrementDesiredCapacity"] == "true"
+    size = pool.size - lowers * sum(each.units for each in instances)
+    if not instances or size < pool.bounds[0]:
+        raise not_valid(
+            "The instances are not in service, or the group would be below its minimum."
+        )
+    for instance in instances:
+        instance.standby = True
+    cloud.set_size(pool, size)
+    return {"Activities": []}
+
+
 def suspend(cloud: Account, form: Mapping[str, str]) -> Json:
     pool = _writable(named(cloud, form["AutoScalingGroupName"]))
     _set_suspended(cloud, pool, {*pool.suspended} | _processes(form))

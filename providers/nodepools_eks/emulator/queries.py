@@ -18,6 +18,7 @@ _ACTIONS: Mapping[str, Callable[[Account, Mapping[str, str]], Json]] = {
     "autoscaling:DescribeInstanceRefreshes": descriptions.describe_refreshes,
     "autoscaling:DescribeLifecycleHooks": descriptions.describe_hooks,
     "autoscaling:DescribeWarmPool": descriptions.describe_warm_pool,
+    "autoscaling:EnterStandby": groups.enter_standby,
     "autoscaling:ResumeProcesses": groups.resume,
     "autoscaling:SetDesiredCapacity": groups.set_capacity,
     "autoscaling:SuspendProcesses": groups.suspend,

@@ -45,6 +45,7 @@ def check_max_unavailable(settings: Json, most: int) -> None:
 
 
 def check_creation(body: Json, cluster_version: str, quirks: Collection[str]) -> None:
+    _check_name(body["nodegroupName"])
     check_scaling(body["scalingConfig"])
     check_max_unavailable(body, body["scalingConfig"]["maxSize"])
     _check_image(body, cluster_version)
@@ -81,6 +82,11 @@ def check_update(body: Json) -> None:
         raise invalid("A taint cannot be both added and removed.")
     if not any(value for key, value in body.items() if key != "clientRequestToken"):
         raise invalid("No changes needed")
+
+
+def _check_name(name: str) -> None:
+    if len(name) > 63:
+        raise invalid("The nodegroup name must be 63 characters or fewer.")
 
 
 def _check_image(body: Json, cluster_version: str) -> None:

@@ -38,6 +38,12 @@ def held_permissions(cloud: Project, request: Request, project: str) -> Response
     return Response.json({"permissions": held} if held and known else {})
 
 
+@route("GET", _LOCATION + "/serverConfig")
+def server_config(cloud: Project, request: Request, project: str, location: str) -> Response:
+    _authorise(cloud, "container.clusters.list", project)
+    return Response.json({"validNodeVersions": model.valid_versions()})
+
+
 @route("GET", _LOCATION + "/operations")
 def list_operations(cloud: Project, request: Request, project: str, location: str) -> Response:
     _authorise(cloud, "container.operations.list", project)

@@ -130,6 +130,11 @@ def resolved(version: str) -> str:
     return version if "-gke." in version else f"{version}-gke.2000000"
 
 
+def valid_versions() -> list[str]:
+    minors = range(int(VERSION.split(".")[1]), _OLDEST_MINOR - 1, -1)
+    return [resolved(f"1.{minor}{patch}") for minor in minors for patch in ("", ".5")]
+
+
 def subnet_of(body: Json) -> str:
     return str(body.get("networkConfig", {}).get("subnetwork", "default")).rpartition("/")[2]
 

@@ -24,6 +24,8 @@ class Provider:
     """What to install for its SDK, such as `nodepools[eks]`."""
     emulator: str | None = None
     """Likewise, of its subclass of `nodepools.testing.emulator.Emulator`."""
+    conformance: str | None = None
+    """Likewise, of its `nodepools.testing.conformance.CloudSuite`."""
 
     def load(self) -> Any:
         try:

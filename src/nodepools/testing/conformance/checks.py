@@ -1,6 +1,6 @@
 """The checks. Each needs at most four machines at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -20,7 +20,7 @@ from nodepools import (
 from nodepools._model.codes import FindingCode
 from nodepools.events import Event, PodEvicted
 from nodepools.testing.conformance.app import REPLICAS, App
-from nodepools.testing.conformance.scene import KEEP_OUT, Feature, Nonconformance, Scene, new_name
+from nodepools.testing.conformance.scene import KEEP_OUT, Feature, Nonconformance, Scene
 
 
 @dataclass(frozen=True)
@@ -97,45 +97,52 @@ def a_drain_is_undone_and_leaves_the_machines(scene: Scene) -> None:
 
 @check()
 def a_budgeted_app_moves_before_its_pool_goes(scene: Scene) -> None:
-    app, ready_at_evictions = App(scene.open_cluster(), new_name()), []
-    old = scene.create(size=2, labels=app.labels)
+    app, old = _app_on_a_pool(scene)
+    new = scene.create(size=2, labels=app.labels)
 
-    def count(event: Event) -> None:
-        if isinstance(event, PodEvicted) and event.pod.startswith(f"default/{app.name}-"):
-            ready_at_evictions.append(app.ready_pods())
+    with budget_kept(app, evictions=REPLICAS) as listener:
+        old.delete(on_event=listener)
 
-    with app.running():
-        scene.wait_for(lambda: app.ready_pods() == REPLICAS, "the app to be Ready")
-        scene.create(size=2, labels=app.labels)
-        old.delete(on_event=count)
-        expect("Ready pods afterwards", app.ready_pods(), REPLICAS)
-    expect("evictions", len(ready_at_evictions), REPLICAS)
-    expect("the budget held", min(ready_at_evictions) >= REPLICAS - 1, True)
+    expect_running(app, new)
+    expect("the old pool exists", scene.pool(old.name).exists(), False)
 
 
 @check(needs=Feature.SIZE)
-def a_fixed_pool_is_parked_and_restored(scene: Scene) -> None:
-    _park_and_restore(scene, scene.create(size=2), None)
+def a_fixed_pool_is_parked_and_restored_with_a_budgeted_app(scene: Scene) -> None:
+    app, pool = _app_on_a_pool(scene)
+    with refused(BlockedError, FindingCode.BUDGET_STARVED):
+        pool.scale_to_zero()
+
+    _park(scene, pool, None, allow={f"{FindingCode.BUDGET_STARVED}:{app.namespace}"})
+    expect("Ready pods while it is parked", app.ready_pods(), 0)
+
+    expect("restore changed something", scene.pool(pool.name).restore().changed, True)
+    expect_running(app, pool)
+    expect("a second restore changed", scene.pool(pool.name).restore().changes, ())
+    expect_sizing(pool, 2, None)
 
 
 @check(needs=Feature.SIZE | Feature.BOUNDS)
 def an_autoscaling_pool_is_parked_and_restored(scene: Scene) -> None:
-    _park_and_restore(scene, scene.create(size=2, autoscaling=_BOUNDS), _BOUNDS)
+    pool = scene.create(size=2, autoscaling=_BOUNDS)
+    _park(scene, pool, _BOUNDS)
+    expect_once("restore", scene.pool(pool.name).restore)
+    expect_sizing(pool, 2, _BOUNDS)
 
 
 @check(unless=Feature.SIZE)
 def an_on_demand_pool_stays_parked_and_then_grows_with_its_pods(scene: Scene) -> None:
-    app = App(scene.open_cluster(), new_name())
+    app = App(scene)
     pool = scene.create(size=2, labels=app.labels)
     expect("on_demand", pool.describe().on_demand, True)
     expect_once("scale_to_zero", pool.scale_to_zero)
 
-    with app.running():
-        scene.sleep(_TIME_TO_REGROW)
-        info = scene.pool(pool.name).describe()
-        expect("status and machines while pods wait", (info.status, info.machines), ("parked", 0))
-        expect_once("restore", scene.pool(pool.name).restore)
-        scene.wait_for(lambda: app.ready_pods() == REPLICAS, "the app to be Ready")
+    app.create()
+    scene.sleep(_TIME_TO_REGROW)
+    info = scene.pool(pool.name).describe()
+    expect("status and machines while pods wait", (info.status, info.machines), ("parked", 0))
+    expect_once("restore", scene.pool(pool.name).restore)
+    app.wait_until_ready()
     expect("record", pool.describe().parked, None)
 
 
@@ -157,11 +164,16 @@ def exactly_the_named_node_is_removed(scene: Scene) -> None:
 
 
 @check(needs=Feature.SUCCESSORS)
-def exactly_the_named_node_is_replaced(scene: Scene) -> None:
-    pool = scene.create(size=2)
-    going, staying = _nodes(pool)
-    expect_once("replace_nodes", lambda: scene.pool(pool.name).replace_nodes([going]))
-    expect("the old nodes that are left", {going, staying} & {*_nodes(pool)}, {staying})
+def exactly_the_named_node_is_replaced_under_a_budgeted_app(scene: Scene) -> None:
+    app, pool = _app_on_a_pool(scene)
+    before, (going, *others) = {*_nodes(pool)}, app.nodes()
+
+    with budget_kept(app, evictions=1 + others.count(going)) as listener:
+        scene.pool(pool.name).replace_nodes([going], on_event=listener)
+
+    expect_running(app, pool)
+    expect("a second replace_nodes changed", pool.replace_nodes([going]).changes, ())
+    expect("the old nodes that are left", before & {*_nodes(pool)}, before - {going})
     expect_sizing(pool, 2, None)
 
 
@@ -257,15 +269,22 @@ def _nodes(pool: NodePool) -> list[str]:
     return sorted(node.name for node in pool.list_nodes())
 
 
-def _park_and_restore(scene: Scene, pool: NodePool, bounds: Autoscaling | None) -> None:
-    expect_once("scale_to_zero", pool.scale_to_zero)
+def _app_on_a_pool(scene: Scene) -> tuple[App, NodePool]:
+    app = App(scene)
+    pool = scene.create(size=2, labels=app.labels)
+    app.create()
+    app.wait_until_ready()
+    return app, pool
+
+
+def _park(
+    scene: Scene, pool: NodePool, bounds: Autoscaling | None, allow: Iterable[str] = ()
+) -> None:
+    expect_once("scale_to_zero", lambda: pool.scale_to_zero(allow={*allow}))
     info = scene.pool(pool.name).describe()
     record = info.parked and (info.parked.size, info.parked.autoscaling, info.parked.phase)
     expect("size and machines", (info.size, info.machines), (0, 0))
     expect("record", record, (2, bounds, Phase.PARKED))
-
-    expect_once("restore", scene.pool(pool.name).restore)
-    expect_sizing(pool, 2, bounds)
 
 
 def expect(what: str, actual: object, wanted: object) -> None:
@@ -277,6 +296,26 @@ def expect_sizing(pool: NodePool, size: int, bounds: Autoscaling | None) -> None
     info = pool.describe()
     actual = (info.size, info.machines, info.autoscaling, info.parked)
     expect("size, machines, autoscaling and record", actual, (size, size, bounds, None))
+
+
+def expect_running(app: App, pool: NodePool) -> None:
+    """With no wait: a verb returns only once the workloads have recovered."""
+    nodes = _nodes(pool)
+    expect("Ready pods on the pool", sum(node in nodes for node in app.nodes()), REPLICAS)
+
+
+@contextmanager
+def budget_kept(app: App, evictions: int) -> Iterator[Callable[[Event], None]]:
+    """Yield a listener for a call that is to evict so many of the app's pods, one at a time."""
+    ready_at_evictions = []
+
+    def count(event: Event) -> None:
+        if isinstance(event, PodEvicted) and event.pod.startswith(f"{app.namespace}/"):
+            ready_at_evictions.append(app.ready_pods())
+
+    yield count
+    expect("evictions", len(ready_at_evictions), evictions)
+    expect("the budget held", min(ready_at_evictions) >= REPLICAS - 1, True)
 
 
 def expect_once(verb: str, call: Callable[[], Result]) -> None:

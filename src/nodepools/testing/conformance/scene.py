@@ -1,24 +1,36 @@
 """The cluster that a check runs in, and the only pools that it may touch."""
 
 import secrets
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from enum import Flag, auto
 from typing import Any, Self
 
 from nodepools import Cluster, NodePool, PoolSpec, Result, Taint
+from nodepools._kube import API_SERVER
 from nodepools._model.info import MANAGED
-from nodepools.provider import name_in
+from nodepools._runtime import Clock
+from nodepools.provider import Json, name_in
 
 KEEP_OUT = Taint("nodepools.conformance", "true")
 """Keeps the cluster's own workloads off our pools."""
 
-_MOST_CALLS = 360
-_BETWEEN_CALLS = 10.0
+IMAGE = "registry.k8s.io/pause:3.10"
+
+_LONGEST_WAIT = 3600.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 15.0
 
 
 def new_name() -> str:
     return f"np{secrets.token_hex(5)}"  # Twelve letters and digits are the most that AKS takes.
+
+
+def sleep_on(clock: Clock, seconds: float) -> None:
+    end = clock.monotonic() + seconds
+    while (left := end - clock.monotonic()) > 0:
+        clock.sleep(left, threading.Event())
 
 
 class Nonconformance(AssertionError):
@@ -59,8 +71,15 @@ class Scene:
     template: Mapping[str, Any] = field(default_factory=dict)
     """The fields of a `PoolSpec` that this cloud and cluster need for any pool."""
     names: list[str] = field(default_factory=list)
+    """Its pools, until they have been deleted."""
+    image: str = field(default=IMAGE, kw_only=True)
+    """What the pods of an `App` run."""
     maker: Maker | None = field(default=None, kw_only=True)
     """Without one, its pools are managed ones."""
+    undoing: dict[str, Callable[[], object]] = field(default_factory=dict, init=False)
+    """What else it has to remove, each with the way."""
+    closing: ExitStack = field(default_factory=ExitStack, init=False)
+    """Connections, which are closed last."""
 
     @property
     def kind(self) -> str:
@@ -74,7 +93,27 @@ class Scene:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self.open_cluster().delete_pools(self.names, drain=False, record=False, progress=False)
+        self.close()
+
+    def close(self) -> None:
+        """Take every step, the latest first and the pools last, whichever of them fail."""
+        with self.closing, ExitStack() as steps:
+            steps.callback(self._delete_pools)
+            for what in self.undoing:
+                steps.callback(self._undo, what)
+
+    def at_exit(self, what: str, undo: Callable[[], object]) -> None:
+        """Call this before making `what`, since an interrupt can come at any time."""
+        self.undoing[what] = undo
+
+    def _undo(self, what: str) -> None:
+        self.undoing[what]()
+        del self.undoing[what]
+
+    def _delete_pools(self) -> None:
+        if self.names:
+            self.open_cluster().delete_pools(self.names, drain=False, record=False, progress=False)
+            self.names.clear()
 
     def spec(self, **fields: Any) -> PoolSpec:
         """Return a spec under a name that no pool has."""
@@ -101,9 +140,25 @@ class Scene:
     def step_by_step(self, call: Callable[[], Result]) -> None:
         self.wait_for(lambda: call().done, "calls with wait=False to be done")
 
-    def wait_for(self, condition: Callable[[], bool], what: str) -> None:
-        for _ in range(_MOST_CALLS):
-            if condition():
-                return
-            self.sleep(_BETWEEN_CALLS)
-        raise Nonconformance(f"Waited in vain for {what}.")
+    def wait_for(
+        self, condition: Callable[[], bool], what: str, seconds: float = _LONGEST_WAIT
+    ) -> None:
+        if not any(condition() for _ in self.polls(seconds)):
+            raise Nonconformance(f"Waited {seconds:g} s in vain for {what}.")
+
+    def polls(self, seconds: float = _LONGEST_WAIT) -> Iterator[None]:
+        """Yield at once, and then after growing pauses that add up to `seconds`."""
+        pause = _FIRST_PAUSE
+        yield
+        while seconds > 0:
+            self.sleep(pause)
+            seconds, pause = seconds - pause, min(2 * pause, _LONGEST_PAUSE)
+            yield
+
+    def kube(self, method: str, path: str, body: object = None) -> Json:
+        """Make a request to the API server, and again if it goes unanswered."""
+        return self.open_cluster()._read(
+            120,
+            None,
+            lambda s: s.ctx.fetch(API_SERVER, lambda: s.kube.request(method, path, body=body)),
+        )
