@@ -144,6 +144,13 @@ def an_ordinary_machine_is_not_taken_for_hand_added(lab: AckLab) -> Seen:
     return not taken, f"It passes for {'a machine added by hand' if taken else 'an ordinary one'}."
 
 
+@probe("A new pool's machines get the control plane's version.")
+def a_new_pool_has_the_control_planes_version(lab: AckLab) -> Seen:
+    (node,) = lab.pool(1).handle.list_nodes()
+    same = str(node.version).removeprefix("v") == lab.cluster.describe().version
+    return same, f"Its kubelet has {'the same' if same else 'another'} version."
+
+
 # Descriptions
 
 

@@ -198,6 +198,10 @@ CONTRARY = {
         "api:AckEmulator._check_cluster",
         lambda usual, cloud, cluster: usual(cloud, "another"),
     ),
+    "a_new_pool_has_the_control_planes_version": (
+        "cloud:AckCloud.kubelet_version",
+        always("v1.31.0"),
+    ),
     "autoscaling_off_keeps_the_machines": ("cloud:AckCloud._configure", then(lose_a_machine)),
     "an_ordinary_machine_is_not_taken_for_hand_added": (
         "model:AckPool.describe_node",

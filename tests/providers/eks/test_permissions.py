@@ -28,7 +28,7 @@ FURTHER = {
 OPTIONAL = {
     action
     for actions in re.findall(
-        r"\n\| (`.*?) \|", PAGE.split("### Optional rights")[1].split("\n## ")[0]
+        r"\n\| (`.*?) \|", PAGE.split("### Optional permissions")[1].split("\n## ")[0]
     )
     for action in quoted(actions)
 }
