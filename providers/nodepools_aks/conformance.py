@@ -287,8 +287,8 @@ def _listed_machines(pool: LabPool) -> list[Json]:
 
 
 def _latest_operation(pool: LabPool) -> tuple[str, str]:
-    request = pool.lab.client.get_at, f"{arm_id(pool.id)}/{LATEST}", pool.id, shapes.OPERATION
-    if not (latest := pool.lab.ask(lambda: unless_refused(*request))):
+    read = partial(pool.lab.client.get_at, f"{arm_id(pool.id)}/{LATEST}", pool.id, shapes.OPERATION)
+    if not (latest := pool.lab.ask(lambda: unless_refused(read))):
         raise Inconclusive("The preview of the API does not answer.")
     return latest.get("operationType", ""), latest.get("subOperationType", "")
 

@@ -254,10 +254,10 @@ def a_short_listing_has_one_page(lab: EksLab) -> Seen:
 def a_self_managed_group_has_the_clusters_tag(lab: EksLab) -> Seen:
     nodes = lab.scene.kube("GET", "/api/v1/nodes")["items"]
     ids = {str(at(node, "spec.providerID")).rpartition("/")[2] for node in nodes}
-    listing = "autoscaling", "describe_auto_scaling_groups", "AutoScalingGroups", lab.id
+    listing = "describe_auto_scaling_groups", "AutoScalingGroups", lab.id
     tagged = [
         f"kubernetes.io/cluster/{lab.id.parts[2]}" in tags_of(group)
-        for group in lab.ask(lambda: [*lab.client.every(*listing)])
+        for group in lab.ask(lambda: [*lab.client.every("autoscaling", *listing)])
         if "eks:nodegroup-name" not in tags_of(group) and ids & {*instances_in(group, "")}
     ]
     if not tagged:

@@ -108,6 +108,18 @@ def test_an_interrupt_still_cleans_up(run, box, monkeypatch):
     assert outcomes(report()["checks"]) == ["passed", "interrupted", "not run"]
 
 
+def test_a_pool_that_comes_just_after_an_interrupt_is_deleted(run, box, monkeypatch):
+    def interrupted(scene):
+        name = scene.spec().name
+        box.after(10, lambda: box.add_pool(name, size=0))
+        raise KeyboardInterrupt
+
+    monkeypatch.setitem(CHECKS, "mine", Check(interrupted))
+    assert run("--check", "mine", "--yes").code == 130
+    box.advance(60)
+    assert box.pools() == ["bystander"]
+
+
 def test_pools_that_cannot_be_deleted_are_named_and_end_the_run(run, box, monkeypatch):
     def locked_out(scene):
         scene.create(size=1)
@@ -240,6 +252,7 @@ def test_the_report_names_nothing_of_the_users(cli, nodepools_sandbox, monkeypat
     set_tick(box, 30)
     box.add_pool("quokka", size=1)
     said = f"QuotaExceeded: no room for {' and '.join(PLANTED)} in {box.cluster_id}"
+    said += ", which needs eks:TagResource or container.clusters.get"
 
     def fails_late(scene):
         box.fail_next_operation(said)
@@ -265,6 +278,7 @@ def test_the_report_names_nothing_of_the_users(cli, nodepools_sandbox, monkeypat
     written = json.loads(text)
     late, denied = (each["error"] for each in written["checks"])
     assert "QuotaExceeded: no room for *** and" in late["text"]
+    assert "needs eks:TagResource or container.clusters.get" in late["text"]
     assert denied["type"] == "AccessDeniedError"
     assert DENIALS[cloud] in json.dumps(denied["cause"])
     assert (written["cloud"], written["own_endpoint"]) == (cloud, True)

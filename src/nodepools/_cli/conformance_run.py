@@ -53,13 +53,13 @@ def carry_out(
     template = suite.template(cluster, template)
     plan = cluster.plan("ensure_pool", nodepools.PoolSpec(new_name(), size=1, **template))
     refuse_blockers("create a pool", plan.findings)
+    censor = _censor(info, cluster.describe_pools(), access, given, image)
     image = image or suite.image
-    output.warn(_notice(cluster, verdicts, template, image, path))
+    output.show(_notice(cluster, verdicts, template, image, path), err=True)
     if not yes:
         confirm("Create billable pools?")
 
     own_endpoint = bool(access["endpoint"] or sandbox_endpoint())
-    censor = _censor(info, cluster.describe_pools(), id, access, given, image, str(path))
     cloud = cluster.id.partition(":")[0]
     report = Report(cloud, own_endpoint, info.version, suite.packages, verdicts, censor)
     sleep = partial(sleep_on, cluster._runtime.clock)
@@ -89,18 +89,19 @@ def _notice(
     template: dict[str, Any],
     image: str,
     path: Path,
-) -> str:
+) -> Card:
     to_run = [each for each in verdicts if each.outcome is Outcome.NOT_RUN]
     probes = sum(each.is_probe for each in to_run)
     tests = f"{counted(probes, 'probe')} and {counted(len(to_run) - probes, 'check')}"
     kind = template.get("machine_type") or "the default type"
-    return (
-        f"{tests} will run in {cluster.id}, one after another. Each takes some minutes.\n"
-        f"  They create and delete tainted pools, with up to four machines of {kind} at a time.\n"
-        "  The cloud will bill you for those.\n"
-        f"  Some run two pods of {image} there, in a namespace of their own.\n"
-        f"  The report goes to {path}."
-    )
+    lines = [
+        f"They create and delete tainted pools, with up to four machines of {kind} at a time.",
+        f"Some run two pods of {image} there, in a namespace of their own.",
+        "They run one after another, and each takes some minutes.",
+        f"The report goes to {path}.",
+    ]
+    status = Status(f"{tests} will run in {cluster.id}. The cloud will bill you.", Tone.BUSY)
+    return Card("", status, blocks=lines)
 
 
 def _censor(
@@ -140,6 +141,7 @@ def _run(verdict: Verdict, scene: Scene, save: Callable[[], None]) -> None:
             except KeyboardInterrupt:
                 pools = ", ".join(scene.names) or "none"
                 output.warn(f"Stopping once its pools are deleted: {pools}")
+                scene.await_creation()
                 raise
             finally:
                 save()

@@ -33,6 +33,11 @@ _OURS = re.compile("|".join((r"np[0-9a-f]{10}", "If-Match", *FindingCode)))
 _QUOTED = re.compile(r"""(?<!\w)(?:'([^']*)'|"([^"]*)"|`([^`]*)`)""")
 _WORD = re.compile(r"""([(\[{]*)(.*?)((?:'s)?[)\]}.,:;!?]*)""")
 _NAMING_KEY = re.compile(r"name$|group$|fqdn|network$|role$|owner|^id$", re.IGNORECASE)
+# Parts of names, such as an ARN's, that tell nothing of whose they are.
+_EVERYONES = {
+    *("ack", "aks", "aws", "azure", "eks", "gke", "google", "iam", "kubernetes", "microsoft"),
+    *("agentpool", "cloud", "cluster", "default", "node", "nodegroup", "nodepool", "nodes", "pool"),
+}
 # So long a name is unlikely to be part of another word by chance.
 _DISTINCTIVE = 6
 
@@ -44,7 +49,7 @@ class Censor:
     def learn(self, *values: object) -> None:
         """Hide each word of these values' strings from now on. A mapping's keys are no values."""
         for _, text in _strings(values):
-            self._names.update(_parts(text))
+            self._names.update({*_parts(text)} - _EVERYONES)
 
     def learn_from(self, description: object) -> None:
         """Hide the names in a cloud's description of something, but not its states and settings."""

@@ -3,12 +3,12 @@
 import secrets
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from enum import Flag, auto
 from typing import Any, Self
 
-from nodepools import Cluster, NodePool, PoolSpec, Result, Taint
+from nodepools import Cluster, NodePool, NodePoolError, PoolSpec, Result, Taint
 from nodepools._kube import API_SERVER
 from nodepools._model.info import MANAGED
 from nodepools._runtime import Clock
@@ -20,6 +20,7 @@ KEEP_OUT = Taint("nodepools.conformance", "true")
 IMAGE = "registry.k8s.io/pause:3.10"
 
 _LONGEST_WAIT = 3600.0
+_LONGEST_REQUEST = 30.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 15.0
 
 
@@ -105,6 +106,12 @@ class Scene:
     def at_exit(self, what: str, undo: Callable[[], object]) -> None:
         """Call this before making `what`, since an interrupt can come at any time."""
         self.undoing[what] = undo
+
+    def await_creation(self) -> None:
+        """After an interrupt, a create may still be on its way, and would land after the delete."""
+        with suppress(NodePoolError, Nonconformance):
+            for name in self.names[-1:]:
+                self.wait_for(self.pool(name).exists, "the last pool", _LONGEST_REQUEST)
 
     def _undo(self, what: str) -> None:
         self.undoing[what]()
