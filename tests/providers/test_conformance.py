@@ -1,13 +1,15 @@
 """Every driver passes each check that applies, with quirks off and on, and speaks by the book."""
 
 import runpy
+import time
 from pathlib import Path
 
 import pytest
 
+from nodepools import OperationFailedError
 from nodepools.testing import Sandbox
-from nodepools.testing.conformance import CHECKS, Feature, Maker, Nonconformance, Scene
-from tests.inside import CLOUDS, emulator_for, exchanges, set_tick
+from nodepools.testing.conformance import CHECKS, App, Feature, Maker, Nonconformance, Scene
+from tests.inside import CLOUDS, emulator_for, exchanges, on_control_plane, set_tick
 
 # The kind, what it offers, and the options of `add_pool`. The checks' pools are mostly empty.
 KEPT = {"consolidate_after": "Never"}
@@ -69,3 +71,18 @@ def test_a_kind_cannot_leave_out_checks_by_claiming_less_than_it_offers(sandbox)
     modest = Scene(box.open_cluster, box.advance, maker=maker(box, "asg", Feature.SIZE, {}))
     with modest as scene, pytest.raises(Nonconformance, match="expected BlockedError"):
         CHECKS["a_verb_that_is_not_offered_is_refused"](scene)
+
+
+def test_the_app_is_admitted_under_the_restricted_pod_security_standard(control_plane):
+    with (
+        on_control_plane(control_plane, Sandbox, "gke") as box,
+        Scene(box.open_cluster, time.sleep) as scene,
+    ):
+        app = App(scene)
+        scene.create(size=1, labels=app.labels)
+        app.create()
+        scene.wait_for(lambda: app.ready_pods() == 2, "the app", 120)
+
+        lax = {"metadata": {"name": "lax"}, "spec": {"containers": [{"name": "a", "image": "a"}]}}
+        with pytest.raises(OperationFailedError, match="violates PodSecurity"):
+            scene.kube("POST", f"/api/v1/namespaces/{app.namespace}/pods", lax)
