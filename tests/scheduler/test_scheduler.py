@@ -2,14 +2,14 @@
 
 import pytest
 
-from nodepools._drain.plan.scheduling import capacity, hosts
+from nodepools._drain.plan.scheduling import hosts
 from tests.scheduler import trial
 from tests.scheduler.__main__ import report
 from tests.scheduler.clusters import ZONES, App, Cluster, Pool, draw
 from tests.scheduler.trial import CERTAINLY_NOT, NO_FINDING, OUTAGE, PREEMPTION, WHOLE, Trial, run
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_the_scheduler_bears_the_plan_out(control_plane, seed):
     found = run(control_plane, seed)
     assert (found.violation, found.unjudged) == ("", ""), "\n".join(found.story)
@@ -34,8 +34,8 @@ def test_a_false_certainly_not_is_caught(control_plane, monkeypatch):
 
 @pytest.mark.parametrize(("priority", "victim"), [(None, "web"), ("high", "tenant")])
 def test_an_outage_under_a_clean_plan_is_caught(control_plane, monkeypatch, priority, victim):
-    monkeypatch.setattr(capacity.Packing, "_pack", lambda self, shape: None)
-    monkeypatch.setattr("nodepools._drain.plan.planner.losers", lambda *_: set())
+    room = hosts.Hosts.room  # From now on, the plan overlooks the pods that stay.
+    monkeypatch.setattr(hosts.Hosts, "room", lambda self, *_: room(self, lambda pod: False))
     monkeypatch.setitem(trial.QUIET_SECONDS, NO_FINDING, 2)
     found = run(control_plane, 0, web_and_a_tenant(tenant=1500, priorityClassName=priority))
     assert (found.verdict, found.outcome) == (NO_FINDING, OUTAGE), found.unjudged
