@@ -78,7 +78,6 @@ def dead_webhooks(snapshot: Snapshot) -> Iterator[Finding]:
 
 
 @per_simulation
-@per_simulation
 def load_balancer_delay(sim: Simulation) -> float | None:
     """Return how long an emptied node is given after leaving load balancers, if it leaves them."""
     if (asked := sim.policy.load_balancer_delay) is not None:
