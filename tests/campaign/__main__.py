@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import multiprocessing
 import os
 import resource
 import sys
@@ -53,7 +54,8 @@ def campaign(options):
     pairs = [(cloud, name) for cloud, name in pairs if cloud in SCENARIOS[name].clouds]
     if not pairs:
         sys.exit("Those clouds have none of those scenarios' kinds of pool.")
-    with ProcessPoolExecutor(options.workers) as workers:
+    # Python 3.14's default starts a fresh process, which has neither our hash seed nor this module.
+    with ProcessPoolExecutor(options.workers, multiprocessing.get_context("fork")) as workers:
         for outcomes in workers.map(sweep, [] if options.no_sweep else pairs):
             yield from outcomes
         seeds = itertools.islice(draw(pairs, options.first, options.real), options.schedules)

@@ -255,6 +255,7 @@ def test_a_pool_that_is_only_read_gets_no_hook(engine):
 
 def test_a_programs_own_unit_tests_still_run_on_mocks(engine):
     code = """
+import asyncio
 import pulumi
 from nodepools.pulumi import drain_all_before_delete, drain_before_delete
 
@@ -262,6 +263,7 @@ class Mocks(pulumi.runtime.Mocks):
     def new_resource(self, args): return "the-id", args.inputs
     def call(self, args): return {}
 
+asyncio.set_event_loop(asyncio.new_event_loop())  # Pulumi's mocks need it from Python 3.14.
 pulumi.runtime.set_mocks(Mocks())
 
 @pulumi.runtime.test

@@ -131,8 +131,8 @@ def _is_contents(value: str) -> bool:
     """Tell a kubeconfig's text, also in base64 as CI systems store it, from a path."""
     if re.search(_TEXT, value.strip()):
         return True
-    encoded = re.sub(r"[^\w+/-]", "", value, flags=re.ASCII)
-    decoded = base64.urlsafe_b64decode(encoded[: len(encoded) // 4 * 4])
+    encoded = re.sub(r"[^\w+/-]", "", value, flags=re.ASCII).replace("-", "+").replace("_", "/")
+    decoded = base64.b64decode(encoded[: len(encoded) // 4 * 4])
     return bool(re.search(rb"apiVersion|clusters|users", decoded.replace(b"\0", b"")))
 
 
