@@ -4,15 +4,15 @@ The providers are other people's programs, and Google's calls a Google host as i
 endpoints it is given.
 """
 
+import ctypes
 import fcntl
 import os
 import socket
 import struct
-import subprocess
-import sys
+from pathlib import Path
 
 _SET_FLAGS, _UP = 0x8914, 0x1  # SIOCSIFFLAGS and IFF_UP.
-_ENTERED = "NODEPOOLS_TESTS_UNSHARED"
+_NETWORK, _USER = 0x40000000, 0x10000000  # CLONE_NEWNET and CLONE_NEWUSER.
 
 
 def other_interfaces():
@@ -27,22 +27,23 @@ def require():
         )
 
 
-def is_entered():
-    return _ENTERED in os.environ
-
-
-def enter(*command):
-    """Become `command`, in a new namespace. Anyone but root needs a user namespace for that."""
-    unshare = ["unshare", "--net", *(["--map-current-user", "--keep-caps"] if os.geteuid() else [])]
-    try:
-        subprocess.run([*unshare, "true"], check=True)
-    except (OSError, subprocess.CalledProcessError):
-        sys.exit(f"These tests need `{' '.join(unshare)}`, which this system lacks or forbids.")
-    os.execvpe("unshare", [*unshare, *command], os.environ | {_ENTERED: "1"})
-
-
-def bring_up_loopback():
-    """As `ip link set lo up` would, which may not be installed."""
+def enter():
+    """Move this process, which must have one thread, to a new namespace with its loopback up."""
+    user, group = os.geteuid(), os.getegid()
+    # Anyone but root needs a user namespace for that. Python has `os.unshare` only from 3.12.
+    if ctypes.CDLL(None, use_errno=True).unshare(_NETWORK | (_USER if user else 0)):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    if user:
+        Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
     require()
-    with socket.socket() as any_socket:
+    with socket.socket() as any_socket:  # As `ip link set lo up` would.
         fcntl.ioctl(any_socket, _SET_FLAGS, struct.pack("16sH22x", b"lo", _UP))
+
+
+if __name__ == "__main__":  # Say what stands in the way, if anything does.
+    try:
+        enter()
+    except OSError as error:
+        print(f"It needs a network namespace, which this system forbids: {error.strerror}.")

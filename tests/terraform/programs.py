@@ -42,3 +42,7 @@ async def _install():
     system = rattler.VirtualPackage.detect()
     packages = await rattler.solve(["conda-forge"], wanted, virtual_packages=system)
     await rattler.install(packages, PREFIX, show_progress=False)
+
+
+if __name__ == "__main__":
+    fetch()
