@@ -1,20 +1,113 @@
+# /// script
+# dependencies = ["nox[rattler,uv]>=2026.12.24"]
+# ///
 """Every check of the project. `nox` alone runs those that a change must pass."""
 
+import os
 import platform
+import shutil
 import sys
 from pathlib import Path
 
 import nox
 
 PROJECT = nox.project.load_toml("pyproject.toml")
+OLDEST, *_, NEWEST = nox.project.python_versions(PROJECT)
 CLOUDS = ("eks", "gke", "aks", "ack")
 
-nox.options.default_venv_backend = "uv|virtualenv"
+# These sessions take their Python, and their Node.js, from conda-forge.
+on_oldest = nox.session(python=OLDEST, venv_backend="rattler")
+on_newest = nox.session(python=NEWEST, venv_backend="rattler")
+with_node = nox.session(python=NEWEST, venv_backend="rattler", venv_params=["nodejs=24"])
+
+nox.options.default_venv_backend = "uv"
+# A bare `nox` runs two sessions at a time, the longest first. A named one keeps the terminal.
+nox.options.allow_parallel = True
+nox.options.parallel = 1 if sys.argv[1:] else 2
+# Without cached bytecode, each process that a test starts would compile the SDKs again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
-def install(session, extras, *groups):
-    tools = nox.project.dependency_groups(PROJECT, *groups)
-    session.install("--editable", f".[{extras}]", *tools)
+def uv(session, *arguments):
+    session.run_install(sys.executable, "-m", "uv", *arguments, external=True)
+
+
+def install(session, extras, *groups, pins=()):
+    wanted = ["--editable", f".[{extras}]", *nox.project.dependency_groups(PROJECT, *groups), *pins]
+    uv(session, "pip", "install", "--quiet", "--python", session.virtualenv.location, *wanted)
+
+
+@on_newest
+def tests(session):
+    """All tests but the CDK's and Terraform's. Those of the core take turns on the clouds."""
+    install(session, "all,testing,pulumi", "test")
+    # The control plane's tests mostly wait, so there are more workers than cores.
+    session.run("pytest", *(session.posargs or ["--numprocesses=4", "--one-cloud"]))
+
+
+@on_newest
+def terraform(session):
+    """The Terraform recipes under the real providers, with no network but loopback."""
+    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        session.skip("It needs Linux on x86-64, for a network namespace and the providers.")
+    if obstacle := session.run("python", "-m", "tests.terraform.namespace", silent=True):
+        session.skip(obstacle.strip())
+    install(session, "eks,gke,testing", "test")
+    session.run("python", "-m", "tests.terraform", *(session.posargs or ["--numprocesses=2"]))
+
+
+@with_node
+def cdk(session):
+    """The CDK construct."""
+    install(session, "cdk,testing", "test")
+    session.run("pytest", "tests/cdk", *session.posargs)
+
+
+@on_oldest
+def lowest(session):
+    """A slice of every test file, on the oldest Python and the floor of each dependency."""
+    extras = PROJECT["project"]["optional-dependencies"]
+    wanted = [*PROJECT["project"]["dependencies"]]
+    wanted += [each for extra in (*CLOUDS, "testing", "pulumi") for each in extras[extra]]
+    floors = [requirement.replace(">=", "==") for requirement in wanted]
+    install(session, "all,testing,pulumi", "test", pins=floors)
+    session.run("pytest", "--numprocesses=2", "--sample=30")
+    # These lean hardest on the dependencies.
+    whole = ("tests/kube", "tests/cli/test_commands.py", "tests/display/test_tables.py")
+    session.run("pytest", "-m", "not control_plane", *whole)
+    session.run("pytest", "-k", "managed-plain", "tests/providers/test_conformance.py")
+
+
+@nox.session
+def build(session):
+    """Install the wheel with one cloud at a time, then from git, and run the demo elsewhere."""
+    checkout, scratch = Path.cwd(), Path(session.create_tmp()).resolve()
+    uv(session, "build", "--quiet", "--out-dir", scratch)
+    wheel = max(scratch.glob("*.whl"), key=lambda path: path.stat().st_mtime)
+    sources = [(cloud, wheel.as_uri()) for cloud in CLOUDS]
+    if shutil.which("git") and Path(".git").exists():
+        sources.append(("eks", f"git+{checkout.as_uri()}"))
+    else:
+        session.warn("The install from git is left out: it needs git, and a clone.")
+    session.chdir(scratch)
+    for cloud, source in sources:
+        requirement = f"nodepools[{cloud},testing] @ {source}"
+        uv(session, "tool", "run", "--isolated", "--from", requirement, "nodepools", "demo", cloud)
+
+
+@nox.session
+def types(session):
+    """Strict mypy on the source, and a user's mypy on the manual's examples."""
+    install(session, "all,testing,pulumi,cdk", "types")
+    session.run("mypy")
+    session.run("python", "tests/typecheck.py")
+
+
+@with_node
+def docs(session):
+    """Build the manual, with warnings as errors. `tests` and `terraform` run its examples."""
+    install(session, "cdk,pulumi,testing", "docs")
+    session.run("sphinx-build", "--fail-on-warning", "--fresh-env", "docs", "docs/_build")
 
 
 @nox.session
@@ -26,83 +119,18 @@ def lint(session):
     session.run("lint-imports")
 
 
-@nox.session
-def types(session):
-    """Strict mypy on the source, and a user's mypy on the manual's examples."""
-    install(session, "all,testing,pulumi,cdk", "types")
-    session.run("mypy")
-    session.run("python", "tests/typecheck.py")
-
-
-@nox.session
-def tests(session):
-    """All tests but the CDK's and Terraform's."""
+@nox.session(default=False, requires=["lint"])
+def quick(session):
+    """Lint, and a slice of every test file. It fetches nothing from conda-forge."""
     install(session, "all,testing,pulumi", "test")
-    # The control plane's tests mostly wait, so there are more workers than cores.
-    session.run("pytest", "--ignore=tests/cdk", *(session.posargs or ["--numprocesses=4"]))
+    session.run("pytest", "--numprocesses=auto", "--sample=20", "-m", "not control_plane")
 
 
-@nox.session
-def cdk(session):
-    """The CDK construct, which needs Node.js."""
-    install(session, "cdk,testing", "test")
-    session.run("pytest", "tests/cdk")
-
-
-@nox.session
-def terraform(session):
-    """The Terraform recipes under the real providers, with no network but loopback."""
-    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
-        session.skip("It needs Linux on x86-64, for a network namespace and the providers.")
-    install(session, "eks,gke,testing", "test")
-    session.run("python", "-m", "tests.terraform", *(session.posargs or ["--numprocesses=3"]))
-
-
-@nox.session
-def lowest(session):
-    """The conformance suite and the layers above it, on the floor of each dependency."""
-    extras = PROJECT["project"]["optional-dependencies"]
-    wanted = [*PROJECT["project"]["dependencies"]]
-    wanted += [each for extra in (*CLOUDS, "testing") for each in extras[extra]]
-    session.install(
-        "--editable",
-        ".",
-        *(requirement.replace(">=", "==") for requirement in wanted),
-        *nox.project.dependency_groups(PROJECT, "test"),
-    )
-    session.run(
-        "pytest",
-        "--numprocesses=auto",
-        "-k=not quirky",
-        "tests/providers/test_conformance.py",
-        "tests/verbs/test_sequence.py",
-        "tests/cli/test_commands.py",
-        "tests/display/test_tables.py",
-        "tests/kube",
-    )
-
-
-@nox.session
-def docs(session):
-    """Build the manual, with warnings as errors. `tests` and `terraform` run its examples."""
-    install(session, "cdk,pulumi,testing", "docs")
-    session.run("sphinx-build", "--fail-on-warning", "--fresh-env", "docs", "docs/_build")
-
-
-@nox.session
-def build(session):
-    """Install the wheel with one cloud at a time, then from git, and run the demo elsewhere."""
-    session.install("build", "uv")
-    checkout, scratch = Path.cwd(), Path(session.create_tmp()).resolve()
-    session.run("python", "-m", "build", "--outdir", scratch)
-    wheel = max(scratch.glob("*.whl"), key=lambda path: path.stat().st_mtime)
-    sources = [(cloud, wheel.as_uri()) for cloud in CLOUDS] + [("eks", f"git+{checkout.as_uri()}")]
-    session.chdir(scratch)
-    for cloud, source in sources:
-        requirement = f"nodepools[{cloud},testing] @ {source}"
-        session.run(
-            "uv", "tool", "run", "--isolated", "--from", requirement, "nodepools", "demo", cloud
-        )
+@nox.session(python=NEWEST, venv_backend="rattler", default=False)
+def full(session):
+    """What `tests` runs, on every cloud. `--force-python` chooses another Python."""
+    install(session, "all,testing,pulumi", "test")
+    session.run("pytest", "--numprocesses=4", *session.posargs)
 
 
 @nox.session(default=False)

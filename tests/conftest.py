@@ -9,8 +9,14 @@ from nodepools.events import PodEvicted
 from nodepools.testing import Sandbox
 from nodepools.testing._timeline import RealTimeline
 from tests.inside import CLOUDS, equipped, inside, kubernetes_alone, on_control_plane, set_tick
+from tests.support import slices
 from tests.support.karpenter import with_real_crds
 from tests.support.real import SharedControlPlane, obtainable
+
+
+def pytest_addoption(parser):
+    parser.addoption("--one-cloud", action="store_true", help="run the core's tests on one each")
+    parser.addoption("--sample", type=int, default=1, metavar="N", help="run one test in N")
 
 
 def pytest_configure():
@@ -22,11 +28,17 @@ def pytest_collection_finish():
     gc.freeze()
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(config, items):
     for item in items:
         if "control_plane" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.control_plane)
+    yield  # `-k` and `-m` choose first.
+    kept = slices.on_one_cloud(items) if config.getoption("one_cloud") else items
+    kept = slices.sample(kept, config.getoption("sample"))
+    config.hook.pytest_deselected(items=list(set(items) - set(kept)))
+    # A control plane burns CPU from its start to the end of the run, so it starts late.
+    items[:] = sorted(kept, key=lambda item: bool(item.get_closest_marker("control_plane")))
 
 
 @pytest.fixture(autouse=True)

@@ -1,9 +1,11 @@
 """Check as a user's type checker would: it accepts the manual's examples, and catches slips."""
 
+import configparser
 import re
 import sys
 import tempfile
 import textwrap
+import tomllib
 from pathlib import Path
 
 from mypy import api
@@ -34,6 +36,19 @@ async def main() -> nodepools.Result:
 """
 
 
+def configuration(folder):
+    """Take none of the project's settings but which of the CDK's services are worth reading."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    sections = configparser.ConfigParser()
+    sections["mypy"] = {"cache_dir": ROOT / ".mypy_cache/examples"}
+    for override in project["tool"]["mypy"]["overrides"]:
+        if follow := override.get("follow_imports"):
+            sections[f"mypy-{','.join(override['module'])}"] = {"follow_imports": follow}
+    with (path := Path(folder, "mypy.ini")).open("w") as file:
+        sections.write(file)
+    return path
+
+
 def main():
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "slips.py").write_text(SLIPS)
@@ -45,8 +60,9 @@ def main():
             Path(folder, f"{name}.py").write_text("\n".join(blocks))
         flags = "warn-unused-ignores strict-equality check-untyped-defs allow-redefinition"
         # Examples use Pulumi's providers, which are not installed.
-        flags += " config-file= ignore-missing-imports follow-imports=silent"
-        report, errors, status = api.run([*(f"--{each}" for each in flags.split()), folder])
+        flags += " ignore-missing-imports follow-imports=silent"
+        options = [f"--{each}" for each in (*flags.split(), f"config-file={configuration(folder)}")]
+        report, errors, status = api.run([*options, folder])
     print(report, errors, sep="", end="")
     return status
 
