@@ -74,3 +74,13 @@ def test_drain_is_not_told_to_pass_an_option_that_it_lacks(stage):
     stage.remove("Node", stage.box.machines("blue")[0])
     assert "pass drain=False" in fixes(blue.plan("delete"), "no-nodes").pop()
     assert "call delete(drain=False)" in fixes(blue.plan("drain"), "no-nodes").pop()
+
+
+def test_a_budget_of_one_pod_that_lacks_only_a_node_is_told_so(stage):
+    blue = stage.pool("blue")
+    stage.app("cart", min_available=1)
+    (fix,) = fixes(blue.plan("scale_to_zero"), "budget-never")
+    assert "Add such a node" in fix
+
+    stage.pool("green")
+    assert not blue.plan("scale_to_zero").blocked

@@ -311,7 +311,8 @@ def _way_to_open(sim: Simulation, pod: Pod, verdict: Verdict) -> str:
     workload = sim.snapshot.workload(pod.owner)
     if workload and workload.own_replicas == 1 and pod.owner.kind == "Deployment":
         if why := surge.obstacle(sim, pod.owner):
-            return f"It gets no second pod: {why}. Loosen the budget"
+            fix = "Add such a node, loosen" if why == surge.NO_NODE else "Loosen"
+            return f"It gets no second pod: {why}. {fix} the budget"
         if not sim.policy.surge and pod.ready:
             return surge.way_to_get(sim, workload) + ", add a replica, loosen the budget"
     return "Add a replica, loosen the budget"

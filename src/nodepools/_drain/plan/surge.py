@@ -9,6 +9,7 @@ from nodepools._model.wording import Advice, Option
 
 _PATIENCE_WITH_STANDBY = 60.0
 _NO_RIGHT = "a right is missing"
+NO_NODE = "no node that stays meets a second pod's selectors, affinity and topology spread"
 
 
 def surges(sim: Simulation, pod: Pod) -> bool:
@@ -38,9 +39,7 @@ def obstacle(sim: Simulation, owner: Ref) -> str:
             pod.has_inline_disk
             or sum(volume.shared for volume in snapshot.volumes_of(pod)) < len(pod.claims)
         ),
-        "no node that stays meets a second pod's selectors, affinity and topology spread": (
-            not sim.packing.has_a_place_beside(shape, pod)
-        ),
+        NO_NODE: not sim.packing.has_a_place_beside(shape, pod),
         "the second pod might land on a cordoned node": sim.may_return(pod),
         # Between the eviction and our scaling back, its ReplicaSet makes a third.
         "a spare pod would preempt others": sim.packing.would_one_more_preempt(shape),
