@@ -11,7 +11,8 @@ from tests.campaign.scenarios import GIVE_UP
 from tests.campaign.violation import Violation
 from tests.campaign.world import FOREIGN_LABELS
 
-_LACK_OF_ROOM = {"no-capacity", "budget-starved", "workload-unhealthy"}
+# A budget of one pod opens only if there is room for a second.
+_LACK_OF_ROOM = {"no-capacity", "budget-starved", "budget-never", "workload-unhealthy"}
 _SUCCESSORS = ("green", "blue-2", "blue2")
 
 
@@ -133,9 +134,7 @@ class Aftermath:
 
 
 def lacks_room(error):
-    """A budget of one pod can be kept only if there is room for a second."""
-    codes = _blockers(error)
-    return codes <= {*_LACK_OF_ROOM, "budget-never"} and not codes.isdisjoint(_LACK_OF_ROOM)
+    return (codes := _blockers(error)) and codes <= _LACK_OF_ROOM
 
 
 def add_nodes(world, count):

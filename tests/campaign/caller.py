@@ -45,6 +45,7 @@ class Caller:
         self.monotonic, self.time = world.timeline.monotonic, world.timeline.time
         self._in_flight = set()
         self.template = world.emulator.POOL_TEMPLATE
+        self.runtime = replace(world.timeline.runtime, clock=self, executor=self)
         self._open(cluster_id)
 
     def restart(self, *, keep_handles):
@@ -56,8 +57,7 @@ class Caller:
 
     def _open(self, cluster_id):
         world = self.world
-        runtime = replace(world.timeline.runtime, clock=self, executor=self)
-        self.cluster = world.open_cluster(runtime, cluster_id)
+        self.cluster = world.open_cluster(self.runtime, cluster_id)
         self.pools = {name: self.cluster.pool(pool.name) for name, pool in world.named.items()}
 
     def begin(self, scenario, timeout):

@@ -1,9 +1,10 @@
 """Makes one call, and has the oracle judge how it ended."""
 
+import asyncio
 import json
 import traceback
 
-from nodepools import NodePoolError
+from nodepools import NodePoolError, run_async
 from nodepools.events import Noticed
 from tests.campaign.violation import Violation
 
@@ -54,6 +55,8 @@ class Calls:
         handles = [caller.pools[name] for name in scenario.pools]
         options |= {"cancel": call.cancel, "on_event": listen, "progress": False}
         try:
+            if world.is_real and call.number % 2:
+                return asyncio.run(run_async(scenario.call, caller, handles, **options))
             return scenario.call(caller, handles, **options)
         except NodePoolError as error:
             self._say("".join(traceback.format_exception(error)))

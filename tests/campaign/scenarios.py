@@ -1,14 +1,18 @@
 """Each verb: the pools that it starts from, the call, and what must be true when it succeeds."""
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
+from unittest import mock
 
-from nodepools import Autoscaling, PoolSpec
+from nodepools import Autoscaling, Nodes, PoolSpec, find_pools
+from nodepools._engine.connector import SANDBOX_RUNTIMES
 from tests.campaign import goals, workloads
 from tests.campaign.goals import each_pool, overall
 from tests.campaign.kinds import ASG, CLOUDS_OF, DYNAMIC, STATIC
 from tests.campaign.mishaps import remove_cluster, remove_pool
-from tests.campaign.world import FOREIGN_LABELS
+from tests.campaign.world import FOREIGN_LABELS, POOL_LABEL
 from tests.inside import CLOUDS
 from tests.support.console import drop_record
 
@@ -105,25 +109,40 @@ def update(caller, pools, **options):
     return caller.cluster.ensure_pool(spec, **options)
 
 
-_READS = (
-    lambda cluster, pool, **options: pool.describe(**options),
-    lambda cluster, pool, **options: pool.diff(PoolSpec("blue", size=1), **options),
-    lambda cluster, pool, **options: pool.list_nodes(**options),
-    lambda cluster, pool, **options: pool.list_workloads(**options),
-    lambda cluster, pool, **options: pool.plan("delete", **options),
-    lambda cluster, pool, **options: pool.plan("scale_to_zero", **options),
-    lambda cluster, pool, **options: cluster.pools(kind="any", **options),
-    lambda cluster, pool, **options: cluster.describe_pools(kind="any", **options),
-    lambda cluster, pool, **options: cluster.list_nodes(**options),
-    lambda cluster, pool, **options: cluster.list_workloads(**options),
-    lambda cluster, pool, **options: cluster.plan("delete", **options),
-)
+def drain_by_selector(caller, pools, **options):
+    nodes = Nodes(
+        f"{POOL_LABEL}={pools[0].name}", caller.world.box.kubeconfig, None, caller.runtime
+    )
+    return nodes.drain(**options)
 
 
 def read(caller, pools, *, timeout, cancel, **_):
-    return caller.world.dice.choice(_READS)(
-        caller.cluster, pools[0], timeout=timeout, cancel=cancel
-    )
+    world, cluster, pool = caller.world, caller.cluster, pools[0]
+    reads = [
+        pool.describe,
+        partial(pool.diff, PoolSpec("blue", size=1)),
+        pool.list_nodes,
+        pool.list_workloads,
+        partial(pool.plan, "delete"),
+        partial(pool.plan, "scale_to_zero"),
+        partial(cluster.pools, kind="any"),
+        partial(cluster.describe_pools, kind="any"),
+        cluster.list_nodes,
+        cluster.list_workloads,
+        partial(cluster.plan, "delete"),
+        partial(cluster.pool_of, world.first_nodes["blue"][0]),
+        partial(_find_pools, caller),
+    ]
+    return world.dice.choice(reads)(timeout=timeout, cancel=cancel)
+
+
+def _find_pools(caller, **options):
+    box = caller.world.box
+    with (
+        mock.patch.dict(os.environ, box.env),
+        mock.patch.dict(SANDBOX_RUNTIMES, {box.endpoint: caller.runtime}),
+    ):
+        return find_pools(caller.cluster.id, kind="any", **options)
 
 
 # What comes before
@@ -165,8 +184,11 @@ GIVE_UP = Scenario(on_set("restore"), each_pool(goals.is_in_service))
 _UNCORDON = Scenario(on_pool("uncordon"), each_pool(goals.has_no_cordon_of_ours))
 
 SCENARIOS = {
-    "reads": Scenario(read, overall(bool), writes=False),
+    "reads": Scenario(read, overall(bool), prepare=name_a_node, writes=False),
     "drain": Scenario(on_pool("drain"), each_pool(goals.is_drained), way_back=_UNCORDON),
+    "drain-nodes": Scenario(
+        drain_by_selector, each_pool(goals.is_drained), writes=False, way_back=_UNCORDON
+    ),
     "uncordon": replace(_UNCORDON, prepare=drain_first, writes=False),
     "scale-down": Scenario(
         on_pool("scale", 1), each_pool(goals.has_size(1)), resizes=lambda _: 1, way_back=GIVE_UP

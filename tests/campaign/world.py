@@ -16,6 +16,7 @@ from tests.inside import emulator_for, inside
 
 FOREIGN_TAGS = {"cost-centre": "platform"}
 FOREIGN_LABELS = {"team": "data"}
+POOL_LABEL = "pool"
 CALL_HEADER = "X-Campaign-Call"
 ONE_LOOK = 3.0
 """How old a read may be when a write or an answer rests on it."""
@@ -106,7 +107,8 @@ class World:
     # Setting the scene
 
     def add_named(self, name, size, autoscaling, kind=kinds.MANAGED, **drawn):
-        options = drawn | {"labels": FOREIGN_LABELS, "tags": FOREIGN_TAGS | drawn.get("tags", {})}
+        labels, tags = FOREIGN_LABELS | {POOL_LABEL: name}, FOREIGN_TAGS | drawn.get("tags", {})
+        options = drawn | {"labels": labels, "tags": tags}
         pool = kinds.add_pool(self.box, kind, name, size=size, autoscaling=autoscaling, **options)
         self.name_pool(name, pool)
         self.tell(f"{pool.name} is {self.original[pool.name]} {drawn or ''}")
