@@ -39,6 +39,8 @@ _WATCH_SILENCE = 30.0
 _LONGEST_RETRY_AFTER = 86400.0
 _LONGEST_REFUSAL = 4000
 RBAC_DENIAL = r'User ".*" cannot '
+_OLDEST_KUBERNETES = "1.23"
+_LIST_OF_A_YOUNG_API = r"GET /apis/(autoscaling/v2|policy/v1|discovery\.k8s\.io/v1)/\w+"
 _NOT_THROTTLING = r"disruption budget|admission webhook"
 
 
@@ -234,9 +236,10 @@ def _refusal(request: str, response: "BaseHTTPResponse", allowance: Allowance) -
         return StorageNotReady(said, after=after)
     if status == 429 and not re.search(_NOT_THROTTLING, said):
         return RetryableError("throttled", after=after)
-    refusal = ApiError(
-        f"Kubernetes answered {request} with {status}: {said}", status=status, body=body
-    )
+    message = f"Kubernetes answered {request} with {status}: {said}"
+    if status == 404 and re.fullmatch(_LIST_OF_A_YOUNG_API, request):
+        message += f". nodepools needs Kubernetes {_OLDEST_KUBERNETES} or later."
+    refusal = ApiError(message, status=status, body=body)
     failure: Exception
     if status == 403 and re.search(RBAC_DENIAL, said):
         failure = AccessDeniedError(f"Kubernetes denies a right: {said}")

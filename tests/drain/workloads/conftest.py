@@ -1,6 +1,7 @@
 """Clusters with workloads on them, seen only through the public interface and Kubernetes' API."""
 
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 
@@ -90,6 +91,16 @@ class Stage:
 
     def remove(self, kind, name):
         self.call("DELETE", kind, name, unless=[404])
+
+    def withdraw_api(self, version):
+        """Have embedded Kubernetes answer as a server does that is older than this API."""
+        server = inside(self.box).api_server
+        serve, prefix = server.handler, f"/apis/{version}/"
+        server.handler = lambda request: serve(
+            replace(request, path="/apis/none/v0/any")
+            if request.path.startswith(prefix)
+            else request
+        )
 
     def nodes(self):
         return {node["metadata"]["name"]: node for node in self.call("GET", "Node")["items"]}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodepools import Autoscaling, DeadlineError, DrainPolicy
+from nodepools import Autoscaling, DeadlineError, DrainPolicy, OperationFailedError
 
 
 def fixes(holder, code):
@@ -84,3 +84,15 @@ def test_a_budget_of_one_pod_that_lacks_only_a_node_is_told_so(stage):
 
     stage.pool("green")
     assert not blue.plan("scale_to_zero").blocked
+
+
+@pytest.mark.parametrize("api", ["policy/v1", "autoscaling/v2"])
+def test_a_server_that_is_too_old_is_told_so(stage, api):
+    blue = stage.pool("blue")
+    stage.app("cart")
+    stage.pool("green")
+    stage.withdraw_api(api)
+
+    with pytest.raises(OperationFailedError, match=r"needs Kubernetes 1\.23 or later") as caught:
+        blue.drain()
+    assert not caught.value.changed
