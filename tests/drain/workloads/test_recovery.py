@@ -447,3 +447,24 @@ def test_the_way_back_from_a_drain_that_stopped_growth_is_restore(stage, blue):
     with pytest.raises(BlockedError) as caught:
         blue.drain(stop_growth=True)
     assert "restore()" in stage.unhealthy(caught.value)[WEB].fix
+
+
+@pytest.mark.parametrize("is_stepped", [False, True])
+@pytest.mark.parametrize("is_operators", [False, True])
+def test_a_pod_that_was_still_starting_at_the_cordon_counts_once_it_is_ready(
+    stage, is_operators, is_stepped
+):
+    blue = stage.pool("blue", 2)
+    if is_operators:
+        stage.operator("web", 3, stage.owned_by("Quorum", "web"), pace={"start": 60})
+    else:
+        stage.app("web", 3, pace={"start": 60}, max_unavailable=1)
+    stage.pool("green", 2)
+    with stage.closed("blue"):
+        stage.remove("Pod", min(stage.pods("web")))
+        stage.box.advance(20)
+    assert stage.box.ready_pods("web") == 2
+
+    assert in_steps(stage, VERBS["drain"]) if is_stepped else blue.drain().done
+
+    assert stage.box.ready_pods("web") == 3

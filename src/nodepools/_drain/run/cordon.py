@@ -23,10 +23,26 @@ _DETACH_PATIENCE = 120.0
 
 
 def is_recorded(sim: Simulation, node: Node, now: float) -> bool:
-    """Whether its cordon names every workload that is to be moved off it."""
+    """Whether its cordon has the count of every workload that is to be moved off it."""
     if node.cordon is None or node.cordon.v < CORDON_FORMAT:
         return False
-    return all(key_of(owner) in node.cordon.ready_before for owner in _moving(sim, node, now))
+    counts, moving = node.cordon.ready_before, _moving(sim, node, now)
+    return all(key_of(owner) in counts and not _has_gained(sim, owner) for owner in moving)
+
+
+def was_short(sim: Simulation, owner: Ref) -> bool:
+    """Whether it was counted while some of its pods were not Ready."""
+    return owner in sim.baseline.ready and sim.baseline.ready[owner] < sim.replicas(owner)
+
+
+def _has_gained(sim: Simulation, owner: Ref) -> bool:
+    """A pod that was only starting must not stand in for the last one that is moved."""
+    if not was_short(sim, owner):
+        return False
+    pods = [pod for pod in _serving(sim, owner) if not pod.restarts]
+    if not sim.snapshot.workload(owner):  # An operator may add a pod for a while.
+        pods = [pod for pod in pods if not sim.baseline.is_older_than(pod)]
+    return len(pods) > sim.baseline.ready[owner]
 
 
 def cordons(sim: Simulation, nodes: Iterable[Node], now: float) -> list[Patch]:
@@ -77,9 +93,12 @@ def _moving(sim: Simulation, node: Node, now: float) -> dict[Ref, Pod]:
 
 def _ready_before(sim: Simulation, owner: Ref) -> int:
     earlier = (sim.baseline.ready, sim.others.ready_before)
+    return max(len(_serving(sim, owner)), *(each.get(owner, 0) for each in earlier))
+
+
+def _serving(sim: Simulation, owner: Ref) -> list[Pod]:
     pods = (pod for pod in sim.snapshot.replicas_of(owner) if pod.ready and pod.live)
-    ready = sum(not health.is_on_dead_node(sim.snapshot, pod) for pod in pods)
-    return max(ready, *(each.get(owner, 0) for each in earlier))
+    return [pod for pod in pods if not health.is_on_dead_node(sim.snapshot, pod)]
 
 
 def mark_empty(sim: Simulation, node: Node, now: float, *, is_empty: bool = True) -> Patch | None:

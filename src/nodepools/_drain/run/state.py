@@ -252,6 +252,8 @@ class DrainState:
                 if self.sim.must_leave(pod, self._ctx.clock.time()):
                     self.emptied.pop(pod.node, None)
                     self.stale |= pod.owner not in self._owners
+        if new and new.ready and not (old and old.ready) and cordon.was_short(self.sim, new.owner):
+            self.unrecorded |= self.snapshot.baseline.homes[new.owner]
         if new and new.node in self.sim.others.cordons and not (old and old.node):
             self.stale = True  # It was placed just before that cordon, and will move again.
 
