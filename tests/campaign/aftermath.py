@@ -6,7 +6,13 @@ If that call is refused for good cause, its advice is followed, and it must then
 import math
 from dataclasses import replace
 
-from nodepools import NotFoundError, PartialFailureError, RecreatedError
+from nodepools import (
+    InvalidInputError,
+    NotFoundError,
+    PartialFailureError,
+    RecreatedError,
+    UnreachableError,
+)
 from tests.campaign.scenarios import GIVE_UP
 from tests.campaign.violation import Violation
 from tests.campaign.world import FOREIGN_LABELS
@@ -103,6 +109,9 @@ class Aftermath:
         is_absence = isinstance(error, NotFoundError | RecreatedError) or codes == {"being-deleted"}
         if is_absence and is_going and not scenario.accepts_absence:
             return "its pool is gone"
+        if scenario.by_selector and isinstance(error, InvalidInputError | UnreachableError):
+            has_nodes = any(world.exists(pool) and pool.active for pool in pools)
+            return None if has_nodes else "its pool is gone"
         named = {nodes[0] for nodes in world.first_nodes.values()}
         if isinstance(error, NotFoundError) and named & (world.scaled_in | world.given_to_rival):
             return "its node is gone"

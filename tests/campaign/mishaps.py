@@ -43,6 +43,14 @@ def fail_replacements(world):
         world.tell(f"  of {app}, with {reason}")
 
 
+def lose_a_pod(world):
+    pods = [pod for app in world.apps for pod in world.pods_of(app) if pod.is_serving]
+    if pods:
+        world.doomed_pods.add((pod := world.dice.choice(pods)).uid)
+        world.tell(f"  {pod.name}")
+        world.store.delete(pod)
+
+
 def cancel(world):
     world.first_caller.cancel()
 
@@ -122,6 +130,7 @@ WEIGHTS = {
     run_a_background_operation: 3,
     restart_the_api_server: 2,
     fail_replacements: 4,
+    lose_a_pod: 3,
     cancel: 2,
     autoscale: 3,
     scale_in: 2,

@@ -43,6 +43,7 @@ class Scenario:
     resizes: Callable[[int], int] | None = None
     by_name: bool = False
     """Whether it acts on whichever pool has the name, so that a successor is no bystander."""
+    by_selector: bool = False
     keeps_record: bool = False
     accepts_absence: bool = False
     """Whether it must succeed even after someone else has removed the pool or the cluster."""
@@ -187,7 +188,11 @@ SCENARIOS = {
     "reads": Scenario(read, overall(bool), prepare=name_a_node, writes=False),
     "drain": Scenario(on_pool("drain"), each_pool(goals.is_drained), way_back=_UNCORDON),
     "drain-nodes": Scenario(
-        drain_by_selector, each_pool(goals.is_drained), writes=False, way_back=_UNCORDON
+        drain_by_selector,
+        each_pool(goals.is_drained),
+        by_selector=True,
+        writes=False,
+        way_back=_UNCORDON,
     ),
     "uncordon": replace(_UNCORDON, prepare=drain_first, writes=False),
     "scale-down": Scenario(
