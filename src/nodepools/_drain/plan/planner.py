@@ -207,7 +207,8 @@ def _may_lose_room(sim: Simulation) -> set[Ref]:
         if shape.owner not in sim.packing.shortfalls
     ]
     removal = Removal(sim.obstructed, midway=sim.request.may_remove)
-    return losers(sim.filters(), moves, removal, lambda shape: sim.growth.room_for(shape) > 0)
+    room = sim.packing.room_before
+    return losers(sim.filters(), moves, room, removal, lambda shape: sim.growth.room_for(shape) > 0)
 
 
 def _about_services(sim: Simulation) -> Iterator[Finding]:

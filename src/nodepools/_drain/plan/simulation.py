@@ -397,7 +397,8 @@ class Simulation:
         if self.policy.max_unavailable or not limits:
             limits.append(self.allowance(shape.owner))
         homes = [pod.node for pod in sorted(pods, key=eviction_order) if pod.node in self.departing]
-        has_landed = any(map(self.has_landed, self.snapshot.pods_of(shape.owner)))
+        kin = self.snapshot.pods_of(shape.owner) if shape.needs.spreads else ()
+        has_landed = any(map(self.has_landed, kin))
         return Move(shape, min(limits), homes, len(pods) - len(homes), has_landed)
 
     def _movers(self) -> dict[Shape, list[Pod]]:

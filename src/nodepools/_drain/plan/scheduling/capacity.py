@@ -230,6 +230,7 @@ class Packing:
         self._hosts = filters.hosts
         self._topology = filters.topology
         self._room = filters.room
+        self.room_before: Room = {name: room.copy() for name, room in filters.room.items()}
         self._growth = growth
         self._first = first
         self._feasibility = Feasibility(filters, growth)

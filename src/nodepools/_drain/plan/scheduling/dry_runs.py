@@ -50,18 +50,22 @@ def finishers(filters: Filters, moves: Iterable[Move], removal: Removal) -> set[
 
 
 def losers(
-    filters: Filters, moves: Iterable[Move], removal: Removal, may_wait: Callable[[Shape], bool]
+    filters: Filters,
+    moves: Iterable[Move],
+    room: Room,
+    removal: Removal,
+    may_wait: Callable[[Shape], bool],
 ) -> set[Ref]:
     """Return the workloads that, in some run, would preempt or are left without a node.
 
     For those that `may_wait`, a node would be added.
     """
     movers = Movers(filters, moves, for_certain=False).all
-    if _fit_in_any_order(movers, filters.room):
+    if _fit_in_any_order(movers, room):
         return set()
     stuck: set[Shape] = set()
     preempting: set[Shape] = set()
-    for run in _runs(filters, movers, filters.room, removal):
+    for run in _runs(filters, movers, room, removal):
         stuck |= run.stuck
         preempting |= run.preempting
     return {each.owner for each in stuck | preempting if each in preempting or not may_wait(each)}

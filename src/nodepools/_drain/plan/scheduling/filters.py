@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 from itertools import chain
 
 from nodepools._drain.plan.scheduling.hosts import Hosts, Room, how_many
@@ -35,8 +36,6 @@ class Filters:
         self.hosts = hosts
         self.shapes = movers
         self.topology = Topology(snapshot, [*leaving, *chain.from_iterable(movers.values())])
-        self.room = hosts.room(lambda pod: True)
-        """What is free now, less what has been placed."""
         self.hopeless: set[Shape] = set()
         """The pods that will be on no node that stays, so that nothing can be beside them."""
         self._paced = paced
@@ -47,6 +46,11 @@ class Filters:
         """The emptied nodes, and those that are `going`. The `unobstructed` count none of them."""
         self.unobstructed = unobstructed
         """The workloads that a dry run has seen past their topology spread."""
+
+    @cached_property
+    def room(self) -> Room:
+        """What is free now, less what has been placed."""
+        return self.hosts.room(lambda pod: True)
 
     def targets(self, shape: Shape) -> set[Shape]:
         """Return the other workloads' pods that move, and that satisfy its affinity."""

@@ -24,7 +24,7 @@ class Move(NamedTuple):
     """The node of each that has yet to leave, in the order in which they will."""
     pending: int
     has_landed: bool
-    """Whether a replacement has found a node."""
+    """Whether it has a hard spread, and a replacement has found a node."""
 
 
 @dataclass(eq=False)
