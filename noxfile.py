@@ -10,10 +10,12 @@ import sys
 from pathlib import Path
 
 import nox
+import uv
 
 PROJECT = nox.project.load_toml("pyproject.toml")
 OLDEST, *_, NEWEST = nox.project.python_versions(PROJECT)
 CLOUDS = ("eks", "gke", "aks", "ack")
+UV = uv.find_uv_bin()
 
 # These sessions take their Python, and their Node.js, from conda-forge.
 on_oldest = nox.session(python=OLDEST, venv_backend="rattler")
@@ -28,13 +30,10 @@ nox.options.parallel = 1 if sys.argv[1:] else 2
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
-def uv(session, *arguments):
-    session.run_install(sys.executable, "-m", "uv", *arguments, external=True)
-
-
 def install(session, extras, *groups, pins=()):
     wanted = ["--editable", f".[{extras}]", *nox.project.dependency_groups(PROJECT, *groups), *pins]
-    uv(session, "pip", "install", "--quiet", "--python", session.virtualenv.location, *wanted)
+    into = f"--python={session.virtualenv.location}"
+    session.run_install(UV, "pip", "install", into, *wanted, external=True, silent=True)
 
 
 @on_newest
@@ -82,7 +81,7 @@ def lowest(session):
 def build(session):
     """Install the wheel with one cloud at a time, then from git, and run the demo elsewhere."""
     checkout, scratch = Path.cwd(), Path(session.create_tmp()).resolve()
-    uv(session, "build", "--quiet", "--out-dir", scratch)
+    session.run(UV, "build", "--quiet", "--out-dir", scratch, external=True)
     wheel = max(scratch.glob("*.whl"), key=lambda path: path.stat().st_mtime)
     sources = [(cloud, wheel.as_uri()) for cloud in CLOUDS]
     if shutil.which("git") and Path(".git").exists():
@@ -92,7 +91,8 @@ def build(session):
     session.chdir(scratch)
     for cloud, source in sources:
         requirement = f"nodepools[{cloud},testing] @ {source}"
-        uv(session, "tool", "run", "--isolated", "--from", requirement, "nodepools", "demo", cloud)
+        demo = ("--isolated", "--from", requirement, "nodepools", "demo", cloud)
+        session.run(UV, "tool", "run", *demo, external=True)
 
 
 @nox.session
