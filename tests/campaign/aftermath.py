@@ -19,6 +19,8 @@ from tests.campaign.world import FOREIGN_LABELS
 
 # A budget of one pod opens only if there is room for a second.
 _LACK_OF_ROOM = {"no-capacity", "budget-starved", "budget-never", "workload-unhealthy"}
+_HELD_BY_A_SICK_POD = {"budget-never", "workload-degraded", "not-recreated"}
+_SLOW_START = 300
 _SUCCESSORS = ("green", "blue-2", "blue2")
 
 
@@ -71,7 +73,12 @@ class Aftermath:
     def _see_through(self, scenario):
         """Return False if it is right to fail for good."""
         world = self._world
-        remedies = [self._delete_the_stillborn, self._release_the_pool, self._add_nodes]
+        remedies = [
+            self._delete_the_stillborn,
+            self._release_the_pool,
+            self._let_pods_start,
+            self._add_nodes,
+        ]
         while error := self._call(scenario):
             if excuse := self._excuse(scenario, error):
                 world.happened.append(f"last call refused: {excuse}")
@@ -133,6 +140,16 @@ class Aftermath:
         if is_held := self._world.has_shared_pool and _blockers(error) == {"other-call"}:
             self._see_through(replace(GIVE_UP, pools=scenario.pools))
         return is_held
+
+    def _let_pods_start(self, scenario, error):
+        """One that has been down for five minutes counts as broken, although it is about to run."""
+        world, codes = self._world, _blockers(error)
+        pods = (pod for app in world.apps for pod in world.pods_of(app))
+        is_starting = any(pod.node and not pod.is_ready for pod in pods)
+        was_long_down = world.now > _SLOW_START and is_starting
+        if has_cause := was_long_down and not codes.isdisjoint(_HELD_BY_A_SICK_POD):
+            world.timeline.advance(3 * world.kubernetes.pod_start_seconds + world.seconds(30))
+        return has_cause
 
     def _add_nodes(self, scenario, error):
         world = self._world
