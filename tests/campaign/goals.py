@@ -48,7 +48,8 @@ def is_restored(world, pool):
 
 def has_size(size):
     def holds(world, pool):
-        there = [each for each in machines(pool) if each.node not in world.scaled_in]
+        by_others = world.scaled_in | world.given_to_rival
+        there = [m for m in machines(pool) if m in pool.active or m.node not in by_others]
         added = sum(each in world.autoscaled for each in there)
         is_sized = len(there) - added <= size <= len(there)
         return is_sized and RECORD not in pool.tags and _has_its_bounds(world, pool)

@@ -6,6 +6,7 @@ import re
 import socket
 import tempfile
 import threading
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -14,6 +15,11 @@ from tests.campaign.violation import Violation
 from tests.inside import exchanges, inside
 
 _ALWAYS_SECRET = ("PRIVATE KEY", "X-Amz-Signature", "k8s-aws-v1.")
+_LONGEST_COMPUTATION = 3.0
+
+
+def _threads():
+    return [each for each in threading.enumerate() if each.name == "nodepools"]
 
 
 class Leaks:
@@ -40,7 +46,11 @@ class Leaks:
                 logging.root.removeHandler(handler)
             if files := [path.name for path in Path(folder).iterdir()]:
                 raise Violation("left behind", f"the files {files}")
-        if threads := [each for each in threading.enumerate() if each.name == "nodepools"]:
+        # One that is computing cannot be stopped. It sends nothing more, and ends by itself.
+        give_up = time.monotonic() + _LONGEST_COMPUTATION
+        for thread in _threads():
+            thread.join(max(give_up - time.monotonic(), 0))
+        if threads := _threads():
             raise Violation("left behind", threads)
         if ports := self._open_connections():
             raise Violation("left behind", f"connections to {ports}")

@@ -24,6 +24,8 @@ _REFUSED = {DYNAMIC: ("scale-down", "scale-up", "replace_nodes"), STATIC: ("repl
 def set_scene(world, scenario, *, with_rival):
     """Return the second caller's scenario, if there is to be one."""
     dice = world.dice
+    if with_rival:  # Karpenter would evict, on its own account, the pods that one call hands it.
+        scenario = replace(scenario, consolidates=False)
     # A record with nothing else, as an earlier release left it.
     has_bare_records = scenario.starts_parked and not scenario.kinds and dice.random() < 0.5
     for name in scenario.pools:
