@@ -2,7 +2,6 @@
 
 import math
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 
@@ -21,8 +20,9 @@ _ALLOW = {"local-data"}
 """Whether data may be lost is not the scheduler's business."""
 _OF_SEVERAL = ("together, the pods", "among the pods that leave", "by preempting others")
 """These reasons say that some workload will suffer. The others say that the named one will."""
-QUIET_SECONDS = {DOUBT: 7, NO_FINDING: 20}
-"""For how long a call may do nothing while a pod is Pending. Its longest pause is 5 s."""
+QUIET_SECONDS = {DOUBT: 7, NO_FINDING: 25}
+"""For how long a call may do nothing while a pod is Pending. It pauses for 5 s between tiers,
+and for 12 s before it has the scheduler look again."""
 
 
 @dataclass
@@ -72,7 +72,7 @@ def _hold(trial, world):
         raise Unjudged("The plan is blocked for another reason than room.")
     else:
         trial.verdict = DOUBT if _DOUBTS & {each.code for each in plan.findings} else NO_FINDING
-        stranded = _call(world, blue, departing, QUIET_SECONDS[trial.verdict])
+        stranded = _call(world, blue, departing, trial.verdict)
 
     def is_placeholder(name):
         return world.apps[name].pod_spec.get("priorityClassName") == "placeholder"
@@ -92,18 +92,19 @@ def _hold(trial, world):
             trial.violation = f"The scheduler found room, and the plan said: {finding.message}"
 
 
-def _call(world, blue, departing, quiet_seconds):
+def _call(world, blue, departing, verdict):
     """Let the library move the pods, and end its wait once the scheduler has had its last word."""
     cancel, verb = threading.Event(), getattr(blue, world.cluster.verb)
     with ThreadPoolExecutor(1) as thread:
         call = thread.submit(verb, allow=_ALLOW, cancel=cancel, timeout=2 * PATIENCE)
         try:
             while not wait([call], timeout=0.2).done:
-                is_quiet = time.monotonic() - world.changed_at > quiet_seconds
+                is_quiet = world.quiet_for > QUIET_SECONDS[verdict]
                 if is_quiet and (pending := world.at_rest(may_surge=True)):
-                    # If a fresh pod does find a node, the call would still have waited in vain.
-                    overlooked = dict.fromkeys(pending, "The scheduler has not looked at it again.")
-                    return world.stranded(may_surge=True) or overlooked
+                    if stranded := world.stranded(may_surge=True):
+                        return stranded
+                    if verdict == NO_FINDING:  # A fresh pod has a node, and the call made none.
+                        return dict.fromkeys(pending, "The scheduler had not looked at it again.")
         finally:
             cancel.set()
     if error := call.exception():

@@ -14,6 +14,7 @@ from tests.scheduler.clusters import HOST, PRIORITIES
 PATIENCE = 90
 """Seconds. On an idle machine, all that is waited for takes less than one."""
 
+_NOMINATION_HOLDS = 12
 _DRIVER = "disk.test"
 
 
@@ -30,7 +31,7 @@ class World:
         """The scheduler's reason, for each app of which it has at some time refused a pod."""
         self.history = []
         """What has happened to each pod, in order."""
-        self.changed_at = time.monotonic()
+        self._changed_at = time.monotonic()
         self._last_seen = {}
         self._doomed = set()
         self.kube.follow(["Pod"], self._take_note)
@@ -139,7 +140,7 @@ class World:
             if any(pod.is_terminating or pod.uid in self._doomed for pod in own):
                 return None
             unready = [pod for pod in own if not pod.is_ready]
-            if not all(map(_is_unschedulable, unready)) or len(own) > wanted + may_surge:
+            if not all(map(self._has_been_refused, unready)) or len(own) > wanted + may_surge:
                 return None
             is_ordered = app.kind == "StatefulSet" and "podManagementPolicy" not in app.spec
             if len(own) < wanted and not (unready and is_ordered):
@@ -147,6 +148,15 @@ class World:
             if unready:
                 pending[name] = unready
         return pending
+
+    def _has_been_refused(self, pod):
+        """One that has preempted is about to get a node, unless the scheduler has forgotten it."""
+        is_nominated = dig(pod, "status.nominatedNodeName")
+        return _is_unschedulable(pod) and not (is_nominated and self.quiet_for < _NOMINATION_HOLDS)
+
+    @property
+    def quiet_for(self):
+        return time.monotonic() - self._changed_at
 
     def _wanted_now(self, app):
         if app.kind != "DaemonSet":
@@ -198,7 +208,7 @@ class World:
     def _take_note(self):
         for pod in self.kube.watched("Pod"):
             if self._last_seen.get(pod.uid) != (state := _state_of(pod)):
-                self._last_seen[pod.uid], self.changed_at = state, time.monotonic()
+                self._last_seen[pod.uid], self._changed_at = state, time.monotonic()
                 self.history.append(f"{pod.name} {state}")
                 if state.startswith("is preempted"):
                     self.preempted.add(pod.labels["app"])
@@ -241,8 +251,7 @@ def _workload(app):
 
 
 def _is_unschedulable(pod):
-    is_refused = pod.condition("PodScheduled").get("reason") == "Unschedulable"
-    return is_refused and not (pod.node or dig(pod, "status.nominatedNodeName"))
+    return pod.condition("PodScheduled").get("reason") == "Unschedulable" and not pod.node
 
 
 def _nodes_counted(pod):

@@ -1,4 +1,4 @@
-"""The scheduler can miss that a Node has gone. The pod that waited for that must still run."""
+"""The scheduler can miss that a Node or a pod has gone. What waited for that must still run."""
 
 from collections import Counter
 
@@ -6,7 +6,7 @@ import pytest
 
 from nodepools import BlockedError, DeadlineError, DrainPolicy
 from nodepools.events import Changed
-from tests.drain.workloads.conftest import Stage, hard_spread, step_by_step
+from tests.drain.workloads.conftest import HOST, Stage, hard_spread, step_by_step
 from tests.inside import CLOUDS, inside
 
 WEB = {"tier": "web"}
@@ -161,3 +161,21 @@ def test_a_pod_that_the_call_does_not_wait_for_is_left(stage, replicas):
     before = pending(stage)
     blue.drain(allow=allow, timeout=60, on_event=events.append)
     assert (len(before), pending(stage), requeued(events)) == (1, before, [])
+
+
+@pytest.mark.parametrize(
+    ("kind", "terms"),
+    [("podAntiAffinity", {"web": "rack", "db": HOST}), ("podAffinity", {"web": HOST})],
+)
+def test_a_pod_that_its_predecessor_kept_off_a_node_is_made_anew(real, kind, terms):
+    """The scheduler refuses it while the old one stops, and sleeps through that one's end."""
+    required = [
+        {"topologyKey": key, "labelSelector": {"matchLabels": {"app": app}}}
+        for app, key in terms.items()
+    ]
+    affinity = {kind: {"requiredDuringSchedulingIgnoredDuringExecution": required}}
+    blue, events = real.pool("blue", labels={"rack": "r1"}), []
+    real.app("web", pace={"stop": 2}, pod_spec={"affinity": affinity})
+    real.pool("green", labels={"rack": "r1"})
+    blue.drain(timeout=90, on_event=events.append)
+    assert (real.box.ready_pods("web"), len(requeued(events))) == (1, 1)

@@ -60,6 +60,8 @@ class DrainState:
         self.arrivals = 0
         self.node_left_at = -math.inf
         """When this call last saw a drained Node go."""
+        self.pods_gone = 0
+        """How many pods of the workloads that move it has seen go from a node."""
         self.recovery = Recovery()
         self._changed = {workload.key for workload in snapshot.surged()}
         self._unreviewed = set(self.sim.departing)
@@ -242,6 +244,8 @@ class DrainState:
     def _see_pod(self, old: Pod | None, new: Pod | None) -> None:
         if old and new and old._replace(version=new.version) == new:
             return
+        if old and old.node and old.owner in self._owners and not (new and new.uid == old.uid):
+            self.pods_gone += 1
         for pod in filter(None, (old, new)):
             self._changed.add(pod.owner)
             if pod.owner in self._owners and _may_let_others_go(pod):
