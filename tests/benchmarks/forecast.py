@@ -44,7 +44,7 @@ def timed(sim, forecast=loop.forecast):
     return plan
 
 loop.forecast = timed
-nodepools.open_nodes("pool=blue", kubeconfig=sys.argv[1]).plan()
+nodepools.open_nodes("pool=blue", kubeconfig=sys.argv[1]).plan(timeout=600)
 """
 
 

@@ -27,7 +27,7 @@ HELM_NODES, HELM_RELEASES, HELM_REPLICAS = 1000, 2000, 15
 
 PLAN = f"""
 import re, sys, time, nodepools
-plan = nodepools.open_nodes("pool=blue", kubeconfig=sys.argv[1]).plan()
+plan = nodepools.open_nodes("pool=blue", kubeconfig=sys.argv[1]).plan(timeout=600)
 if plan.blocked or not plan.moves:
     sys.exit(f"The plan is blocked or empty: {{[str(each) for each in plan.findings[:3]]}}")
 print(len(plan.moves), {PEAK_MB}, time.process_time())
@@ -125,7 +125,7 @@ def on_a_real_control_plane(options):
 
 
 def with_helm_releases(options):
-    times, stretches = [], []
+    times, sizes, stretches = [], [], []
     print("selectors' last label  moving  CPU seconds  peak MB  longest stretch")
     for label, one_chart in (("distinct", False), ("shared", True)):
         objects = helm_releases(HELM_NODES, HELM_RELEASES, HELM_REPLICAS, one_chart=one_chart)
@@ -134,11 +134,12 @@ def with_helm_releases(options):
             stretches.append(stretch := numbers_from(LONGEST_STRETCH, kubeconfig)[0])
         moves, peaks, seconds = zip(*runs, strict=True)
         times.append(cpu := statistics.median(seconds))
+        sizes += peaks
         print(f"{label:21}{moves[0]:8}{cpu:13.2f}{max(peaks):9.0f}{stretch:15.2f} s", flush=True)
     ratio = times[1] / times[0]
     return {
-        "under 6 CPU s": cpu < 6,
-        "under 150 MB": max(peaks) < 150,
+        "under 6 CPU s": max(times) < 6,
+        "under 150 MB": max(sizes) < 150,
         f"a shared label costs at most 1.25 times as much ({ratio:.2f})": ratio <= 1.25,
         "the deadline is looked at every 0.2 CPU s": max(stretches) <= 0.2,
     }

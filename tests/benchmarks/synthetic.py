@@ -144,17 +144,19 @@ class SyntheticCluster:
             self.requests += 1
             if last == "selfsubjectaccessreviews":
                 return Response.json({"status": {"allowed": True}}, 201)
+            if last == "apis":
+                return Response.json({"groups": []})
             if last == "eviction":
                 return self._evict(parent)
             if parent == "nodes":
                 return self._node(last, request)
-            if parent == "configmaps":
-                return Response.json({"details": {"kind": "configmaps"}}, 404)
             if request.param("watch"):
                 since, seconds = (
                     int(request.param(p)) for p in ("resourceVersion", "timeoutSeconds")
                 )
                 return Response(body=self._watch(last, since, time.monotonic() + seconds))
+            if not request.param("limit"):
+                return Response.json({"details": {"kind": parent}}, 404)
             page = self._page(last, request)
         return Response.json(page)
 
