@@ -160,7 +160,8 @@ class Aftermath:
 
 
 def lacks_room(error):
-    return (codes := _blockers(error)) and codes <= _LACK_OF_ROOM
+    codes = _blockers(error)
+    return codes & _LACK_OF_ROOM and codes <= _LACK_OF_ROOM | _HELD_BY_A_SICK_POD
 
 
 def add_nodes(world, count):

@@ -42,7 +42,7 @@ class Availability:
             losses = self._losses[name]
             others = [loss for loss in losses if not self._is_owed(loss, call)]
             missing = self._before[name] - len(others) - world.serving(name)
-            if missing <= 0 or len(others) == len(losses):
+            if missing <= 0 or len(others) == len(losses) or self._is_asked_to_stop(app):
                 continue
             is_stranded = any(pod.labels["app"] == name for pod in world.unschedulable())
             if is_stranded and self._may_strand(app, scenario):

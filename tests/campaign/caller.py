@@ -90,10 +90,11 @@ class Caller:
         tag = _Tag(self, self.call)
 
         def tagged():
-            threading.current_thread().tag = tag
+            (thread := threading.current_thread()).tag = tag
             try:
                 job()
             finally:
+                thread.tag = None
                 self.requests += not tag.has_sent
                 self._in_flight.discard(job)
 
