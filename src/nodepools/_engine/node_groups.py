@@ -35,6 +35,12 @@ def as_group(pool: PoolState) -> NodeGroup:
     )
 
 
+def as_expected_group(pool: PoolState, *, exists: bool) -> NodeGroup:
+    """One that is being filled does not show how large it is going to be."""
+    group = as_group(pool)
+    return replace(group, headroom=math.inf if exists else group.size, expected=True)
+
+
 def with_growth(
     request: DrainRequest,
     cluster: ClusterScope,

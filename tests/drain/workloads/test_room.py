@@ -483,3 +483,43 @@ def test_a_budget_that_a_pod_with_no_place_keeps_shut_is_not_waited_for(stage):
 
     blue.scale_to_zero(timeout=900, allow={"budget-starved"})
     assert (stage.box.machines("blue"), stage.box.casualties()) == ([], [])
+
+
+# Nodes that are yet to come
+
+
+@pytest.mark.parametrize(
+    "need", [rule("podAntiAffinity", "db"), {"cpu": "3"}], ids=["anti-affinity", "requests"]
+)
+def test_a_successor_that_is_too_small_is_refused_before_it_is_created(stage, need):
+    blue = stage.pool("blue", 3)
+    stage.app("db", 3, pod_spec=need if "affinity" in need else stage.asking(need))
+
+    assert stage.blockers(blue.plan("replace", PoolSpec("green", size=2))) == {"no-capacity"}
+    assert not blue.plan("replace", PoolSpec("green", size=3)).blocked
+
+
+def test_a_successor_of_another_machine_type_may_be_large_enough(stage):
+    blue = stage.pool("blue", 3)
+    stage.app("db", 3, cpu="3")
+    assert not blue.plan("replace", PoolSpec("green", size=1, machine_type="larger")).blocked
+
+
+def test_a_node_that_someone_else_has_cordoned_holds_a_spread_to_one_pod_on_each_new_node(stage):
+    blue = stage.pool("blue", 2)
+    spread = {"maxSkew": 1, "topologyKey": HOST, "whenUnsatisfiable": "DoNotSchedule"}
+    spread["labelSelector"] = {"matchLabels": {"app": "web"}}
+    stage.app("web", 4, pod_spec={"topologySpreadConstraints": [spread]})
+    stage.pool("spare", 2)
+    assert not blue.plan("replace").blocked
+
+    stage.cordon(stage.box.machines("spare")[0])
+    assert stage.blockers(blue.plan("replace")) == {"no-capacity"}
+
+
+@pytest.mark.parametrize(("most", "blockers"), [(2, {"no-capacity"}), (3, set())])
+def test_an_autoscaler_needs_room_for_a_node_for_each_pod_that_keeps_apart(stage, most, blockers):
+    blue = stage.pool("blue", 3)
+    stage.app("db", 3, pod_spec=rule("podAntiAffinity", "db"))
+    stage.pool("green", 1, autoscaling=Autoscaling(1, most))
+    assert stage.blockers(blue.plan("delete")) == blockers

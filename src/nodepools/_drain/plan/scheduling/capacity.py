@@ -4,6 +4,7 @@ A greedy packing onto the room that is free now shows that they do. Its failure 
 "they do not" takes a proof.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from enum import IntEnum, auto
@@ -12,7 +13,7 @@ from itertools import filterfalse
 from typing import NamedTuple
 
 from nodepools._drain.plan.scheduling.filters import Filters
-from nodepools._drain.plan.scheduling.growth import ZONE_KEY, Growth
+from nodepools._drain.plan.scheduling.growth import HOSTNAME, ZONE_KEY, Growth
 from nodepools._drain.plan.scheduling.hosts import Room, devices_of, free, how_many
 from nodepools._drain.plan.scheduling.shapes import Shape
 from nodepools._drain.plan.scheduling.topology import Skew
@@ -73,7 +74,8 @@ class Feasibility:
         if victim and (alone or self._must_preempt(shape, names)):
             why = f"only by preempting others, such as {victim.owner.title}, would it find room"
             return Shortfall(Fit.PREEMPTS, left, why)
-        more = self._growth.room_for(shape, (asked + self._open_zones(shape),))
+        where = (asked + self._open_zones(shape),)
+        more = self._growth.room_for(shape, where, per_node=self._most_on_a_new_node(shape))
         if more >= (alone.pods if alone else 1):
             return Shortfall(Fit.NEEDS_GROWTH, left)
         if alone:
@@ -130,6 +132,21 @@ class Feasibility:
     def _is_pinned_at_zero(self, skew: Skew) -> bool:
         staying = self._topology.domains(skew.spread.topology_key, self._hosts.labels)
         return any(not count and domain not in staying for domain, count in skew.counts.items())
+
+    def _most_on_a_new_node(self, shape: Shape) -> float:
+        if HOSTNAME in self._topology.keeps_apart(shape.needs, self._shapes[shape][0]):
+            return 1
+        skews = self._filters.skews(shape, for_certain=True, gone=self._filters.vanishing)
+        by_host = (e for e in skews if e.spread.topology_key == HOSTNAME and e.counts_itself)
+        # A node that stays, and never takes one, holds all others to the skew.
+        usable = self._topology.domains(HOSTNAME, self._hosts.candidates(shape).possible)
+        limits = (
+            skew.spread.max_skew + count
+            for skew in by_host
+            for host, count in skew.counts.items()
+            if host not in usable
+        )
+        return min(limits, default=math.inf)
 
     def _open_zones(self, shape: Shape) -> Selector:
         """A new node adds nothing to a zone that is as far ahead of an emptied one as it may be."""

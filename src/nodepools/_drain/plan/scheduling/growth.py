@@ -13,7 +13,7 @@ from nodepools._kube import Node, Pod, Purpose
 from nodepools._kube.nodes import KARPENTER_POOL, OS_LABEL, NodeTaint
 from nodepools._kube.selectors import NODE_NAME, Requirement, Selector, Terms, matches, matches_any
 
-_HOSTNAME = "kubernetes.io/hostname"
+HOSTNAME = "kubernetes.io/hostname"
 ZONE_KEY = re.compile(r"[/.]zone$")
 
 _NAME_LABELS = ("app.kubernetes.io/name", "app", "k8s-app")
@@ -21,6 +21,9 @@ _AUTOSCALER = re.compile(r"(?P<karpenter>karpenter)|([a-z]+-)?cluster-autoscaler
 
 SETTLES_WITHIN = 600.0
 """A GPU's driver is built or downloaded on each new node."""
+
+_NEWER_IMAGE_LEEWAY = 1.1
+"""It may reserve less of the same machine for itself."""
 
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 ACCELERATOR = re.compile(r"gpu|nvidia|neuron|tpu|fpga|gaudi")
@@ -162,7 +165,7 @@ class Growth:
         is_set = (is_well_known and not _MANAGED_ONLY.search(key)) or self._startup.comes_late(key)
         return bool(is_set) or wanted.accepts(None)
 
-    def room_for(self, shape: Shape, *more: Terms) -> float:
+    def room_for(self, shape: Shape, *more: Terms, per_node: float = math.inf) -> float:
         """Return the most such pods that new nodes, which must also meet `more`, might take."""
         every = (*shape.every_term, *more)
         if not all(any(map(self._is_open, terms)) for terms in every):
@@ -170,7 +173,7 @@ class Growth:
         if self._any_shape:
             return math.inf
         fits = ((group, self.fit_in(group, shape, *more)) for group in self.groups)
-        room = sum(group.headroom * count for group, count in fits if count)
+        room = sum(group.headroom * min(n, per_node) for group, n in fits if n and group.headroom)
         return room + self._room_with_karpenter(shape, more)
 
     def fit_in(self, group: NodeGroup, shape: Shape, *more: Terms) -> float:
@@ -188,7 +191,18 @@ class Growth:
                     return 0
             elif samples and (is_device(key) or key in ("cpu", "memory")):
                 fit = min(fit, max(node.allocatable.get(key, 0) for node in samples) // amount)
+            elif key in ("cpu", "memory") and (models := self._forerunners(group)):
+                largest = max(node.allocatable.get(key, 0) for node in models)
+                fit = min(fit, largest * _NEWER_IMAGE_LEEWAY // amount)
         return fit
+
+    def _forerunners(self, group: NodeGroup) -> list[Node]:
+        """Return the nodes that a pool which is yet to be created will be a copy of."""
+        if not (group.expected and group.os and group.machine_type):
+            return []
+        pools = (each for each in self._request.groups if each.machine_type == group.machine_type)
+        nodes = (node for pool in pools for node in self._samples[pool.name])
+        return [node for node in nodes if self._request.selects(node)]
 
     def _admits(self, group: NodeGroup, shape: Shape, every: Sequence[Terms]) -> bool:
         taints = (*group.taints, *self._taints_seen_in(group))
@@ -230,7 +244,7 @@ class Growth:
             values = choices.get(requirement.key)
             return values is not None and all(map(requirement.accepts, values))
 
-        names_a_node = not choices.keys().isdisjoint((NODE_NAME, _HOSTNAME))
+        names_a_node = not choices.keys().isdisjoint((NODE_NAME, HOSTNAME))
         return not names_a_node and not any(
             selector and all(map(forces, selector)) for selector in self._request.dead_ends
         )
