@@ -142,6 +142,13 @@ class Swap:
         spares = [each for each in pool.active if each.id in self.batch.spares]
         return machines_for(self.old, pool.active, nodes) + spares
 
+    def strays(self, pool: PoolScope, nodes: Collection[Node]) -> list[Machine]:
+        """Return the spares that have brought the cluster a zone, which topology spread counts."""
+        spares = [each for each in pool.active if each.id in self.batch.spares]
+        theirs = {node.name for node in nodes_of(spares, nodes)}
+        zones = {node.zone for node in nodes if node.name not in theirs}
+        return [m for m in spares if any(n.zone not in zones for n in nodes_of([m], nodes))]
+
     def awaits_machines(self, pool: PoolScope, nodes: Collection[Node]) -> bool:
         """Whether the cloud has been asked for one whose zone is not known yet."""
         unplaced = self.batch.same_zone and not all(_zones(self._newcomers(pool), nodes).values())

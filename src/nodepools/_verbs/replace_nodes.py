@@ -12,6 +12,7 @@ from nodepools._engine.removal_job import RemovalJob
 from nodepools._engine.removal_log import NamedMachine, machines_for
 from nodepools._engine.remove_machines import Choice, RemoveMachines
 from nodepools._engine.swap import Placement, Swap, add_successors, place_successors
+from nodepools._kube import list_nodes
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.results import Plan
 from nodepools._model.values import counted
@@ -27,8 +28,17 @@ class ReplaceNodes(NodesOperation):
             # A restore would keep the new machines, or wait for them.
             cluster.ctx.undo = Advice(Verb("uncordon"), " and then ", Verb("scale", (job.size,)))
             swap = await add_successors(removal, job)
+            await self._remove_strays(removal.pool, swap)
             await self._remove_machines(swap.old, swap.departing).run(cluster)
             await removal.end_batch(swap.old)
+
+    async def _remove_strays(self, pool: PoolScope, swap: Swap) -> None:
+        nodes = await list_nodes(pool.ctx, pool.cluster.kube) if swap.batch.spares else []
+        if ids := {machine.id for machine in swap.strays(pool, nodes)}:
+            step = self._remove_machines(
+                (), lambda pool, _: [m for m in pool.active if m.id in ids]
+            )
+            await step.run(pool.cluster)
 
     async def _plan(self, removal: RemovalJob) -> Plan:
         """Judge all batches as one, with a copy of each old node for its successor."""

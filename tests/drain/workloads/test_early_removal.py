@@ -280,3 +280,21 @@ def test_the_successor_is_in_the_zone_of_a_disk(stage, index):
     (new,) = set(stage.box.machines("blue")) - others
     assert (stage.homes("db"), stage.nodes()[new]["metadata"]["labels"][ZONE]) == ({new}, zone)
     assert (stage.box.ready_pods("db"), blue.describe().size, stage.box.casualties()) == (1, 3, [])
+
+
+@pytest.mark.parametrize("stage", ["eks", "aks", "ack"], indirect=True)
+def test_an_extra_machine_in_a_zone_of_its_own_is_gone_before_a_spread_pod_moves(stage):
+    def zones():
+        return sorted(node["metadata"]["labels"][ZONE] for node in stage.nodes().values())
+
+    blue = stage.pool("blue", 2)
+    stage.app("web", 4, pod_spec=hard_spread("web", ZONE))
+    before, seen = zones(), []
+
+    blue.replace_nodes(
+        stage.box.machines("blue")[:1],
+        on_event=stage.at_first_eviction(lambda: seen.extend(zones())),
+    )
+
+    assert (set(seen), zones()) == (set(before), before)
+    assert (stage.box.ready_pods("web"), stage.box.casualties()) == (4, [])
