@@ -9,7 +9,7 @@ from nodepools._drain import Baseline, Drainer, DrainRequest, nodes_to_spare
 from nodepools._engine import parked_workloads
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.early_removal import OwedWorkloads, remove_obstacles
-from nodepools._engine.node_groups import as_group, headroom, with_growth
+from nodepools._engine.node_groups import as_expected_group, headroom, with_growth
 from nodepools._engine.nodes import checked_nodes, machine_key, missing_nodes, nodes_of
 from nodepools._engine.order import Order
 from nodepools._engine.pool_scope import PoolScope
@@ -242,6 +242,8 @@ class SharedDrain:
         self._keys: set[str] = set()
         self._going: set[str] = set()
         self._began = 0.0
+        self._was_cut_short = False
+        """Whether a pool left before it was seen empty, as when someone else deletes it."""
         self._probe = Lock()
         self._probed: list[list[Node] | None] = []
 
@@ -255,6 +257,7 @@ class SharedDrain:
         self.unready.discard(member)
         if member in self.members:
             self.members.remove(member)
+            self._was_cut_short |= bool(member.node_names) and member.emptied_at is None
             if member.pool.id in self._cluster.ctx.irreversible:
                 self._going.update(map(machine_key, member.pool.machines))
             self._reselect()
@@ -368,7 +371,8 @@ class SharedDrain:
         departing: Sequence[PoolScope],
     ) -> DrainRequest:
         cluster, request = self._cluster, self.request
-        coming = [replace(as_group(pool), headroom=math.inf, expected=True) for pool in expected]
+        there = {pool.key for pool in listing or ()}
+        coming = [as_expected_group(pool, exists=pool.key in there) for pool in expected]
         others = [pool for pool in listing or () if all(pool.key != e.key for e in expected)]
         whole = () if request.purpose is Purpose.SCALE else departing
         # Such a pool goes on growing when only some of its machines go.
@@ -430,11 +434,13 @@ class SharedDrain:
 
     async def until_recovered(self) -> None:
         """See through the workloads that could not be whole until the machines had gone."""
-        if not self.request.is_last_drain:
-            return
-        if self.drainer and (self.drainer.takes_pods_along or self.owed.exist):
-            await self._until_whole(self.drainer)
-        await self.owed.forget()
+        is_last = self.request.is_last_drain
+        if drainer := self.drainer:
+            is_open = self._was_cut_short and drainer.has_moved_pods and not self._cluster.is_going
+            if is_open or (is_last and (drainer.takes_pods_along or self.owed.exist)):
+                await self._until_whole(drainer)
+        if is_last:
+            await self.owed.forget()
 
     async def _until_whole(self, drainer: Drainer) -> None:
         async def wait() -> None:

@@ -219,3 +219,16 @@ def test_a_set_waits_for_a_sibling_that_is_starting_elsewhere(stage):
     ready = stage.record(lambda: stage.box.ready_pods("shop"))
     blue.delete()
     assert min(ready) == 1
+
+
+def test_a_member_that_is_restarting_as_the_drain_begins_counts_as_down(stage):
+    blue = stage.pool("blue", 2)
+    stage.operator("db", 3, stage.owned_by("Quorum", "db"), pace={"stop": 20})
+    stage.pool("green", 2)
+    stage.remove("Pod", "db-1")
+    stage.box.advance(2)
+    ready = stage.record(lambda: stage.box.ready_pods("db"))
+
+    blue.drain()
+
+    assert min(ready) == 2

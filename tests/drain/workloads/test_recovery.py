@@ -3,6 +3,7 @@
 import pytest
 
 from nodepools import Autoscaling, BlockedError, DeadlineError, DrainPolicy, PoolSpec
+from nodepools.events import NodeCordoned
 
 WEB = "deployment/default/web"
 SIX = ("ant", "bee", "cat", "dog", "eel", "fox")
@@ -468,3 +469,29 @@ def test_a_pod_that_was_still_starting_at_the_cordon_counts_once_it_is_ready(
     assert in_steps(stage, VERBS["drain"]) if is_stepped else blue.drain().done
 
     assert stage.box.ready_pods("web") == 3
+
+
+def test_a_delete_answers_for_what_it_moved_although_someone_else_removes_the_pool(stage, blue):
+    stage.spoil("web", "crashes")
+    remove_it = stage.at_first_eviction(lambda: stage.box.remove_pool("blue"))
+
+    with pytest.raises(BlockedError) as caught:
+        blue.delete(on_event=remove_it)
+
+    assert WEB in stage.unhealthy(caught.value)
+    assert not blue.delete().changed
+
+
+def test_a_pod_that_was_lost_during_a_slow_cordon_counts_as_down(stage):
+    blue = stage.pool("blue", 2)
+    stage.app("web", 4, pace={"start": 100})
+    stage.pool("green", 2)
+
+    def lose_a_pod_meanwhile(event):
+        if isinstance(event, NodeCordoned) and stage.box.fewest_ready("web") == 4:
+            stage.remove("Pod", max(stage.pods("web")))
+            stage.box.advance(30)
+
+    blue.drain(on_event=lose_a_pod_meanwhile)
+
+    assert stage.box.fewest_ready("web") == 3

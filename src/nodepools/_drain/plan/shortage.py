@@ -95,7 +95,7 @@ def spare_pods(sim: Simulation, pod: Pod, now: float) -> float:
     if not sim.comes_back(pod) or sim.waives(EVERY_CODE, owner):
         return math.inf
     workload = snapshot.workload(owner)
-    wanted = workload.replicas if workload else sim.replicas(owner)
+    wanted = workload.replicas if workload else _members(sim, owner, now)
     serving = sum(health.is_available(snapshot, each, now) for each in snapshot.replicas_of(owner))
     without = excused(sim, owner, now)
     if without > sim.replicas(owner):
@@ -109,6 +109,17 @@ def spare_pods(sim: Simulation, pod: Pod, now: float) -> float:
         if lost and any(sim.waives(code, owner, budgets) for code in codes):
             without += lost
     return sim.allowance(owner) - max(wanted - without - serving, 0)
+
+
+def _members(sim: Simulation, owner: Ref, now: float) -> int:
+    """An operator's pod that was stopping before the cordon is expected back, for a while."""
+    baseline, pods = sim.baseline, sim.snapshot.replicas_of(owner)
+    stopping = (pod for pod in pods if not (pod.finished or sim.is_abandoned(pod, now)))
+    # Timestamps are whole seconds, so our own first eviction may seem to precede the cordon.
+    if early := sum(p.due - p.grace_period + 1 <= baseline.since for p in stopping if p.due):
+        baseline.restarting[owner] = (sum(pod.live for pod in pods) + early, now + _SLOW_OPERATOR)
+    members, until = baseline.restarting.get(owner, (0, 0))
+    return max(sim.replicas(owner), members if now < until else 0)
 
 
 def ailments(sim: Simulation, owner: Ref) -> str:

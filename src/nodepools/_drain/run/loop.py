@@ -21,7 +21,7 @@ from nodepools._drain.run import cordon, explain, pacing, patches
 from nodepools._drain.run.actuator import Actuator
 from nodepools._drain.run.lease import Lease
 from nodepools._drain.run.owners import OwnerLookup
-from nodepools._drain.run.queue import QUEUED, EvictionQueue, PodEviction, WaitReason
+from nodepools._drain.run.queue import QUEUED, EvictionQueue, PodEviction, Stage, WaitReason
 from nodepools._drain.run.recovery import StallDetector
 from nodepools._drain.run.requeue import Requeuer
 from nodepools._drain.run.state import DrainState
@@ -155,6 +155,12 @@ class Drainer:
         return any(each.tier is Tier.LAST for each in self._evictions(names))
 
     @property
+    def has_moved_pods(self) -> bool:
+        return bool(self._queue.departed) or any(
+            each.stage is not Stage.WAITING for each in self._queue.evictions.values()
+        )
+
+    @property
     def has_earlier_pods(self) -> bool:
         """Whether any pod has yet to leave, other than those."""
         return any(each.tier is not Tier.LAST for each in self._queue.evictions.values())
@@ -268,7 +274,10 @@ class Drainer:
         if clock.monotonic() - self._informer.heard_at > _FRESH_FOR:
             await self._informer.refresh(self._snapshot.changing())
         await self._until_nodes_have_started()
+        read_at = clock.monotonic()
         await self._cordon_and_look_again()
+        if clock.monotonic() - read_at > _LONGEST_STEP:  # The server was slow, or throttled us.
+            await self._relist()
         self._quiet, self._resynced_at = Polling(clock), clock.monotonic()
 
     def _make_plan(self) -> tuple[Plan, dict[Right, set[str]]]:
