@@ -27,6 +27,7 @@ class Availability:
         self._losses = defaultdict(list)
         """For each app, those since it was last whole."""
         self._dips = []
+        self._created_at = defaultdict(float)
         world.store.listeners.append(self._observe)
 
     def check_budgets(self):
@@ -81,12 +82,14 @@ class Availability:
         if pod["kind"] != "Pod" or not (app := world.apps.get(pod.labels.get("app"))):
             return
         serving, losses = world.serving(app.name), self._losses[app.name]
+        if not before:
+            self._created_at[app.name] = world.now
         if serving >= app.replicas:
             losses.clear()
             self._before[app.name] = app.replicas
         elif before and before.is_serving and (change.gone or not pod.is_serving):
             is_doomed = pod.uid in world.doomed_pods and not world.acting
-            just_lost = [e for e in losses if not e.call and world.now - e.at < _ONE_READING]
+            just_lost = [each for each in losses if self._is_unknowable(app, each)]
             if (
                 not (is_doomed or self._is_asked_to_stop(app))
                 and serving + len(just_lost) < app.floor
@@ -94,6 +97,16 @@ class Availability:
                 detail = f"{pod.name} went at {world.now:.1f}, and left {serving} of {app.replicas}"
                 self._dips.append((app, world.acting, detail))
             losses.append(Loss(world.now, world.acting))
+
+    def _is_unknowable(self, app, loss):
+        """Nothing shows that an operator lacks a pod, from its end until it is created again."""
+        world = self._world
+        is_absent = len(world.pods_of(app.name)) < app.replicas
+        was_absent = is_absent or world.now - self._created_at[app.name] < _ONE_READING
+        is_unseen = (
+            app.has_operator and was_absent and world.acting and loss.at < world.acting.began_at
+        )
+        return not loss.call and (is_unseen or world.now - loss.at < _ONE_READING)
 
     def _is_asked_to_stop(self, app):
         begun = (

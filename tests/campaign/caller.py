@@ -29,6 +29,7 @@ class Call:
     """Those that took effect."""
     reached: set[str] = field(default_factory=set)
     """The goals that held at a moment when someone else might next have undone them."""
+    warnings: set[str] = field(default_factory=set)
     is_over: bool = False
 
 

@@ -51,6 +51,7 @@ class Calls:
             world.tell(f"  {call.number}: {event}")
             if isinstance(event, Noticed):
                 world.findings.append(event.finding)
+                call.warnings.add(event.finding.code)
 
         handles = [caller.pools[name] for name in scenario.pools]
         options |= {"cancel": call.cancel, "on_event": listen, "progress": False}

@@ -6,8 +6,10 @@ from tests.campaign.kinds import DYNAMIC, kind_of
 from tests.campaign.world import machines
 
 
-def each_pool(holds):
-    return lambda world, pools: {pool.name: holds(world, pool) for pool in pools}
+def each_pool(*goals):
+    return lambda world, pools: {
+        f"{pool.name} {holds.__name__}": holds(world, pool) for pool in pools for holds in goals
+    }
 
 
 def overall(holds):
@@ -36,14 +38,14 @@ def is_parked(world, pool):
     return not (_ours(world, pool) or _claims(pool) or can_launch) and RECORD in pool.tags
 
 
-def is_in_service(world, pool):
-    return RECORD not in pool.tags and has_no_cordon_of_ours(world, pool)
+def has_no_record(world, pool):
+    return RECORD not in pool.tags
 
 
 def is_restored(world, pool):
     running = [machine for machine in pool.machines if machine.state == "running"]
     is_back = len(running) >= min(world.sizes_seen[pool.name]) and _has_its_bounds(world, pool)
-    return is_back and is_in_service(world, pool)
+    return is_back and has_no_record(world, pool)
 
 
 def has_size(size):

@@ -10,6 +10,8 @@ from tests.campaign.world import FOREIGN_LABELS, FOREIGN_TAGS, portrait
 from tests.inside import inside
 
 _RECORD = re.compile(r"v[12]\.\w+\.size(\d+)(?:\.min(\d+)\.max(\d+))?\.")
+_DOUBTS = {"needs-growth", "capacity-doubt", "workload-unhealthy"}
+"""With these, a plan says that only the call can tell."""
 _ROUNDING = 1e-6
 _SCHEDULING = 2.0
 """What a busy machine may add on the real clock."""
@@ -56,8 +58,7 @@ class Oracle:
         world = self._world
         others = (write for each in world.calls if each is not call for write in each.writes)
         is_stirred = max([world.stirred_at, *(write.at for write in others)]) >= call.began_at
-        doubts = (each.code in ("needs-growth", "capacity-doubt") for each in world.findings)
-        return is_stirred or world.replacements.are_failing or any(doubts)
+        return is_stirred or world.replacements.are_failing or _DOUBTS & call.warnings
 
     # When all have ended
 
@@ -124,13 +125,14 @@ class Oracle:
 
     # At every request
 
-    def _watch(self, *, is_contested=False):
+    def _watch(self, *, contested=()):
         world = self._world
         running = [call for call in world.calls if not call.is_over]
-        if is_contested or world.has_shared_pool:
-            for call in running:
-                goals = call.scenario.goals(world, world.pools_of(call.scenario))
-                call.reached.update(name for name, holds in goals.items() if holds)
+        # A successor is neither named nor a bystander.
+        at_stake = [pool for pool in contested if pool not in world.bystanders]
+        for call in running if at_stake or world.has_shared_pool else ():
+            goals = call.scenario.goals(world, world.pools_of(call.scenario))
+            call.reached.update(name for name, holds in goals.items() if holds)
         for pool in world.node_pools:
             if stripped := pool.unguarded():
                 self._seen_on_the_way.append(Violation("finalizer stripped", stripped))
@@ -141,7 +143,7 @@ class Oracle:
             ]
             if acting and acting[0].keeps_record and not self._is_recoverable(pool):
                 self._seen_on_the_way.append(Violation("record lost", portrait(pool)))
-            self._watch_size(pool, running, is_contested)
+            self._watch_size(pool, running, pool in contested)
 
     def _watch_size(self, pool, running, is_contested):
         """While only restores act on a pool, it does not shrink."""

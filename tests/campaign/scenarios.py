@@ -176,12 +176,14 @@ def soon(mishap):
     return lambda world, pools: world.box.after(world.seconds(100), lambda: mishap(world))
 
 
+_IS_BACK = each_pool(goals.is_restored, goals.has_no_cordon_of_ours)
+_IS_IN_SERVICE = each_pool(goals.has_no_record, goals.has_no_cordon_of_ours)
 _BOTH = ("blue", "red")
 _DELETES = {"deletes": True, "accepts_absence": True}
 _WAKES = {"wakes": True, "starts_parked": True}
-RESTORE = Scenario(on_set("restore"), each_pool(goals.is_restored), wakes=True)
+RESTORE = Scenario(on_set("restore"), _IS_BACK, wakes=True)
 _PARKS = {"way_back": RESTORE, "keeps_record": True, "parks": True}
-GIVE_UP = Scenario(on_set("restore"), each_pool(goals.is_in_service))
+GIVE_UP = Scenario(on_set("restore"), _IS_IN_SERVICE)
 _UNCORDON = Scenario(on_pool("uncordon"), each_pool(goals.has_no_cordon_of_ours))
 
 SCENARIOS = {
@@ -213,7 +215,7 @@ SCENARIOS = {
         way_back=GIVE_UP,
     ),
     "scale_to_zero": Scenario(on_pool("scale_to_zero"), each_pool(goals.is_parked), **_PARKS),
-    "restore": Scenario(on_pool("restore"), each_pool(goals.is_restored), **_WAKES),
+    "restore": Scenario(on_pool("restore"), _IS_BACK, **_WAKES),
     "delete": Scenario(on_pool("delete"), each_pool(goals.is_gone), way_back=GIVE_UP, **_DELETES),
     "wait_until_gone": Scenario(
         on_pool("wait_until_gone"),
@@ -233,10 +235,10 @@ SCENARIOS = {
     "refresh": Scenario(on_pool("replace"), goals.is_refreshed, shares_pools=False),
     "delete_pools": Scenario(on_set("delete_pools"), each_pool(goals.is_gone), _BOTH, **_DELETES),
     "park-set": Scenario(on_set("scale_to_zero"), each_pool(goals.is_parked), _BOTH, **_PARKS),
-    "restore-set": Scenario(on_set("restore"), each_pool(goals.is_restored), _BOTH, **_WAKES),
+    "restore-set": Scenario(on_set("restore"), _IS_BACK, _BOTH, **_WAKES),
     "restore-lost": Scenario(
         on_set("restore"),
-        each_pool(goals.is_restored),
+        _IS_BACK,
         _BOTH,
         prepare=lose_the_records,
         wakes=True,
@@ -275,7 +277,7 @@ SCENARIOS = {
 
 # The same scenes, on the other kinds of pool
 
-_SCALE_BACK = Scenario(scale_back, each_pool(goals.is_in_service))
+_SCALE_BACK = Scenario(scale_back, _IS_IN_SERVICE)
 _STOP_GROWTH = Scenario(
     on_pool("drain", stop_growth=True),
     each_pool(goals.is_drained),

@@ -17,6 +17,7 @@ class App:
     """The fewest Ready pods that its budget, or else its pace, allows."""
     is_choosy: bool = False
     """Whether nodes that have room for the others may have none for it."""
+    has_operator: bool = False
 
 
 def add(world, name, replicas, *, floor=None, is_choosy=False, **options):
@@ -71,7 +72,7 @@ def operators_pods(world):
         if change.gone and change.after.name in names:
             world.box.after(lag, lambda: create(change.after.name))
 
-    world.apps["broker"] = App("broker", 3, 2)
+    world.apps["broker"] = App("broker", 3, 2, has_operator=True)
     with world.timeline.lock:
         for name in names:
             create(name)

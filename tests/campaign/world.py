@@ -193,7 +193,7 @@ class World:
 
     @contextmanager
     def resized_by_autoscaler(self, pool):
-        self._before_someone_else()
+        self._before_someone_else([pool])
         if pool in self.bystanders and portrait(pool) != self.bystanders[pool]:
             self.changed_bystanders.append(pool)
         before = pool.size
@@ -207,7 +207,7 @@ class World:
 
     @contextmanager
     def removed_by_someone_else(self, pools):
-        self._before_someone_else()
+        self._before_someone_else(pools)
         nodes = [machine.node for pool in pools for machine in pool.machines]
         self.doomed_pods |= {pod.uid for node in nodes for pod in self.store.pods_on(node)}
         self.taken_away.update(pools)
@@ -215,9 +215,9 @@ class World:
         yield
         self.outside_casualties.update(range(earlier, len(self.box.casualties())))
 
-    def _before_someone_else(self):
+    def _before_someone_else(self, pools):
         for watch in self.watchers:
-            watch(is_contested=True)
+            watch(contested=pools)
         self.stirred_at = self.now
 
     # What the callers do
