@@ -70,7 +70,7 @@ def lowest(session):
     wanted += [each for extra in (*CLOUDS, "testing", "pulumi") for each in extras[extra]]
     floors = [requirement.replace(">=", "==") for requirement in wanted]
     install(session, "all,testing,pulumi", "test", pins=floors)
-    session.run("pytest", "--numprocesses=2", "--sample=30")
+    session.run("pytest", "--numprocesses=2", "--sample=60")
     # These lean hardest on the dependencies.
     whole = ("tests/kube", "tests/cli/test_commands.py", "tests/display/test_tables.py")
     session.run("pytest", "-m", "not control_plane", *whole)

@@ -8,13 +8,22 @@ from tests.inside import CLOUDS
 
 CORE = ("tests/api/", "tests/drain/", "tests/engine/", "tests/verbs/")
 """Their subject is code that all clouds share. Adapters have `tests/providers/`."""
+PER_CLOUD = (
+    "tests/api/test_pickling.py",
+    "tests/engine/test_lookalikes.py",
+    "tests/engine/test_record.py",
+    "tests/verbs/test_find_pools.py",
+    "tests/verbs/test_open_cluster.py",
+    "tests/verbs/test_sequence.py",
+)
+"""These are about each cloud's own credentials, ids or stored form."""
 
 
 def on_one_cloud(tests):
     """Of each test of the core that is repeated on every cloud, keep one cloud's."""
     repeats = defaultdict(list)
     for test in tests:
-        if test.nodeid.startswith(CORE) and not _asks_which_cloud(test):
+        if test.nodeid.startswith(CORE) and not _depends_on_the_cloud(test):
             repeats[_name_without_cloud(test)].append(test)
     spare = set()
     for group in repeats.values():
@@ -34,8 +43,8 @@ def sample(tests, one_in):
     return [test for test in tests if test in kept]
 
 
-def _asks_which_cloud(test):
-    return "cloud" in test.function.__code__.co_names
+def _depends_on_the_cloud(test):
+    return test.nodeid.startswith(PER_CLOUD) or "cloud" in test.function.__code__.co_names
 
 
 def _name_without_cloud(test):
