@@ -1,5 +1,6 @@
 """The options that commands share, and how their text is read."""
 
+import functools
 import json
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
@@ -9,14 +10,30 @@ import click
 from nodepools._model.durations import checked_seconds
 from nodepools._model.info import MANAGED
 
+T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 Decorator: TypeAlias = Callable[[F], F]
 
 
+def option_type(read: Callable[[str], T]) -> Callable[[str], T]:
+    """Have a `ValueError` say why. Click 8.2 would only repeat the value."""
+
+    @functools.wraps(read)
+    def convert(given: str) -> T:
+        try:
+            return read(given)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from error
+
+    return convert
+
+
+@option_type
 def duration(given: str) -> float:
     return checked_seconds("The value", given)
 
 
+@option_type
 def json_object(given: str) -> dict[str, Any]:
     """Read JSON that is given in place, as the path of a file, or as `-` for standard input."""
     try:

@@ -16,10 +16,12 @@ from nodepools._model.spec import LATEST, Fate
 from nodepools._model.versions import checked_version
 
 
+@options.option_type
 def _version(given: str) -> str:
     return checked_version("The value", given)
 
 
+@options.option_type
 def _bounds(given: str) -> Autoscaling | Literal[False]:
     if given.strip().lower() == "off":
         return False
