@@ -72,7 +72,8 @@ def lowest(session):
     install(session, "all,testing,pulumi", "test", pins=floors)
     session.run("pytest", "--numprocesses=2", "--sample=60")
     # These lean hardest on the dependencies.
-    whole = ("tests/kube", "tests/cli/test_commands.py", "tests/display/test_tables.py")
+    commands = ("tests/cli/test_commands.py", "tests/cli/test_replace_command.py")
+    whole = ("tests/kube", "tests/display/test_tables.py", *commands)
     session.run("pytest", "-m", "not control_plane", *whole)
     session.run("pytest", "-k", "managed-plain", "tests/providers/test_conformance.py")
 
