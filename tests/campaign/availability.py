@@ -28,6 +28,8 @@ class Availability:
         """For each app, those since it was last whole."""
         self._dips = []
         self._created_at = defaultdict(float)
+        self._uncounted = defaultdict(int)
+        """An operator's pods that others took, and that may not have existed at the cordon."""
         world.store.listeners.append(self._observe)
 
     def check_budgets(self):
@@ -42,7 +44,8 @@ class Availability:
         for name, app in world.apps.items():
             losses = self._losses[name]
             others = [loss for loss in losses if not self._is_owed(loss, call)]
-            missing = self._before[name] - len(others) - world.serving(name)
+            excused = max(len(others), self._uncounted[name])
+            missing = self._before[name] - excused - world.serving(name)
             if missing <= 0 or len(others) == len(losses) or self._is_asked_to_stop(app):
                 continue
             is_stranded = any(pod.labels["app"] == name for pod in world.unschedulable())
@@ -84,6 +87,8 @@ class Availability:
         serving, losses = world.serving(app.name), self._losses[app.name]
         if not before:
             self._created_at[app.name] = world.now
+            is_after_a_loss = app.has_operator and any(not each.call for each in losses)
+            self._uncounted[app.name] += is_after_a_loss and bool(world.cordons())
         if serving >= app.replicas:
             losses.clear()
             self._before[app.name] = app.replicas

@@ -45,6 +45,9 @@ class Baseline:
     def is_older_than(self, pod: Pod) -> bool:
         return (moment(pod.created) or 0) >= self.since - _CLOCK_SKEW
 
+    def may_have_counted(self, pod: Pod) -> bool:
+        return (moment(pod.created) or 0) <= self.since + _CLOCK_SKEW
+
 
 def key_of(owner: Ref) -> str:
     return "/".join(owner)

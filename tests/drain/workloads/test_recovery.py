@@ -463,7 +463,7 @@ def test_a_pod_that_was_still_starting_at_the_cordon_counts_once_it_is_ready(
     stage.pool("green", 2)
     with stage.closed("blue"):
         stage.remove("Pod", min(stage.pods("web")))
-        stage.box.advance(20)
+        stage.box.advance(3)
     assert stage.box.ready_pods("web") == 2
 
     assert in_steps(stage, VERBS["drain"]) if is_stepped else blue.drain().done

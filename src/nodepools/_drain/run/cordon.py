@@ -41,7 +41,7 @@ def _has_gained(sim: Simulation, owner: Ref) -> bool:
         return False
     pods = [pod for pod in _serving(sim, owner) if not pod.restarts]
     if not sim.snapshot.workload(owner):  # An operator may add a pod for a while.
-        pods = [pod for pod in pods if not sim.baseline.is_older_than(pod)]
+        pods = [pod for pod in pods if sim.baseline.may_have_counted(pod)]
     return len(pods) > sim.baseline.ready[owner]
 
 
