@@ -10,7 +10,6 @@ from nodepools._engine import (
     order,
     parked_workloads,
     pause,
-    pool_scope,
     pool_set,
     reconcile,
     shared_drain,
@@ -167,10 +166,6 @@ def tell_of_no_eviction(patch):
 
 def ignore_a_cancel(patch):
     patch(Deadline, "cancelled", False)
-
-
-def ignore_a_takeover(patch):
-    patch(pool_scope.PoolScope, "check_ownership", lambda _: None)
 
 
 def leave_watches_open(patch):

@@ -227,6 +227,8 @@ class World:
             watch()
         number = request.headers.get(CALL_HEADER)
         self.acting = call = number and self.calls[int(number)]
+        if self.emulator.failures or any(g.log and g.log[-1].fault for g in self.gateways):
+            self.stirred_at = self.now
         try:
             response = handle(request)
         finally:

@@ -15,7 +15,7 @@ from nodepools import (
     OperationFailedError,
 )
 from nodepools.events import Changed, NodeCordoned
-from tests.inside import CLOUDS, emulated_pool, inside, together
+from tests.inside import CLOUDS, before_each_request, emulated_pool, inside, together
 
 VERBS = ("replace_nodes", "remove_nodes")
 LOG = "/api/v1/namespaces/kube-system/configmaps/nodepools-machines"
@@ -375,3 +375,15 @@ def test_a_prepaid_successor_takes_consent(sandbox):
     with pytest.raises(BlockedError, match="buys-machines"):
         blue.replace_nodes(box.machines("blue")[:1])
     assert blue.replace_nodes(box.machines("blue")[:1], allow={"buys-machines"}).done
+
+
+@pytest.mark.parametrize("reads", range(4))
+def test_a_pool_that_vanishes_just_after_the_plan_has_had_no_node_replaced(gke, reads):
+    blue = gke.add_pool("blue", size=1)
+    nodes, before = gke.machines("blue"), len(gke.requests())
+    gke.open_pool("blue").plan("replace_nodes", nodes)
+    left = itertools.count(len(gke.requests()) - before + reads, -1)
+    before_each_request(gke, lambda _: next(left) or gke.remove_pool("blue"))
+
+    with pytest.raises(NotFoundError):
+        blue.replace_nodes(nodes)

@@ -69,7 +69,7 @@ async def acquire_record(
                 waited = True
                 return Wait(_READ_LAG, f"{pool.cloud} to show a change to {pool.id}")
             pool.owned_phases = phases  # A later call has been quicker than our read. It wins.
-            pool.check_ownership()
+            pool.check_ownership(has_seen_record=False)
         if phases[0] is Phase.PARKING and has_loose_cap(state, pool.capabilities):
             return await pool.set_autoscaling(Sizing(state.sizing.size))
         record = choose() if choose else record_to_keep(state, pool.capabilities)

@@ -415,7 +415,7 @@ class PoolScope:
 
     # Doubts
 
-    def check_ownership(self) -> None:
+    def check_ownership(self, *, has_seen_record: bool = True) -> None:
         found = read_record(self.state.marks)
         phase = found and found.phase
         if phase in self.owned_phases if self.owned_phases else phase not in _REMOVING:
@@ -427,6 +427,8 @@ class PoolScope:
         else:
             removers = Advice(Verb("restore"), " or another tool")
             message = Advice(f"The record on {self.id} is gone: ", removers, " removed it.")
+            if not has_seen_record:
+                message = Advice(message, f" Or {self.cloud} accepted it, and then failed.")
             restore = Verb("restore", options=(Option("to", self.record),))
             fix = Advice("If the pool is not as it should be, call ", restore, ".")
         finding = self.finding(FindingCode.OPPOSITE_CALL, message, fix, blocking=True)

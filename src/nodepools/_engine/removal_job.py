@@ -7,6 +7,7 @@ from functools import partial
 from nodepools._engine.call import is_blocked_by
 from nodepools._engine.machine_names import machine_named, names_of, pool_with
 from nodepools._engine.nodes import checked_nodes, nodes_of, zone_of
+from nodepools._engine.operation import accept
 from nodepools._engine.pause import acquire_record, pause_steps
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.readiness import why_stopped
@@ -176,7 +177,12 @@ class RemovalJob:
         pool = self.pool
         if self.job and pool.busy:  # That may be an earlier step's record, on its way.
             await pool.reconcile()
-        self.job = self.job and (await self._log.update(self._claim, rereads_pool=True)).job
+        while self.job:
+            self.job = (await self._log.update(self._claim, rereads_pool=True)).job
+            if self.job:
+                break
+            # The machines have gone since the plan: by a twin's doing, or with their pool.
+            accept(pool.ctx, Plan(findings=tuple(await self.read())))
         if self.job is None:
             return
         self._claimed, pool.keeps_pause = self.job.machines, pool.is_paused_by_drain
