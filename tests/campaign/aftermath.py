@@ -13,6 +13,7 @@ from nodepools import (
     RecreatedError,
     UnreachableError,
 )
+from tests.campaign.kinds import MANAGED, kind_of
 from tests.campaign.scenarios import GIVE_UP
 from tests.campaign.violation import Violation
 from tests.campaign.world import FOREIGN_LABELS
@@ -45,8 +46,14 @@ class Aftermath:
             is_done = self._see_through(replace(scenario.undo, pools=scenario.pools))
         if is_done:
             oracle.availability.check_surges_are_over()
-        if is_done and not (rival and world.has_shared_pool and (rival.parks or not rival.resizes)):
+        if is_done and self._is_left_paused_by(rival):
+            is_done = self._see_through(replace(GIVE_UP, pools=rival.pools))
+        if is_done:
             oracle.check_settings_are_back()
+
+    def _is_left_paused_by(self, rival):
+        pool = self._world.named.get(self._world.shared_pool)
+        return pool and kind_of(pool) != MANAGED and not rival.resizes and self._world.exists(pool)
 
     def _stop_the_faults(self):
         world = self._world
@@ -137,7 +144,7 @@ class Aftermath:
         return False
 
     def _release_the_pool(self, scenario, error):
-        if is_held := self._world.has_shared_pool and _blockers(error) == {"other-call"}:
+        if is_held := self._world.shared_pool and _blockers(error) == {"other-call"}:
             self._see_through(replace(GIVE_UP, pools=scenario.pools))
         return is_held
 

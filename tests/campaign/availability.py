@@ -3,12 +3,13 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+from nodepools.testing._kubernetes.embedded.scheduler import matches
 from tests.campaign.violation import Violation
 
 _ONE_READING = 10.0
 """For so long a call may go on evicting by what it read before someone else took a pod."""
-_NOWHERE_TO_GO = ("no-capacity", "capacity-doubt", "budget-starved", "needs-growth")
-_HAS_A_GAP = ("single-replica", "surge-unsafe")
+_NOWHERE_TO_GO = ("no-capacity", "capacity-doubt", "budget-starved")
+_HAS_A_GAP = ("single-replica", "surge-unsafe", "no-capacity")
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,10 @@ class Availability:
         world.store.listeners.append(self._observe)
 
     def check_budgets(self):
+        """The warning of a gap may come just after the eviction, in the same breath."""
         for app, call, detail in self._dips:
-            is_foretold = app.replicas == 1 and self._was_told(app, _HAS_A_GAP)
-            if not (is_foretold or self._may_strand(app, call and call.scenario)):
+            may_have_a_gap = call and app.replicas == 1 and not app.has_budget
+            if not (may_have_a_gap and self._was_told(app, call.scenario, _HAS_A_GAP)):
                 raise Violation("budget broken", detail)
 
     def check_recovery(self, call):
@@ -48,15 +50,15 @@ class Availability:
             missing = self._before[name] - excused - world.serving(name)
             if missing <= 0 or len(others) == len(losses) or self._is_asked_to_stop(app):
                 continue
-            is_stranded = any(pod.labels["app"] == name for pod in world.unschedulable())
-            if is_stranded and self._may_strand(app, scenario):
+            codes = _NOWHERE_TO_GO if scenario.parks else ["left-pending"]
+            if self._stranded(app) and self._was_told(app, scenario, codes):
                 world.happened.append("left Pending, as the plan said")
             else:
                 raise Violation("workload not recovered", self._state_of(app))
         if scenario.parks:
             self._asleep |= dict.fromkeys(world.pools_of(scenario), world.now)
         elif scenario.wakes and self._wakes_all_that_sleeps(scenario):
-            self._check_awake()
+            self._check_awake(scenario)
 
     def check_surges_are_over(self):
         world = self._world
@@ -72,12 +74,12 @@ class Availability:
             return False
         return all(w.at <= asleep[p] for p in asleep for w in world.other_writes(scenario, p))
 
-    def _check_awake(self):
+    def _check_awake(self, scenario):
         """A restore brings back what a finished park had left with no node."""
         world = self._world
         for name, app in world.apps.items():
             is_short = world.serving(name) + len(self._lost_to_others(name)) < app.replicas
-            if is_short and not self._was_told(app, ["still-parked"]):
+            if is_short and not self._was_told(app, scenario, ["still-parked"]):
                 raise Violation("workload not recovered", self._state_of(app))
 
     def _observe(self, change):
@@ -94,14 +96,31 @@ class Availability:
             self._before[app.name] = app.replicas
         elif before and before.is_serving and (change.gone or not pod.is_serving):
             is_doomed = pod.uid in world.doomed_pods and not world.acting
-            just_lost = [each for each in losses if self._is_unknowable(app, each)]
-            if (
-                not (is_doomed or self._is_asked_to_stop(app))
-                and serving + len(just_lost) < app.floor
-            ):
+            if not (is_doomed or self._is_asked_to_stop(app) or self._may_go(app, pod, serving)):
                 detail = f"{pod.name} went at {world.now:.1f}, and left {serving} of {app.replicas}"
                 self._dips.append((app, world.acting, detail))
             losses.append(Loss(world.now, world.acting))
+
+    def _may_go(self, app, pod, serving):
+        world = self._world
+        if serving >= app.floor or not world.acting:
+            return serving >= app.floor
+        scenario = world.acting.scenario
+        if app.has_budget and not scenario.breaks_budgets:
+            return False
+        serving += sum(self._is_unknowable(app, loss) for loss in self._losses[app.name])
+        if scenario.parks and self._was_told(app, scenario, _NOWHERE_TO_GO):
+            # There is no pace to keep for pods that have no node, or that wait behind such a one.
+            nodes = (n for n in world.store.all("Node") if not n["spec"].get("unschedulable"))
+            if not any(matches(pod["spec"], node) for node in nodes):
+                return True
+            if stranded := self._stranded(app):
+                is_certain = self._was_told(app, scenario, ["no-capacity", "budget-starved"])
+                return is_certain or serving + stranded >= app.floor
+        return serving >= app.floor
+
+    def _stranded(self, app):
+        return sum(pod.labels["app"] == app.name for pod in self._world.unschedulable())
 
     def _is_unknowable(self, app, loss):
         """Nothing shows that an operator lacks a pod, from its end until it is created again."""
@@ -135,16 +154,12 @@ class Availability:
         losses = self._losses[name]
         return [e for e in losses if not (e.call and parked & {*world.pools_of(e.call.scenario)})]
 
-    def _may_strand(self, app, scenario):
-        if scenario and scenario.parks:
-            return self._was_told(app, _NOWHERE_TO_GO)
-        return self._was_told(app, ["left-pending"])
-
-    def _was_told(self, app, codes):
-        told = (each for each in self._world.findings if each.code in codes and not each.blocking)
-        return any(
-            name.split("/")[-1].split("-")[0] == app.name for f in told for name in f.objects
+    def _was_told(self, app, scenario, codes):
+        findings = (
+            f for call in self._world.calls if call.scenario is scenario for f in call.findings
         )
+        names = (name for each in findings if each.code in codes for name in each.objects)
+        return any(name.split("/")[-1].split("-")[0] == app.name for name in names)
 
     def _state_of(self, app):
         pods = {

@@ -29,8 +29,13 @@ class Call:
     """Those that took effect."""
     reached: set[str] = field(default_factory=set)
     """The goals that held at a moment when someone else might next have undone them."""
-    warnings: set[str] = field(default_factory=set)
+    findings: list = field(default_factory=list)
     is_over: bool = False
+    is_done: bool = False
+
+    def is_in_doubt(self, world):
+        """What the cloud has accepted from it may yet take effect."""
+        return self.writes and not self.is_done and world.now - self.due_at < world.seconds(300)
 
 
 class Caller:

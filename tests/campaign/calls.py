@@ -32,7 +32,8 @@ class Calls:
             with world.timeline.lock:
                 world.tell(f"call {call.number} ends with {type(answer).__name__}: {error or ''}")
                 oracle.check_deadline(call)
-                if getattr(answer, "done", False):
+                call.is_done = getattr(answer, "done", False)
+                if call.is_done:
                     oracle.check_success(call)
         finally:
             call.is_over, call.due_at = True, min(call.due_at, world.now)
@@ -50,8 +51,7 @@ class Calls:
             self._say(repr(event))
             world.tell(f"  {call.number}: {event}")
             if isinstance(event, Noticed):
-                world.findings.append(event.finding)
-                call.warnings.add(event.finding.code)
+                call.findings.append(event.finding)
 
         handles = [caller.pools[name] for name in scenario.pools]
         options |= {"cancel": call.cancel, "on_event": listen, "progress": False}

@@ -86,7 +86,7 @@ def is_updated(world):
 def is_created(world, name="green"):
     pool = world.emulator.pools.get(name)
     running = [machine for machine in pool.machines if machine.state == "running"] if pool else []
-    return len(running) >= min([2, *world.sizes_seen.get("blue", ())])
+    return len(running) >= min(world.sizes_seen.get("blue", [3]))
 
 
 def is_replaced(world, pools, name="green"):

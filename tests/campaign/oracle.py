@@ -58,7 +58,8 @@ class Oracle:
         world = self._world
         others = (write for each in world.calls if each is not call for write in each.writes)
         is_stirred = max([world.stirred_at, *(write.at for write in others)]) >= call.began_at
-        return is_stirred or world.replacements.are_failing or _DOUBTS & call.warnings
+        had_doubts = any(each.code in _DOUBTS for each in call.findings)
+        return is_stirred or world.replacements.are_failing or had_doubts
 
     # When all have ended
 
@@ -111,7 +112,7 @@ class Oracle:
     def _check_foreign_settings(self):
         world = self._world
         for pool in filter(world.exists, world.named.values()):
-            kept = FOREIGN_TAGS.items() <= pool.tags.items() or pool.tags is pool.labels
+            kept = FOREIGN_TAGS.items() <= pool.tags.items()
             if not (
                 kept and (pool.name == "spare" or FOREIGN_LABELS.items() <= pool.labels.items())
             ):
@@ -130,7 +131,7 @@ class Oracle:
         running = [call for call in world.calls if not call.is_over]
         # A successor is neither named nor a bystander.
         at_stake = [pool for pool in contested if pool not in world.bystanders]
-        for call in running if at_stake or world.has_shared_pool else ():
+        for call in (each for each in running if at_stake or self._has_a_rival(each)):
             goals = call.scenario.goals(world, world.pools_of(call.scenario))
             call.reached.update(name for name, holds in goals.items() if holds)
         for pool in world.node_pools:
@@ -145,14 +146,22 @@ class Oracle:
                 self._seen_on_the_way.append(Violation("record lost", portrait(pool)))
             self._watch_size(pool, running, pool in contested)
 
+    def _has_a_rival(self, call):
+        """Whether a call with another aim is at work on its pool, or the cloud on its behalf."""
+        world, name = self._world, self._world.shared_pool
+        rivals = (c for c in world.calls if c.scenario is not call.scenario)
+        return name in call.scenario.pools and any(
+            name in each.scenario.pools and (not each.is_over or each.is_in_doubt(world))
+            for each in rivals
+        )
+
     def _watch_size(self, pool, running, is_contested):
         """While only restores act on a pool, it does not shrink."""
         world, largest = self._world, self._largest.pop(pool, 0)
         if pool.size < largest:
             self._seen_on_the_way.append(Violation("restore shrank", portrait(pool)))
         ours = [call for call in world.calls if pool in world.pools_of(call.scenario)]
-        # What the cloud has accepted from others may yet take effect.
-        recent = (c for c in ours if c in running or world.now - c.due_at < world.seconds(200))
+        recent = (call for call in ours if call in running or call.is_in_doubt(world))
         if (
             ours
             and not is_contested

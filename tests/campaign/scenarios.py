@@ -12,7 +12,7 @@ from tests.campaign import goals, workloads
 from tests.campaign.goals import each_pool, overall
 from tests.campaign.kinds import ASG, CLOUDS_OF, DYNAMIC, STATIC
 from tests.campaign.mishaps import remove_cluster, remove_pool
-from tests.campaign.world import FOREIGN_LABELS, POOL_LABEL
+from tests.campaign.world import FOREIGN_LABELS, FOREIGN_TAGS, POOL_LABEL
 from tests.inside import CLOUDS
 from tests.support.console import drop_record
 
@@ -35,6 +35,8 @@ class Scenario:
     """To the cloud."""
     parks: bool = False
     """Whether pods may stay Pending, if the plan says so."""
+    breaks_budgets: bool = False
+    """Whether it has a waiver for those of pods that have nowhere to go."""
     wakes: bool = False
     deletes: bool = False
     takes_cluster: bool = False
@@ -105,7 +107,7 @@ def create(caller, pools, **options):
 
 
 def update(caller, pools, **options):
-    labels = FOREIGN_LABELS | {"tier": "web"}
+    labels = FOREIGN_LABELS | FOREIGN_TAGS | {"tier": "web"}  # On GKE, the tags are labels.
     spec = PoolSpec("blue", autoscaling=Autoscaling(1, 2), labels=labels, **caller.template)
     return caller.cluster.ensure_pool(spec, **options)
 
@@ -330,7 +332,10 @@ SCENARIOS |= {
     "static-scale-down": _on(STATIC, "scale-down"),
     "static-scale-up": _on(STATIC, "scale-up"),
     "mixed-sleep": _mixed(
-        SCENARIOS["park-set"], call=on_set("scale_to_zero", allow={"budget-starved"}), undo=RESTORE
+        SCENARIOS["park-set"],
+        call=on_set("scale_to_zero", allow={"budget-starved"}),
+        breaks_budgets=True,
+        undo=RESTORE,
     ),
     "mixed-wake": _mixed(RESTORE, starts_parked=True),
 }

@@ -99,6 +99,7 @@ def _draw_rival(world, scenario, name):
     if rival.prepare is name_a_node:
         name_a_node(world, [pool])
     if name in scenario.pools:
+        world.shared_pool = name
         _share(world, pool, scenario, rival)
     world.tell(f"a second caller will {verb} {pool.name}")
     world.happened.append(f"rival on {'the same' if name in scenario.pools else 'another'} pool")
@@ -107,7 +108,6 @@ def _draw_rival(world, scenario, name):
 
 def _share(world, pool, *scenarios):
     """Either caller may find the pool as the other has left it."""
-    world.has_shared_pool = True
     for scenario in scenarios:
         if scenario.resizes:
             world.sizes_seen[pool.name] |= set(map(scenario.resizes, world.sizes_seen[pool.name]))

@@ -34,6 +34,7 @@ SABOTAGES = [
     (sabotage.await_no_parked_workload, "gke/restore-lost/26", "workload not recovered"),
     (sabotage.evict_all_at_once, "gke/drain/0", "budget broken"),
     (sabotage.delete_past_budgets, "gke/drain/0", "budget broken"),
+    (sabotage.delete_past_budgets, "gke/scale_to_zero/2", "budget broken"),
     (sabotage.begin_despite_blockers, "gke/delete/2", "refused after a change"),
     (sabotage.tell_of_no_eviction, "gke/drain/0", "change not told"),
     (sabotage.take_a_successor_for_the_pool, "eks/drain/22", "bystander changed"),

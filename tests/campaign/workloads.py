@@ -18,11 +18,14 @@ class App:
     is_choosy: bool = False
     """Whether nodes that have room for the others may have none for it."""
     has_operator: bool = False
+    has_budget: bool = False
 
 
 def add(world, name, replicas, *, floor=None, is_choosy=False, **options):
     world.box.add_workload(name, replicas=replicas, **options)
-    world.apps[name] = App(name, replicas, replicas - 1 if floor is None else floor, is_choosy)
+    has_budget = not options.keys().isdisjoint(("max_unavailable", "min_available"))
+    floor = replicas - 1 if floor is None else floor
+    world.apps[name] = App(name, replicas, floor, is_choosy, has_budget=has_budget)
     world.tell(f"{name}: {replicas} {options}")
 
 

@@ -59,10 +59,8 @@ class World:
         self.calls = []
         self.acting = None
         """The call whose request is being served."""
-        self.has_shared_pool = False
-        """Whether two callers have different aims for one pool."""
-        self.findings = []
-        """All that the calls have told."""
+        self.shared_pool = None
+        """The name of the one for which two callers have different aims."""
         self._deleters = []
         self.watchers = []
         """Each is called before every request, and before someone else changes a pool."""

@@ -145,8 +145,11 @@ class Replace(Operation[ClusterScope]):
         knows_size = new or self.spec.size is not None
         if not (knows_size and self.old == "delete") and (stopped := why_stopped(old)):
             return Plan(findings=tuple(stopped))
-        first = Plan() if new else await (await self._creation(old)).plan()
-        successor = new.state if new else _future_state(old.state, self.spec)
+        if new:
+            first, successor = Plan(), new.state
+        else:
+            creation = await self._creation(old)
+            first, successor = await creation.plan(), _future_state(old.state, creation.spec)
         drain = await self._drain(old, expected=[successor]).plan(cluster)
         filled = Plan((Step("wait for Ready nodes", f"{cluster.id}/{self.spec.name}"),))
         steps = (

@@ -232,3 +232,21 @@ def test_a_member_that_is_restarting_as_the_drain_begins_counts_as_down(stage):
     blue.drain()
 
     assert min(ready) == 2
+
+
+def test_a_member_that_never_finishes_stopping_is_not_awaited_for_good(stage):
+    blue = stage.pool("blue", 2)
+    owner = stage.owned_by("Quorum", "db")
+    stage.operator("db", 3, owner)
+    stage.pool("green", 2)
+    with stage.closed("blue"):
+        stage.operators_pod(
+            "db-old", "db", owner, pace={"stop": 3600}, terminationGracePeriodSeconds=3600
+        )
+        stage.until_ready("db", 4)
+    stage.remove("Pod", "db-old")
+    stage.box.advance(2)
+
+    blue.delete(timeout=600)
+
+    stage.assert_retired(db=3)

@@ -495,3 +495,37 @@ def test_a_pod_that_was_lost_during_a_slow_cordon_counts_as_down(stage):
     blue.drain(on_event=lose_a_pod_meanwhile)
 
     assert stage.box.fewest_ready("web") == 3
+
+
+@pytest.mark.parametrize("restarts", [0, 40])
+def test_a_sick_pod_that_is_ready_for_a_moment_does_not_count(stage, restarts):
+    blue = stage.pool("blue", 2)
+    stage.app("sick", 3, min_available=2)
+    stage.app("web", 2, pace={"start": 20})
+    stage.pool("green", 2)
+    with stage.closed("blue"):
+        stage.patch("Deployment", "sick", spec={"replicas": 4})
+        stage.until_ready("sick", 4)
+    pods, greens = stage.pods("sick"), stage.box.machines("green")
+    (name,) = (name for name in pods if pods[name]["spec"]["nodeName"] in greens)
+
+    def turn(ready):
+        condition = {"type": "Ready", "status": str(ready), "lastTransitionTime": stage.now()}
+        container = {"name": "app", "ready": ready, "restartCount": restarts}
+        stage.patch(
+            "Pod", name, status={"conditions": [condition], "containerStatuses": [container]}
+        )
+
+    turn(False)
+    stage.box.advance(900)
+    with stage.closed("blue"):  # Its neighbour's count is raised in that same moment.
+        stage.remove("Pod", min(stage.pods("web")))
+        stage.box.advance(1)
+    opened = []
+    stage.box.after(10, lambda: turn(True))
+    stage.box.after(45, lambda: turn(False))
+    stage.box.after(70, lambda: opened.append(True))
+
+    blue.drain(timeout=600, policy=DrainPolicy(gate=lambda pod: bool(opened)))
+
+    assert (stage.box.ready_pods("sick"), stage.box.ready_pods("web")) == (3, 2)

@@ -523,3 +523,12 @@ def test_an_autoscaler_needs_room_for_a_node_for_each_pod_that_keeps_apart(stage
     stage.app("db", 3, pod_spec=rule("podAntiAffinity", "db"))
     stage.pool("green", 1, autoscaling=Autoscaling(1, most))
     assert stage.blockers(blue.plan("delete")) == blockers
+
+
+@pytest.mark.parametrize(("least", "most", "is_blocked"), [(4, 8, False), (1, 2, True)])
+def test_a_successor_is_as_large_as_its_bounds_make_it(stage, least, most, is_blocked):
+    blue = stage.pool("blue", 3)
+    stage.app("db", 3 if is_blocked else 4, cpu="3", wait=False)
+    stage.box.advance(30)
+    spec = PoolSpec("green", autoscaling=Autoscaling(least, most))
+    assert blue.plan("replace", spec).blocked == is_blocked

@@ -40,6 +40,12 @@ def is_overdue(pod: Pod, now: float) -> bool:
     return not pod.ready and unready_for(pod, now) >= SLOW_START + (pod.warm_up or 0)
 
 
+def is_first_start(pod: Pod) -> bool:
+    """Whether this Ready pod became so by starting, rather than by recovering."""
+    took = (moment(pod.ready_changed) or 0) - (moment(pod.started or pod.created) or 0)
+    return not pod.restarts and took < SLOW_START + (pod.warm_up or 0)
+
+
 def is_crash_looping(pod: Pod, now: float) -> bool:
     return pod.crashing and (pod.restarts >= _RESTARTS or unready_for(pod, now) >= CRASH_PATIENCE)
 

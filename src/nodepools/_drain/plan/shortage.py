@@ -24,6 +24,7 @@ _PATIENCE_IF_UNPLACED = 15.0
 _PATIENCE_WITH_REJECTION = 30.0
 _REJECTIONS = 3
 _SLOW_OPERATOR = 60.0
+_TIME_TO_RESTART = 120.0
 _PATIENCE_WITH_OPERATOR = 300.0
 _PASSING_REFUSAL = re.compile(r"quota|failed calling webhook|Internal error|[Tt]imeout")
 
@@ -113,11 +114,12 @@ def spare_pods(sim: Simulation, pod: Pod, now: float) -> float:
 
 def _members(sim: Simulation, owner: Ref, now: float) -> int:
     """An operator's pod that was stopping before the cordon is expected back, for a while."""
-    baseline, pods = sim.baseline, sim.snapshot.replicas_of(owner)
-    stopping = (pod for pod in pods if not (pod.finished or sim.is_abandoned(pod, now)))
+    baseline, live = sim.baseline, live_pods(sim, owner)
+    newest = max((moment(pod.created) or 0 for pod in live), default=0)
+    told = (pod.due - pod.grace_period for pod in sim.snapshot.replicas_of(owner) if pod.due)
     # Timestamps are whole seconds, so our own first eviction may seem to precede the cordon.
-    if early := sum(p.due - p.grace_period + 1 <= baseline.since for p in stopping if p.due):
-        baseline.restarting[owner] = (sum(pod.live for pod in pods) + early, now + _SLOW_OPERATOR)
+    if early := [at for at in told if newest < at <= baseline.since - 1]:
+        baseline.restarting[owner] = (len(live) + len(early), max(early) + _TIME_TO_RESTART)
     members, until = baseline.restarting.get(owner, (0, 0))
     return max(sim.replicas(owner), members if now < until else 0)
 

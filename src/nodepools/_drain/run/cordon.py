@@ -12,6 +12,7 @@ from nodepools._drain.run.patches import Patch, unsurge
 from nodepools._drain.run.queue import WaitReason
 from nodepools._kube import Node, Pod, Ref, Workload
 from nodepools._kube.nodes import CORDON_FORMAT, EXCLUSION_LABEL, Cordon, cordon_patch
+from nodepools._kube.quantities import moment
 from nodepools._kube.workloads import Surge, surge_patch
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.values import listed
@@ -37,12 +38,7 @@ def was_short(sim: Simulation, owner: Ref) -> bool:
 
 def _has_gained(sim: Simulation, owner: Ref) -> bool:
     """A pod that was only starting must not stand in for the last one that is moved."""
-    if not was_short(sim, owner):
-        return False
-    pods = [pod for pod in _serving(sim, owner) if not pod.restarts]
-    if not sim.snapshot.workload(owner):  # An operator may add a pod for a while.
-        pods = [pod for pod in pods if sim.baseline.may_have_counted(pod)]
-    return len(pods) > sim.baseline.ready[owner]
+    return was_short(sim, owner) and _ready_count(sim, owner) > sim.baseline.ready[owner]
 
 
 def cordons(sim: Simulation, nodes: Iterable[Node], now: float) -> list[Patch]:
@@ -93,12 +89,21 @@ def _moving(sim: Simulation, node: Node, now: float) -> dict[Ref, Pod]:
 
 def _ready_before(sim: Simulation, owner: Ref) -> int:
     earlier = (sim.baseline.ready, sim.others.ready_before)
-    return max(len(_serving(sim, owner)), *(each.get(owner, 0) for each in earlier))
+    return max(_ready_count(sim, owner), *(each.get(owner, 0) for each in earlier))
 
 
-def _serving(sim: Simulation, owner: Ref) -> list[Pod]:
-    pods = (pod for pod in sim.snapshot.replicas_of(owner) if pod.ready and pod.live)
-    return [pod for pod in pods if not health.is_on_dead_node(sim.snapshot, pod)]
+def _ready_count(sim: Simulation, owner: Ref) -> int:
+    snapshot, baseline = sim.snapshot, sim.baseline
+
+    def is_dependable(pod: Pod) -> bool:
+        """After the first count, one that flaps or that an operator adds may not last."""
+        ready_at = moment(pod.ready_changed) or 0
+        is_expected = snapshot.workload(owner) or baseline.may_have_counted(pod)
+        return ready_at <= baseline.since or bool(is_expected and health.is_first_start(pod))
+
+    pods = (pod for pod in snapshot.replicas_of(owner) if pod.ready and pod.live)
+    pods = (pod for pod in pods if not health.is_on_dead_node(snapshot, pod))
+    return sum(owner not in baseline.ready or is_dependable(pod) for pod in pods)
 
 
 def mark_empty(sim: Simulation, node: Node, now: float, *, is_empty: bool = True) -> Patch | None:
