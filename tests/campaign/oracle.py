@@ -71,10 +71,10 @@ class Oracle:
         for call in world.calls:
             if call.latest_request > (_SCHEDULING if world.is_real else _ROUNDING):
                 raise Violation("deadline missed", f"by a request, {call.latest_request:.2f} s")
-        self._check_casualties()
-        self.availability.check_budgets()
         if evicted := inside(world.box).karpenter.evicted:
             raise Violation("left to Karpenter to evict", evicted)
+        self._check_casualties()
+        self.availability.check_budgets()
         self._check_bystanders()
         self._check_foreign_settings()
 

@@ -26,7 +26,7 @@ def test_the_promises_hold(seed):
 
 # The seed is where the search begins: not every schedule lets a fault of the library's show.
 SABOTAGES = [
-    (sabotage.trust_an_accepted_delete, "gke/delete/0", "false success"),
+    (sabotage.trust_an_accepted_delete, "gke/delete/2", "false success"),
     (sabotage.overlook_leaving_claims, "eks/karpenter-park/0", "false success"),
     (sabotage.skip_the_drain, "gke/scale-down/0", "undrained machine removed"),
     (sabotage.skip_the_drain, "eks/static-park/1", "left to Karpenter to evict"),
@@ -37,7 +37,7 @@ SABOTAGES = [
     (sabotage.delete_past_budgets, "gke/scale_to_zero/2", "budget broken"),
     (sabotage.begin_despite_blockers, "gke/delete/2", "refused after a change"),
     (sabotage.tell_of_no_eviction, "gke/drain/0", "change not told"),
-    (sabotage.take_a_successor_for_the_pool, "eks/drain/22", "bystander changed"),
+    (sabotage.take_a_successor_for_the_pool, "eks/drain/32", "bystander changed"),
     (sabotage.record_afresh_every_time, "gke/scale_to_zero/3", "record lost"),
     (sabotage.overwrite_foreign_labels, "gke/scale_to_zero/1", "foreign setting lost"),
     (sabotage.take_every_suspension_for_ours, "eks/asg-park/8", "foreign setting lost"),
@@ -46,10 +46,10 @@ SABOTAGES = [
     (sabotage.keep_the_added_replica, "gke/drain/2", "setting not put back"),
     (sabotage.taint_the_template, "eks/karpenter-drain/0", "template changed"),
     (sabotage.strip_finalizers, "eks/karpenter-park/0", "finalizer stripped"),
-    (sabotage.stop_karpenter_first, "eks/mixed-sleep/4", "cannot finish"),
-    (sabotage.let_a_setback_escape, "gke/delete/11", "foreign exception"),
-    (sabotage.run_half_a_second_late, "gke/scale_to_zero/0", "deadline missed"),
-    (sabotage.ignore_a_cancel, "gke/drain/0", "deadline missed"),
+    (sabotage.stop_karpenter_first, "eks/mixed-sleep/8", "cannot finish"),
+    (sabotage.let_a_setback_escape, "gke/delete/12", "foreign exception"),
+    (sabotage.run_half_a_second_late, "gke/scale_to_zero/1", "deadline missed"),
+    (sabotage.ignore_a_cancel, "gke/drain/34", "deadline missed"),
     (sabotage.keep_connections, "gke/reads/0", "left behind"),
     (sabotage.leave_watches_open, "gke/drain/real0", "left behind"),
     (sabotage.report_the_token, "gke/drain/0", "secret let out"),
