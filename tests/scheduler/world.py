@@ -114,6 +114,10 @@ class World:
         self.wanted[app.name] = count = sum(pod.is_serving for pod in self.pods()[app.name])
         path = KINDS[app.kind].path("default", app.name)
         self.kube.request("PATCH", path, {"spec": {"replicas": count}})
+        if app.kind == "StatefulSet":  # An ordered one does not shrink past a Pending member.
+            for pod in self.pods()[app.name]:
+                if int(pod.name.rpartition("-")[2]) >= count:
+                    self.evict(pod)
 
     def _budgets_are_open(self):
         budgets = self.kube.objects("PodDisruptionBudget")
