@@ -529,3 +529,23 @@ def test_a_sick_pod_that_is_ready_for_a_moment_does_not_count(stage, restarts):
     blue.drain(timeout=600, policy=DrainPolicy(gate=lambda pod: bool(opened)))
 
     assert (stage.box.ready_pods("sick"), stage.box.ready_pods("web")) == (3, 2)
+
+
+def test_steps_wait_for_the_scheduler_to_look_again_at_a_pod_that_another_repelled(stage):
+    blue = stage.pool("blue")
+    owner = stage.owned_by("Quorum", "db")
+    stage.operators_pod("db-0", "db", owner)
+    stage.until_ready("db", 1)
+    stage.pool("green")
+    blue.drain(wait=False)
+    stage.until(lambda: not stage.pods("db", leaving=True))
+    # The gate stands for the scheduler's queue of pods that it has given up on.
+    stage.operators_pod("db-0", "db", owner, schedulingGates=[{"name": "queue"}])
+    verdict = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+    verdict["message"] = "0/2 nodes are available: 1 node(s) didn't match pod anti-affinity rules."
+    verdict["lastTransitionTime"] = stage.now()
+    stage.patch("Pod", "db-0", status={"conditions": [verdict]})
+    stage.box.after(300, lambda: stage.patch("Pod", "db-0", spec={"schedulingGates": None}))
+
+    assert in_steps(stage, VERBS["drain"])
+    assert stage.box.ready_pods("db") == 1

@@ -279,6 +279,8 @@ class Simulation:
         if if_foreseen and not may_grow and (shortfall or pod.owner in self.baseline.unplaced):
             return True
         patience = _PATIENCE_FOR_ROOM_TO_COME if may_grow or shortfall else _PATIENCE_WITH_ROOM
+        if was_repelled(pod):  # The scheduler may not look again when that pod has gone.
+            patience = max(patience, _SCHEDULER_RETRIES_WITHIN)
         nodes = self.snapshot.nodes.items
         joined = (nodes[n].joined_at for n in self.hosts.candidates(shape).possible if n in nodes)
         since = max((moment(pod.unschedulable_since) or now, self.baseline.reopened_at, *joined))
@@ -451,6 +453,11 @@ def per_simulation(function: F) -> F:
         return sim.memo[key]
 
     return remembering  # type: ignore[return-value]
+
+
+def was_repelled(pod: Pod) -> bool:
+    """Whether the scheduler says that pod affinity or anti-affinity keeps it off some node."""
+    return pod.unschedulable_since is not None and "affinity rules" in pod.trouble
 
 
 def eviction_order(pod: Pod) -> tuple[object, ...]:

@@ -11,6 +11,7 @@ from collections import Counter
 from functools import partial
 
 from nodepools._drain.plan.scheduling.capacity import Fit
+from nodepools._drain.plan.simulation import was_repelled
 from nodepools._drain.policy import passes_gate
 from nodepools._drain.run.patches import unanswered
 from nodepools._drain.run.state import DrainState
@@ -25,8 +26,6 @@ from nodepools.events import Changed
 _TIME_TO_RETRY = 12.0
 """The scheduler's longest backoff is 10 s."""
 _LOOK_INTERVAL = 1.0
-_BY_PODS = "affinity rules"
-"""Ends each of its messages about pod affinity and anti-affinity."""
 _CHANGE = "evict it while Pending, for the scheduler to try again"
 
 
@@ -75,7 +74,7 @@ class Requeuer:
     def _may_be_free(self, pod: Pod) -> bool:
         """Whether other pods kept it off a node, and one has gone since its last fresh start."""
         state, shortfall = self._state, self._state.sim.packing.shortfalls.get(pod.owner)
-        if not (pod.live and pod.unschedulable_since is not None and _BY_PODS in pod.trouble):
+        if not (pod.live and was_repelled(pod)):
             return False
         may_fit = (not shortfall or shortfall.fit is Fit.DOUBTFUL) and state.sim.comes_back(pod)
         return may_fit and self._tried_after[pod.owner] < state.pods_gone
