@@ -25,7 +25,7 @@ with_node = nox.session(python=NEWEST, venv_backend="rattler", venv_params=["nod
 nox.options.default_venv_backend = "uv"
 # A bare `nox` runs two sessions at a time, the longest first. A named one keeps the terminal.
 nox.options.allow_parallel = True
-nox.options.parallel = 1 if sys.argv[1:] else 2
+nox.options.parallel = 1 if {"-s", "--session", "--sessions"} & {*sys.argv} else 2
 # Without cached bytecode, each process that a test starts would compile the SDKs again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
