@@ -5,8 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
-from os.path import commonprefix
+from itertools import chain, takewhile
 from typing import Self, TypeAlias
 
 from nodepools import AccessDeniedError, NodePoolError, UnreachableError
@@ -146,7 +145,8 @@ def listed_managers(client: GkeClient, pool: Json) -> list[Json] | None:
 def _list(client: GkeClient, path: str, names: list[str]) -> list[Json]:
     if len(names) > _FEW_GROUPS and path not in client.refused:
         try:
-            prefix = commonprefix(names)  # noqa: RUF071 (they are no paths)
+            shared = takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False))
+            prefix = "".join(letters[0] for letters in shared)
             managers = client.items("GET", path, filter=f"name eq {prefix}.*")
             ours = [each for each in managers if each.get("name") in names]
             return checked(ours, [{"selfLink!": str}], path)
