@@ -5,6 +5,7 @@ import re
 import signal
 from pathlib import Path
 
+import click
 import pytest
 
 from nodepools import NodePool
@@ -176,7 +177,7 @@ def test_durations(text, seconds):
     ],
 )
 def test_what_is_no_duration(text):
-    with pytest.raises(ValueError, match="not a duration"):
+    with pytest.raises(click.BadParameter, match="not a duration"):
         duration(text)
 
 

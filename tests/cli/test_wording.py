@@ -38,7 +38,13 @@ PYTHON = re.compile(
 # Slips that only a Python program can make, by the words that they are told in.
 PYTHON_ONLY = ("Give the spec size=0", "Write size=0")
 # A field of DrainPolicy, a mark or a node's state has the same name as these codes.
-HOMONYMS = {FindingCode.GATE, FindingCode.NOT_READY, FindingCode.RETIRED, FindingCode.SURGE}
+HOMONYMS = {
+    FindingCode.GATE,
+    FindingCode.NOT_READY,
+    FindingCode.PUT_BACK,
+    FindingCode.RETIRED,
+    FindingCode.SURGE,
+}
 
 
 @cache

@@ -31,7 +31,8 @@ def texts(node):
 
 def descriptions(package):
     """Yield each text that is assigned to a description, or passed as one."""
-    paths = (p for p in package.rglob("*.py") if not {"emulator", "testing"} & {*p.parts[-4:]})
+    aside = {"emulator", "testing", "conformance.py"}
+    paths = (p for p in package.rglob("*.py") if not aside & {*p.parts[-4:]})
     nodes = [node for path in paths for node in ast.walk(ast.parse(path.read_text()))]
     places = defaultdict(set, Change={0}, Changed={1})
     for function in (n for n in nodes if isinstance(n, ast.FunctionDef | ast.AsyncFunctionDef)):

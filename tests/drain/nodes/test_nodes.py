@@ -59,7 +59,12 @@ def test_a_node_that_someone_else_cordoned_is_drained_and_keeps_that_cordon(scen
     def looks():
         nodes = scene.kube.nodes()
         return [
-            (n["spec"], n["metadata"]["labels"], n["metadata"].get("annotations") or {})
+            # The taint follows the cordon a moment later.
+            (
+                n["spec"] | {"taints": None},
+                n["metadata"]["labels"],
+                n["metadata"].get("annotations") or {},
+            )
             for n in nodes
         ]
 
