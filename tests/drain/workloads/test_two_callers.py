@@ -256,3 +256,17 @@ def test_a_step_that_is_refused_for_lack_of_room_takes_back_the_earlier_steps(st
     info = stage.box.open_pool(survivor).describe()
     assert refused == {survivor}
     assert (info.autoscaling, info.parked, info.problems) == (bounds, None, ())
+
+
+def test_a_second_pod_that_landed_on_the_pool_of_the_next_call_does_not_hold_it_up(stage):
+    blue = stage.pool("blue")
+    stage.app("cart", min_available=1)
+    red = stage.pool("red")
+    blue.drain(wait=False)
+    stage.until_ready("cart", 2)
+    stage.pool("green")
+
+    stage.box.open_cluster().drain([blue, red], timeout=600)
+
+    assert stage.homes("cart") == set(stage.box.machines("green"))
+    assert (stage.box.ready_pods("cart"), stage.box.fewest_ready("cart")) == (1, 1)

@@ -193,8 +193,8 @@ class _Pacer:
                 else None
             )
         if workload.is_surged:
-            elsewhere = (p for p in self._pods if p.node not in sim.departing)
-            if any(p.uid in self._available for p in elsewhere) or excused(sim, owner, self._now):
+            # The other may be on a node that leaves too, if another call added it.
+            if self._available - self._going - {pod.uid} or excused(sim, owner, self._now):
                 return None
             return WaitReason(FindingCode.REPLACEMENT, f"a second Ready pod in {owner.title}")
         if sim.snapshot.nodes.items[pod.node].uid in self._surged.get(owner, ()):
