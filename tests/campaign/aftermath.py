@@ -109,6 +109,8 @@ class Aftermath:
         if isinstance(error, PartialFailureError) and error.results:
             excuses = [self._excuse(scenario, r.error) for r in error.results.values() if r.error]
             return all(excuses) and excuses[0]
+        if failures := getattr(error, "failures", None):  # Of a search.
+            (error,) = failures.values()
         world, codes = self._world, _blockers(error)
         pools = world.pools_of(scenario)
         if self._has_recreations and "cannot say whether it was recreated" in str(error):

@@ -54,7 +54,7 @@ def has_size(size):
         there = [m for m in machines(pool) if m in pool.active or m.node not in by_others]
         added = sum(each in world.autoscaled for each in there)
         is_sized = len(there) - added <= size <= len(there)
-        return is_sized and RECORD not in pool.tags and _has_its_bounds(world, pool)
+        return is_sized and _has_its_bounds(world, pool)
 
     return holds
 
@@ -66,14 +66,19 @@ def has_lost_the_named(change):
         if named in world.given_to_rival:  # Then the rest of the pool is not this call's affair.
             return named not in now
         sizes = {size + each for size in world.sizes_seen[pool.name] for each in (change, 0)}
-        if len(sizes) <= 2:  # Nobody else has had a say in its size.
+        if len(world.sizes_seen[pool.name]) == 1:  # Nobody else has had a say in its size.
             sizes = {world.original[pool.name].size + change}
         is_sized = any(has_size(size)(world, pool) for size in sizes)
-        is_sized |= kind_of(pool) == DYNAMIC and RECORD not in pool.tags
+        is_sized |= kind_of(pool) == DYNAMIC
         has_the_rest = now.issuperset(set(others) - world.scaled_in)
         return named not in now - world.scaled_in and has_the_rest and is_sized
 
     return holds
+
+
+def is_released(world, pool):
+    """A rival that removes machines may hold the pool in its turn."""
+    return has_no_record(world, pool) or world.first_nodes[pool.name][0] in world.given_to_rival
 
 
 def is_updated(world):

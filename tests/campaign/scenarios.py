@@ -200,18 +200,23 @@ SCENARIOS = {
     ),
     "uncordon": replace(_UNCORDON, prepare=drain_first, writes=False),
     "scale-down": Scenario(
-        on_pool("scale", 1), each_pool(goals.has_size(1)), resizes=lambda _: 1, way_back=GIVE_UP
+        on_pool("scale", 1),
+        each_pool(goals.has_size(1), goals.has_no_record),
+        resizes=lambda _: 1,
+        way_back=GIVE_UP,
     ),
-    "scale-up": Scenario(on_pool("scale", 4), each_pool(goals.has_size(4)), resizes=lambda _: 4),
+    "scale-up": Scenario(
+        on_pool("scale", 4), each_pool(goals.has_size(4), goals.has_no_record), resizes=lambda _: 4
+    ),
     "replace_nodes": Scenario(
         on_a_node("replace_nodes"),
-        each_pool(goals.has_lost_the_named(0)),
+        each_pool(goals.has_lost_the_named(0), goals.is_released),
         prepare=name_a_node,
         resizes=lambda size: size + 1,
     ),
     "remove_nodes": Scenario(
         on_a_node("remove_nodes"),
-        each_pool(goals.has_lost_the_named(-1)),
+        each_pool(goals.has_lost_the_named(-1), goals.is_released),
         prepare=name_a_node,
         resizes=lambda size: size - 1,
         way_back=GIVE_UP,
