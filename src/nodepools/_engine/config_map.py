@@ -11,7 +11,7 @@ from nodepools._model.findings import Finding, FindingCode
 
 MACHINES = "nodepools-machines"
 PARKED = "nodepools-parked"
-_COLLECTION = "/api/v1/namespaces/kube-system/configmaps"
+COLLECTION = "/api/v1/namespaces/kube-system/configmaps"
 
 
 class ConfigMap:
@@ -66,7 +66,7 @@ class ConfigMap:
 
     async def _request(self, method: str, body: object = None) -> Object | None:
         """Return nothing if it is absent or a write conflicts, and None if we are refused."""
-        path = _COLLECTION if method == "POST" else f"{_COLLECTION}/{self._name}"
+        path = COLLECTION if method == "POST" else f"{COLLECTION}/{self._name}"
         send = partial(self._cluster.kube.request, method, path, body=body)
         answer = await self._send(API_SERVER, partial(answer_or_refusal, send))
         if not isinstance(answer, ApiError):

@@ -139,12 +139,11 @@ class Swap:
         return [each for each in self._newcomers(pool) if each not in paired]
 
     def departing(self, pool: PoolScope, nodes: Collection[Node]) -> list[Machine]:
-        spares = [each for each in pool.active if each.id in self.batch.spares]
-        return machines_for(self.old, pool.active, nodes) + spares
+        return machines_for(self.old, pool.active, nodes) + self._spares(pool)
 
     def strays(self, pool: PoolScope, nodes: Collection[Node]) -> list[Machine]:
         """Return the spares that have brought the cluster a zone, which topology spread counts."""
-        spares = [each for each in pool.active if each.id in self.batch.spares]
+        spares = self._spares(pool)
         theirs = {node.name for node in nodes_of(spares, nodes)}
         zones = {node.zone for node in nodes if node.name not in theirs}
         return [m for m in spares if any(n.zone not in zones for n in nodes_of([m], nodes))]
@@ -153,6 +152,9 @@ class Swap:
         """Whether the cloud has been asked for one whose zone is not known yet."""
         unplaced = self.batch.same_zone and not all(_zones(self._newcomers(pool), nodes).values())
         return bool(unplaced) or pool.state.sizing.size > len(pool.active)
+
+    def _spares(self, pool: PoolScope) -> list[Machine]:
+        return [each for each in pool.active if each.id in self.batch.spares]
 
     def _newcomers(self, pool: PoolScope) -> list[Machine]:
         known = {*self.batch.peers, *map(digest, self.batch.spares)}

@@ -14,6 +14,7 @@ from nodepools._model.findings import Finding, FindingCode
 CORDON_ANNOTATION = "nodepools/cordon"
 EXCLUSION_LABEL = "node.kubernetes.io/exclude-from-external-load-balancers"
 KARPENTER_POOL = "karpenter.sh/nodepool"
+HOSTNAME_LABEL = "kubernetes.io/hostname"
 OS_LABEL = "kubernetes.io/os"
 
 CORDON_FORMAT = 2

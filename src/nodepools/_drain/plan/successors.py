@@ -8,9 +8,8 @@ from nodepools._drain.plan.scheduling.shapes import is_device
 from nodepools._drain.plan.snapshot import Snapshot
 from nodepools._drain.request import DrainRequest, NodeGroup
 from nodepools._kube import Node, Pod
+from nodepools._kube.nodes import HOSTNAME_LABEL
 from nodepools._kube.selectors import matches, matches_any
-
-_HOSTNAME = "kubernetes.io/hostname"
 
 
 def foresee_successors(snapshot: Snapshot, request: DrainRequest) -> None:
@@ -34,7 +33,7 @@ def _successor(snapshot: Snapshot, node: Node, zone: str, pool: NodeGroup | None
         if pod.owner.kind in ("DaemonSet", "Node"):
             room.subtract(dict(pod.holds))
     labels = {
-        key: name if value == node.name or key == _HOSTNAME else value
+        key: name if value == node.name or key == HOSTNAME_LABEL else value
         for key, value in node.labels.items()
     }
     if zone != node.zone:

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from functools import partial
 
 from nodepools._engine.cluster_scope import ClusterScope
+from nodepools._engine.config_map import COLLECTION
 from nodepools._kube import ApiError
 from nodepools._kube.client import RBAC_DENIAL, Object, answer_or_refusal
 from nodepools._model.findings import Finding, FindingCode
 
 NAME = "nodepools-teardown"
-COLLECTION = "/api/v1/namespaces/kube-system/configmaps"
 PATH = f"{COLLECTION}/{NAME}"
 ABANDONED_AFTER = 24 * 3600.0
 """By then, whatever is still missing may be meant to be."""

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 
 from nodepools._engine import objects
 from nodepools._engine.cluster_scope import ClusterScope
+from nodepools._engine.config_map import COLLECTION
 from nodepools._engine.objects import Collection, Item
 from nodepools._engine.scope import Reporter
 from nodepools._engine.teardown import kinds, record, rights
@@ -120,7 +121,7 @@ class Undo(Reporter):
         self._kept |= new.keys()
         data = {uid: entry.encode() for uid, entry in new.items()}
         answer = await self._request(
-            "POST", record.COLLECTION, {"metadata": {"name": record.NAME}, "data": data}
+            "POST", COLLECTION, {"metadata": {"name": record.NAME}, "data": data}
         )
         if isinstance(answer, ApiError):
             answer = await self._request("PATCH", record.PATH, {"data": data})

@@ -11,9 +11,9 @@ from nodepools._drain.plan.scheduling.shapes import Shape
 from nodepools._drain.plan.simulation import Simulation
 from nodepools._drain.request import NodeGroup
 from nodepools._kube import Node, Pod
+from nodepools._kube.nodes import HOSTNAME_LABEL
 from nodepools._model.forecast import UNKNOWN_POOL
 
-_HOSTNAME = "kubernetes.io/hostname"
 _POOL_LABELS = (
     "eks.amazonaws.com/nodegroup",
     "alpha.eksctl.io/nodegroup-name",
@@ -58,7 +58,7 @@ class Pools:
             self.of[name], self.daemons[name] = group.name, self.daemons_on(model)
             yield model._replace(
                 name=name,
-                labels={**kept, **group.labels, _HOSTNAME: name},
+                labels={**kept, **group.labels, HOSTNAME_LABEL: name},
                 taints=tuple(each for each in group.taints if not self._startup.is_lifted(each)),
                 allocatable=(sample or model).allocatable,
                 ready=True,
@@ -101,7 +101,7 @@ class ScaleUp:
         """Return how many it would take with one more such pod."""
         requests = tuple((key, each) for key, each in shape.at_most if self._room[key] > 0)
         shares = [(self._asked[key] + each) / self._room[key] for key, each in requests]
-        if any(term.topology_key == _HOSTNAME for term in shape.needs.anti_affinity):
+        if any(term.topology_key == HOSTNAME_LABEL for term in shape.needs.anti_affinity):
             shares.append(self._pods[shape] + 1)
         elif requests:
             shares.append((self._pods[shape] + 1) / max(how_many(requests, self._room), 1))

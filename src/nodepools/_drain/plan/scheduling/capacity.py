@@ -13,11 +13,12 @@ from itertools import filterfalse
 from typing import NamedTuple
 
 from nodepools._drain.plan.scheduling.filters import Filters
-from nodepools._drain.plan.scheduling.growth import HOSTNAME, ZONE_KEY, Growth
+from nodepools._drain.plan.scheduling.growth import ZONE_KEY, Growth
 from nodepools._drain.plan.scheduling.hosts import Room, devices_of, free, how_many
 from nodepools._drain.plan.scheduling.shapes import Shape
 from nodepools._drain.plan.scheduling.topology import Skew
 from nodepools._kube import Pod, Ref
+from nodepools._kube.nodes import HOSTNAME_LABEL
 from nodepools._kube.selectors import Requirement, Selector, matches
 
 
@@ -134,12 +135,12 @@ class Feasibility:
         return any(not count and domain not in staying for domain, count in skew.counts.items())
 
     def _most_on_a_new_node(self, shape: Shape) -> float:
-        if HOSTNAME in self._topology.keeps_apart(shape.needs, self._shapes[shape][0]):
+        if HOSTNAME_LABEL in self._topology.keeps_apart(shape.needs, self._shapes[shape][0]):
             return 1
         skews = self._filters.skews(shape, for_certain=True, gone=self._filters.vanishing)
-        by_host = (e for e in skews if e.spread.topology_key == HOSTNAME and e.counts_itself)
+        by_host = (e for e in skews if e.spread.topology_key == HOSTNAME_LABEL and e.counts_itself)
         # A node that stays, and never takes one, holds all others to the skew.
-        usable = self._topology.domains(HOSTNAME, self._hosts.candidates(shape).possible)
+        usable = self._topology.domains(HOSTNAME_LABEL, self._hosts.candidates(shape).possible)
         limits = (
             skew.spread.max_skew + count
             for skew in by_host

@@ -11,6 +11,7 @@ from nodepools._drain.plan.scheduling.topology import Skew, Topology
 from nodepools._drain.plan.snapshot import Snapshot
 from nodepools._kube import Pod, Ref
 from nodepools._kube.needs import Needs, Requests
+from nodepools._kube.nodes import HOSTNAME_LABEL
 from nodepools._kube.selectors import NODE_NAME, Selector
 
 
@@ -125,7 +126,7 @@ class Filters:
 
 def _where_daemons_come(needs: Needs, anchors: Sequence[Pod]) -> Selector:
     """A new node gets its daemons too, if their node selectors take it."""
-    on_same_node = any(term.topology_key == "kubernetes.io/hostname" for term in needs.affinity)
+    on_same_node = any(term.topology_key == HOSTNAME_LABEL for term in needs.affinity)
     terms = [term for pod in anchors for term in pod.needs.terms]
     if not (on_same_node and terms):
         return ()

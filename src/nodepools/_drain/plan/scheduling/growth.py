@@ -10,10 +10,9 @@ from nodepools._drain.plan.scheduling.shapes import Shape, is_device
 from nodepools._drain.plan.snapshot import Snapshot
 from nodepools._drain.request import DrainRequest, NodeGroup
 from nodepools._kube import Node, Pod, Purpose
-from nodepools._kube.nodes import KARPENTER_POOL, OS_LABEL, NodeTaint
+from nodepools._kube.nodes import HOSTNAME_LABEL, KARPENTER_POOL, OS_LABEL, NodeTaint
 from nodepools._kube.selectors import NODE_NAME, Requirement, Selector, Terms, matches, matches_any
 
-HOSTNAME = "kubernetes.io/hostname"
 ZONE_KEY = re.compile(r"[/.]zone$")
 
 _NAME_LABELS = ("app.kubernetes.io/name", "app", "k8s-app")
@@ -244,7 +243,7 @@ class Growth:
             values = choices.get(requirement.key)
             return values is not None and all(map(requirement.accepts, values))
 
-        names_a_node = not choices.keys().isdisjoint((NODE_NAME, HOSTNAME))
+        names_a_node = not choices.keys().isdisjoint((NODE_NAME, HOSTNAME_LABEL))
         return not names_a_node and not any(
             selector and all(map(forces, selector)) for selector in self._request.dead_ends
         )
