@@ -1,5 +1,6 @@
 """Follows every Ready pod that is lost, and who took it."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -25,6 +26,8 @@ class Availability:
         self._asleep = dict.fromkeys(world.pools_of(scenario) if scenario.wakes else (), world.now)
         """When each pool's park was finished."""
         self._before = {name: world.serving(name) for name in world.apps}
+        self._awake = {name: app.replicas for name, app in world.apps.items()}
+        """How many of each app's pods ran before the latest park."""
         self._losses = defaultdict(list)
         """For each app, those since it was last whole."""
         self._dips = []
@@ -56,7 +59,7 @@ class Availability:
             else:
                 raise Violation("workload not recovered", self._state_of(app))
         if scenario.parks:
-            self._asleep |= dict.fromkeys(world.pools_of(scenario), world.now)
+            self._note_park(scenario)
         elif scenario.wakes and self._wakes_all_that_sleeps(scenario):
             self._check_awake(scenario)
 
@@ -66,6 +69,17 @@ class Availability:
             owner = world.store.find("Deployment", "default", name)
             if owner and (owner["spec"]["replicas"], len(owner.labels)) != (app.replicas, 1):
                 raise Violation("setting not put back", f"{name}: {owner.labels}")
+
+    def _note_park(self, scenario):
+        """It owes what it stopped, and not what was still starting after an earlier park."""
+        world, pools = self._world, self._world.pools_of(scenario)
+        since = max(self._asleep.get(pool, -math.inf) for pool in pools)
+        others = (write for pool in pools for write in world.other_writes(scenario, pool))
+        if since == -math.inf or any(write.at > since for write in others):
+            for name, app in world.apps.items():
+                stopped = sum(loss.at > since for loss in self._losses[name])
+                self._awake[name] = min(world.serving(name) + stopped, app.replicas)
+        self._asleep |= dict.fromkeys(pools, world.now)
 
     def _wakes_all_that_sleeps(self, scenario):
         """And finds those pools as their park left them."""
@@ -78,7 +92,7 @@ class Availability:
         """A restore brings back what a finished park had left with no node."""
         world = self._world
         for name, app in world.apps.items():
-            is_short = world.serving(name) + len(self._lost_to_others(name)) < app.replicas
+            is_short = world.serving(name) + len(self._lost_to_others(name)) < self._awake[name]
             if is_short and not self._was_told(app, scenario, ["still-parked"]):
                 raise Violation("workload not recovered", self._state_of(app))
 

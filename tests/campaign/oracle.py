@@ -51,8 +51,18 @@ class Oracle:
             raise Violation("change not told", changes)
         if not call.scenario.writes and (sent := [w.what for w in call.writes if w.in_cloud]):
             raise Violation("bystander changed", f"needless writes {sent}")
-        if call.writes and isinstance(answer, BlockedError) and not self._had_news(call):
+        is_refused = isinstance(answer, BlockedError) and not self._has_woken_in_vain(call, answer)
+        if call.writes and is_refused and not self._had_news(call):
             raise Violation("refused after a change", answer)
+
+    def _has_woken_in_vain(self, call, error):
+        """A restore has done its part, and the scheduler still has no node for a workload."""
+        world, scenario = self._world, call.scenario
+        pending = {pod.labels["app"] for pod in world.unschedulable()}
+        blamed = {(f.code, f.objects[0].split("/")[-1]) for f in error.findings if f.objects}
+        is_true = blamed and blamed <= {("workload-unhealthy", app) for app in pending}
+        goals = scenario.goals(world, world.pools_of(scenario)) if scenario.wakes else {}
+        return is_true and goals and all(goals.values())
 
     def _had_news(self, call):
         world = self._world
@@ -145,6 +155,13 @@ class Oracle:
             if acting and acting[0].keeps_record and not self._is_recoverable(pool):
                 self._seen_on_the_way.append(Violation("record lost", portrait(pool)))
             self._watch_size(pool, running, pool in contested)
+            if self._is_restored_amid_a_swap(pool, acting):
+                world.sizes_seen[pool.name].add(pool.size)
+
+    def _is_restored_amid_a_swap(self, pool, acting):
+        """A restore keeps the machines that an unfinished `replace_nodes` has added."""
+        is_restoring = ".restoring." in pool.tags.get("nodepools-record", "")
+        return is_restoring and any(each.adds_successors for each in acting)
 
     def _has_a_rival(self, call):
         """Whether a call with another aim is at work on its pool, or the cloud on its behalf."""

@@ -43,6 +43,7 @@ class Scenario:
     stops: tuple[str, ...] = ()
     """The apps whose end is the very thing that was asked for."""
     resizes: Callable[[int], int] | None = None
+    adds_successors: bool = False
     by_name: bool = False
     """Whether it acts on whichever pool has the name, so that a successor is no bystander."""
     by_selector: bool = False
@@ -213,6 +214,7 @@ SCENARIOS = {
         each_pool(goals.has_lost_the_named(0), goals.is_released),
         prepare=name_a_node,
         resizes=lambda size: size + 1,
+        adds_successors=True,
     ),
     "remove_nodes": Scenario(
         on_a_node("remove_nodes"),

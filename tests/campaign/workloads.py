@@ -72,6 +72,8 @@ def operators_pods(world):
             world.store.create(pod)
 
     def reconcile(change):
+        if change.before and change.after.name in names:
+            _report_a_stop(world, change.before, change.after)
         if change.gone and change.after.name in names:
             world.box.after(lag, lambda: create(change.after.name))
 
@@ -81,6 +83,14 @@ def operators_pods(world):
             create(name)
     world.store.listeners.append(reconcile)
     world.timeline.wait_for(lambda: world.serving("broker") == 3, "the operator's pods")
+
+
+def _report_a_stop(world, before, pod):
+    """As its kubelet would. The sandbox's kubelets record no events."""
+    if pod.node and pod.is_terminating and not before.is_terminating:
+        about = {"involvedObject": {"kind": "Pod", "name": pod.name}, "source": {"host": pod.node}}
+        event = manifest("Event", f"{pod.name}.{pod.uid}", "default", reason="Killing", **about)
+        world.box.after(0, lambda: world.store.create(event))
 
 
 def job(world):

@@ -19,8 +19,6 @@ class Baseline:
         """For each custom kind."""
         self.missing_since: dict[Ref, float] = {}
         """For each workload that lacks a pod, since when nothing has stood in its way."""
-        self.restarting: dict[Ref, tuple[int, float]] = {}
-        """How many pods an operator had while one was stopping, and until when that counts."""
         self.unplaced: set[Ref] = set()
         """Those of which the plan said that they may have nowhere to go."""
         self.judged: set[Ref] = set()

@@ -19,6 +19,7 @@ OS_LABEL = "kubernetes.io/os"
 
 CORDON_FORMAT = 2
 
+_OPTIONAL = ("turn", "shared_until")
 _SPARING_ANNOTATIONS = (
     "cluster-autoscaler.kubernetes.io/scale-down-disabled",
     "karpenter.sh/do-not-disrupt",
@@ -72,9 +73,11 @@ class Cordon(NamedTuple):
     """The workloads of which the plan said that they may have nowhere to go."""
     v: int = CORDON_FORMAT
     turn: Turn | None = None
+    shared_until: float = 0
+    """Until when every call is to take turns for the workloads here."""
 
     def encode(self) -> str:
-        stored = {key: value for key, value in self._asdict().items() if value or key != "turn"}
+        stored = {k: value for k, value in self._asdict().items() if value or k not in _OPTIONAL}
         return json.dumps(stored, separators=(",", ":"), default=dict)
 
     @classmethod
@@ -84,7 +87,7 @@ class Cordon(NamedTuple):
             stored = json.loads(text)
             if isinstance(stored, dict) and stored.get("v") == 1:
                 stored |= {"api_versions": {}, "missing_since": {}, "unplaced": []}
-            match stored:
+            match isinstance(stored, dict) and {"shared_until": 0} | stored:
                 case {
                     "v": 1 | 2 as v,
                     "purpose": str(purpose),
@@ -97,13 +100,14 @@ class Cordon(NamedTuple):
                     "api_versions": apis,
                     "missing_since": missing,
                     "unplaced": list(unplaced),
+                    "shared_until": int() | float() as shared_until,
                 }:
                     names = all(isinstance(key, str) for key in unplaced)
                     maps = ((int, ready), (str, apis), (int | float, missing))
                     if names and all(maps_to(*each) for each in maps):
                         before = (Purpose(purpose), at, was_unschedulable, tuple(uids), ready)
                         later = (emptied_at, labelled, apis, missing, tuple(unplaced))
-                        return cls(*before, *later, v, _turn(stored.get("turn")))
+                        return cls(*before, *later, v, _turn(stored.get("turn")), shared_until)
         except ValueError:
             pass
         return None

@@ -156,7 +156,9 @@ _KINDS: dict[str, Object] = {
     "validatingwebhookconfigurations.admissionregistration.k8s.io": _WEBHOOKS,
     "apiservices.apiregistration.k8s.io": _OBJECT | {"status": {"conditions": _CONDITIONS}},
     "configmaps": _OBJECT | {"data": _LABELS},
-    "events": _OBJECT | {"message": str},
+    "events": _OBJECT
+    | {"message": str, "lastTimestamp": _TIME, "eventTime": _TIME}
+    | {"involvedObject!": _texts("name"), "source": _texts("host")},
     "selfsubjectaccessreviews.authorization.k8s.io": {"status!": {"allowed": bool}},
 }
 _VERSION = _texts("groupVersion!")

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from nodepools._drain import take_back_surges
 from nodepools._engine import record_copy
 from nodepools._engine.absence import failed_delete, until_gone
+from nodepools._engine.briefly import briefly
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.operation import RESTORE
 from nodepools._engine.pause import pause_autoscaling, pause_steps
@@ -49,6 +51,8 @@ class Delete(PoolOperation):
         await super().run(cluster)
         if self.drain and self.pools and not (self.with_cluster or cluster.is_going):
             await record_copy.prune(cluster)
+            # Someone else may have removed a pool in the midst of its drain.
+            await briefly(cluster, lambda: take_back_surges(cluster.ctx, cluster.kube, ()))
 
     async def run_pool(self, pool: PoolScope, drain: PoolDrain, plan: PoolPlan) -> None:
         try:

@@ -17,6 +17,7 @@ OPERATORS = "operators.test/v1"
 NAMESPACED = {
     "ConfigMap": "v1",
     "Deployment": "apps/v1",
+    "Event": "v1",
     "HorizontalPodAutoscaler": "autoscaling/v2",
     "Job": "batch/v1",
     "PersistentVolumeClaim": "v1",

@@ -30,6 +30,19 @@ def test_a_surge_is_taken_back_after_its_machine_has_gone(stage, options, verb, 
     assert replicas(stage) == 1
 
 
+def test_a_surge_is_taken_back_after_someone_else_has_deleted_the_pool(stage):
+    blue = stage.pool("blue")
+    stage.app("cart", pace={"start": 60})
+    stage.pool("green")
+    with pytest.raises(DeadlineError):
+        blue.delete(timeout=20)
+    stage.box.remove_pool("blue")
+    stage.box.advance(300)
+    assert replicas(stage) == 2
+    assert blue.delete().changed
+    assert replicas(stage) == 1
+
+
 @pytest.mark.parametrize("verb", ["delete", "drain", "uncordon"])
 def test_a_later_releases_surge_is_an_error(stage, verb):
     blue = stage.pool("blue")

@@ -1,10 +1,11 @@
 """Pods that belong to an operator's resource are paced and verified like any others."""
 
 import itertools
+from functools import partial
 
 import pytest
 
-from nodepools import BlockedError, DrainPolicy
+from nodepools import Autoscaling, BlockedError, DrainPolicy
 
 
 def test_an_operators_pods_take_turns(stage):
@@ -232,6 +233,71 @@ def test_a_member_that_is_restarting_as_the_drain_begins_counts_as_down(stage):
     blue.drain()
 
     assert min(ready) == 2
+
+
+def slow_operator(stage, names, *, lag, lacking=()):
+    """It takes `lag` seconds to notice that a pod has gone. `lacking` have gone just now."""
+    owner, due = stage.owned_by("Quorum", "db"), set()
+
+    def create(name):
+        stage.operators_pod(name, "db", owner)
+        due.discard(name)
+
+    def reconcile():
+        for name in {*names} - due - stage.pods("db", leaving=True).keys():
+            due.add(name)
+            stage.box.after(lag, partial(create, name))
+
+    for name in {*names} - {*lacking}:
+        create(name)
+    stage.keep(reconcile)
+    stage.until_ready("db", len(names) - len(lacking))
+
+
+def report_stop(stage, name):
+    about = {"involvedObject": {"kind": "Pod", "name": name}, "source": {"host": "elsewhere"}}
+    stage.create("Event", f"{name}.1", reason="Killing", lastTimestamp=stage.now(), **about)
+
+
+@pytest.mark.parametrize("lacking", [["db-0"], ["db-2"], ["db-0", "db-3"]])
+def test_a_member_that_has_gone_just_before_the_drain_counts_as_down(stage, lacking):
+    blue = stage.pool("blue", 2)
+    names = sorted({"db-0", "db-1", "db-2", *lacking})
+    slow_operator(stage, names, lag=30, lacking=lacking)
+    stage.pool("green", 2)
+    for name in lacking:
+        report_stop(stage, name)
+    ready = stage.record(lambda: stage.box.ready_pods("db"))
+
+    blue.drain()
+
+    assert min(ready) == len(names) - len(lacking)
+    assert stage.box.ready_pods("db") == len(names)
+
+
+def test_a_member_that_goes_between_the_plan_and_the_cordon_counts_as_down(stage):
+    blue = stage.pool("blue", 2, autoscaling=Autoscaling(1, 3))
+    slow_operator(stage, ["db-0", "db-1", "db-2"], lag=90)
+    stage.pool("green", 2)
+    stage.box.occupy(30, "blue")
+    stage.box.after(10, lambda: (stage.remove("Pod", "db-1"), report_stop(stage, "db-1")))
+    ready = stage.record(lambda: stage.box.ready_pods("db"))
+
+    blue.delete()
+
+    assert min(ready) == 2
+
+
+@pytest.mark.parametrize(("name", "age"), [("db-1", 0), ("web-1", 0), ("db-7", 130)])
+def test_other_stops_do_not_hold_it_up(stage, name, age):
+    """A failed liveness probe, another app's pod, and a member that was scaled in."""
+    blue = stage.pool("blue", 2)
+    slow_operator(stage, ["db-0", "db-1", "db-2"], lag=1)
+    stage.pool("green", 2)
+    report_stop(stage, name)
+    stage.box.advance(age)
+
+    assert "workload-degraded" not in {finding.code for finding in blue.plan("drain").findings}
 
 
 def test_a_member_that_never_finishes_stopping_is_not_awaited_for_good(stage):

@@ -169,6 +169,36 @@ def test_so_do_calls_that_do_not_wait(pair, verb):
     assert (pair.box.fewest_ready("web"), pair.box.ready_pods("web")) == (6, 8)
 
 
+@pytest.mark.parametrize("lags", [(0, 0), (0, 0.3), (0.3, 0), (0, 5), (5, 0)])
+def test_so_do_a_call_on_a_pool_and_a_call_on_one_of_its_nodes(stage, lags):
+    stage.pool("blue", 2)
+    stage.app("db", 6, kind="StatefulSet", pace=SLOW)
+    stage.pool("spare", 2)
+    node = stage.pods("db")["db-0"]["spec"]["nodeName"]
+    stage.patch("Node", node, metadata={"labels": {"sick": "yes"}})
+    deciding = set()
+
+    def drain(selector):
+        def meet(pod):
+            """Give the other call a moment to decide on the same reading."""
+            deciding.add(selector)
+            for _ in range(20):
+                if len(deciding) < 2:
+                    stage.box.advance(0.1)
+            stage.box.after(1, deciding.clear)
+            return True
+
+        nodes = nodepools.Nodes(
+            selector, stage.box.kubeconfig, None, inside(stage.box).timeline.runtime
+        )
+        return nodes.drain(policy=nodepools.DrainPolicy(gate=meet))
+
+    selectors = zip(lags, ("pool=blue", "sick=yes"), strict=True)
+    calls = (partial(later, stage, lag, partial(drain, each)) for lag, each in selectors)
+    assert all(each.done for each in together(stage, *calls))
+    assert stage.box.fewest_ready("db") == 5
+
+
 def test_a_latecomer_learns_from_the_first_how_many_pods_an_operator_had(stage):
     stage.pool("blue")
     stage.pool("green")

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
+from urllib.parse import quote
 
+from nodepools._drain.plan.restarts import Stop
 from nodepools._drain.plan.snapshot import NAMESPACE_NAME, Snapshot
 from nodepools._drain.request import DrainRequest
 from nodepools._kube import API_SERVER, ApiError, KubeClient, Object, Pod, Ref, Store
@@ -37,6 +39,7 @@ _WITHOUT = {
     "namespaces": "rules that select them are not followed",
     "persistentvolumeclaims": "one that only its pod keeps goes unseen",
     "csinodes": "limits on attached volumes go unseen",
+    "events": "an operator's pod that has just stopped goes unseen",
     "jobs": "one that an eviction would fail goes unseen",
     "resourcequotas": "one that refuses a surge goes unseen",
     "horizontalpodautoscalers": "one that would undo a surge goes unseen, and none is made unasked",
@@ -91,6 +94,7 @@ class SnapshotLoader:
         self._denied: dict[Right, str] = {}
         self._done: set[object] = set()
         self._asked_to_surge_in: set[str] = set()
+        self._with_operators: set[str] = set()
 
     @property
     def findings(self) -> list[Finding]:
@@ -149,10 +153,17 @@ class SnapshotLoader:
         jobs = {pod.owner for pod in pods if pod.owner.kind == "Job" and pod.live}
         if not (policy.wait_for_jobs or jobs <= snapshot.jobs.items.keys()):
             reads.append(self.fill(snapshot.jobs))
-        await self._ctx.together(reads)
+        operated = (pod for pod in pods if pod.has_operator and pod.has_identity)
+        paced = (pod for pod in operated if policy.max_unavailable or not snapshot.budgets_of(pod))
+        self._with_operators.update(pod.namespace for pod in paced)
+        await self._ctx.together([*reads, self.read_stops()])
         self._done.update(due)
         if policy.surge is None and Right.to_list(_POD_AUTOSCALERS) not in self._denied:
             await self._ask_to_surge({each.namespace for each in lone} - self._asked_to_surge_in)
+
+    async def read_stops(self) -> None:
+        """Read which pods have just stopped, where only our pace protects an operator's."""
+        await self._ctx.together(map(self._stops, sorted(self._with_operators)))
 
     async def fill(self, store: Store[Any]) -> None:
         if listing := await self._list(store.path, store.parse):
@@ -213,6 +224,13 @@ class SnapshotLoader:
         await self.fill(self.snapshot.claims)
         await self.fill(self.snapshot.csi_nodes)
 
+    async def _stops(self, namespace: str) -> None:
+        path = f"{_NAMESPACES}/{quote(namespace, safe='')}/events"
+        listing = await self._list(path, Stop.parse, fieldSelector="reason=Killing")
+        if listing and listing.items:
+            pods = [pod for pod in self.snapshot.pods.items.values() if pod.namespace == namespace]
+            self.snapshot.restarts.add(listing.items, pods)
+
     async def _limits_on_replicas(self) -> None:
         self.snapshot.autoscaled = set(await self._items(_POD_AUTOSCALERS, _target))
         self.snapshot.quotas = await self._items(_QUOTAS, Quota.parse)
@@ -231,9 +249,9 @@ class SnapshotLoader:
         return listing.items if (listing := await self._list(path, parse)) else []
 
     async def _list(
-        self, path: str, parse: Callable[[Object], T], accept: str = JSON
+        self, path: str, parse: Callable[[Object], T], accept: str = JSON, **query: str
     ) -> ObjectList[T] | None:
-        read = partial(read_pages, self._client, path, parse, {}, accept)
+        read = partial(read_pages, self._client, path, parse, query, accept)
         with if_permitted():
             return await self._ctx.fetch(API_SERVER, read)
         right = Right.to_list(path)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from nodepools._drain.consent import EVERY_CODE, waiver_for
 from nodepools._drain.plan import health
+from nodepools._drain.plan.restarts import expected_back
 from nodepools._drain.plan.scheduling.capacity import Fit
 from nodepools._drain.plan.simulation import Simulation
 from nodepools._kube import Pod, Ref
@@ -24,7 +25,6 @@ _PATIENCE_IF_UNPLACED = 15.0
 _PATIENCE_WITH_REJECTION = 30.0
 _REJECTIONS = 3
 _SLOW_OPERATOR = 60.0
-_TIME_TO_RESTART = 120.0
 _PATIENCE_WITH_OPERATOR = 300.0
 _PASSING_REFUSAL = re.compile(r"quota|failed calling webhook|Internal error|[Tt]imeout")
 
@@ -113,15 +113,18 @@ def spare_pods(sim: Simulation, pod: Pod, now: float) -> float:
 
 
 def _members(sim: Simulation, owner: Ref, now: float) -> int:
-    """An operator's pod that was stopping before the cordon is expected back, for a while."""
-    baseline, live = sim.baseline, live_pods(sim, owner)
-    newest = max((moment(pod.created) or 0 for pod in live), default=0)
-    told = (pod.due - pod.grace_period for pod in sim.snapshot.replicas_of(owner) if pod.due)
-    # Timestamps are whole seconds, so our own first eviction may seem to precede the cordon.
-    if early := [at for at in told if newest < at <= baseline.since - 1]:
-        baseline.restarting[owner] = (len(live) + len(early), max(early) + _TIME_TO_RESTART)
-    members, until = baseline.restarting.get(owner, (0, 0))
-    return max(sim.replicas(owner), members if now < until else 0)
+    """An operator's pod is expected back if it stopped before the cordon, or behind a cordon."""
+    if owner in sim.snapshot.scales:
+        return sim.replicas(owner)
+    stops = (
+        stop
+        for stop in sim.snapshot.restarts.stops_of(owner).values()
+        if stop.at < sim.baseline.since
+        or stop.node in sim.departing
+        or stop.node in sim.others.cordons
+    )
+    live = live_pods(sim, owner)
+    return max(sim.replicas(owner), len(live) + expected_back(stops, live, now))
 
 
 def ailments(sim: Simulation, owner: Ref) -> str:

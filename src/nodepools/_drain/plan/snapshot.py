@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from nodepools._drain.baseline import Baseline
+from nodepools._drain.plan.restarts import Restarts
 from nodepools._kube import Budget, Node, Pod, Ref, Store, Workload
 from nodepools._kube.informer import Index
 from nodepools._kube.listing import NODES, PODS
@@ -35,6 +36,7 @@ class Snapshot:
         self.csi_nodes = Store("/apis/storage.k8s.io/v1/csinodes", CsiNode.parse)
         self.jobs = Store("/apis/batch/v1/jobs", Job.parse)
         self.baseline = Baseline()
+        self.restarts = Restarts()
         self.services: dict[tuple[str, str], Service] = {}
         self.webhooks: list[Webhook] = []
         self.has_ingress = False
@@ -64,6 +66,7 @@ class Snapshot:
         self._surged = Index(lambda each: bool(each.surge), self.workloads["Deployment"])
         self._budgets_by_label: dict[tuple[str, str, str], list[Ref]] | None = None
         self.budgets.observers.append(self._see_budget)
+        self.pods.observers.append(self.restarts.see_pod)
 
     @contextmanager
     def past_the_deadline(self) -> Iterator[None]:

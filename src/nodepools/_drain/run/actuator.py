@@ -84,11 +84,11 @@ class Actuator:
 
     def _needs_turn(self, eviction: PodEviction, action: Action) -> bool:
         sim, pod = self._state.sim, eviction.pod
-        if not is_shared(sim, pod.owner) or self._ctx.elapsed < eviction.gate_at:
+        if not sim.comes_back(pod) or self._ctx.elapsed < eviction.gate_at:
             return False
         is_stricter = sim.policy.max_unavailable or pod.owner in sim.vital
         budget_decides = action is Action.EVICT and sim.snapshot.budgets_of(pod) and not is_stricter
-        return sim.comes_back(pod) and not budget_decides
+        return not budget_decides and is_shared(sim, pod.owner, self._ctx.clock.time())
 
     def _reviewed_surges(self) -> list[Workload]:
         workloads = map(self._state.snapshot.workload, self._state.reviewed_workloads)

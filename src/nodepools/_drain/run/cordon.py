@@ -98,7 +98,8 @@ def _ready_count(sim: Simulation, owner: Ref) -> int:
     def is_dependable(pod: Pod) -> bool:
         """After the first count, one that flaps or that an operator adds may not last."""
         ready_at = moment(pod.ready_changed) or 0
-        is_expected = snapshot.workload(owner) or baseline.may_have_counted(pod)
+        is_back = pod.name in snapshot.restarts.stops_of(owner)
+        is_expected = is_back or snapshot.workload(owner) or baseline.may_have_counted(pod)
         return ready_at <= baseline.since or bool(is_expected and health.is_first_start(pod))
 
     pods = (pod for pod in snapshot.replicas_of(owner) if pod.ready and pod.live)

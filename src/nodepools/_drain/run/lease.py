@@ -2,9 +2,13 @@
 
 A budget is spent atomically by the API server, and our own allowance is not. So a call writes a
 lease on one of its nodes and then lists the nodes: of two that do so, at least one sees the other.
+A call whose nodes include all of another's sees no foreign cordon, so the other marks those nodes.
 """
 
+import math
 import uuid
+from collections.abc import Iterable
+from typing import Any
 
 from nodepools._drain.plan.simulation import Simulation
 from nodepools._drain.run import patches
@@ -20,16 +24,38 @@ TURN = WaitReason(
     FindingCode.OTHER_CALL, "its turn beside another call that moves the same workload"
 )
 
-# The other call takes no turns until it has seen our cordon.
+# The other call takes no turns until it has seen our cordon, or our mark.
 _NOTICE = 3.0
 _FIRST_DURATION = 30.0
 _ATTEMPTS = 4
+_MARK_LASTS = 600.0
 
 
-def is_shared(sim: Simulation, owner: Ref) -> bool:
-    """Whether another call has yet to evict pods that draw on this workload's allowance."""
-    theirs = sim.others.evictees
-    return bool(theirs) and any(o in theirs for o in (owner, *sim.snapshot.siblings_of(owner)))
+def is_shared(sim: Simulation, owner: Ref, now: float) -> bool:
+    """Whether another call may be evicting pods that draw on this workload's allowance."""
+    if _has_rival(sim, owner):
+        return True
+    cordons = [node.cordon for node in _homes(sim, [owner]) if node.cordon]
+    times = {cordon.at for cordon in cordons}
+    has_just_joined_a_call = len(times) > 1 and abs(now - max(times)) < _NOTICE
+    return has_just_joined_a_call or any(now < cordon.shared_until for cordon in cordons)
+
+
+def _has_rival(sim: Simulation, owner: Ref) -> bool:
+    return any(each in sim.others.evictees for each in _kin(sim, owner))
+
+
+def _kin(sim: Simulation, owner: Ref) -> list[Ref]:
+    return [owner, *sim.snapshot.siblings_of(owner)]
+
+
+def _homes(sim: Simulation, owners: Iterable[Ref]) -> list[Node]:
+    """Return the nodes off which this call moves these workloads."""
+    pods = (
+        pod for owner in owners for kin in _kin(sim, owner) for pod in sim.evictees.get(kin, ())
+    )
+    nodes = sim.snapshot.nodes.items
+    return [nodes[name] for name in sorted({pod.node for pod in pods}) if name in nodes]
 
 
 class Lease:
@@ -43,16 +69,19 @@ class Lease:
         self._informer = informer
         self._holder = uuid.uuid4().hex[:12]
         self._duration = _FIRST_DURATION
+        self._marked_at = -math.inf
 
     async def acquire(self) -> bool:
         """Return whether it is our turn. If so, the pods have been read since it began."""
+        await self._mark_shared_nodes()
         now = self._ctx.clock.time()
-        ours = [(node, node.cordon) for node in self._state.sim.departing_nodes() if node.cordon]
-        if not ours or self._rivals() or any(abs(now - c.at) < _NOTICE for _, c in ours):
+        ours = [node for node in self._state.sim.departing_nodes() if node.cordon]
+        news = (self._marked_at, *(node.cordon.at for node in ours if node.cordon))
+        if not ours or self._rivals() or any(abs(now - at) < _NOTICE for at in news):
             return False
-        home, turn = ours[0][0].name, Turn(self._holder, now + self._duration)
-        await self._write(ours[0][0], turn)
-        if await self._prevails(home):
+        turn = Turn(self._holder, now + self._duration)
+        await self._write(ours[:1], turn=turn)
+        if await self._prevails(ours[0].name):
             await self._informer.refresh([self._snapshot.pods])
             if turn.until - self._ctx.clock.time() > self._duration / 3:
                 return True
@@ -62,7 +91,18 @@ class Lease:
 
     async def release(self) -> None:
         while held := self._held():
-            await self._write(held[0], None)
+            await self._write(held, turn=None)
+
+    async def _mark_shared_nodes(self) -> None:
+        sim, now = self._state.sim, self._ctx.clock.time()
+        contested = (owner for owner in self._state.waiting_for_turn if _has_rival(sim, owner))
+        left = {
+            n.name: (n, n.cordon.shared_until - now) for n in _homes(sim, contested) if n.cordon
+        }
+        due = [node for node, seconds in left.values() if seconds < _MARK_LASTS / 2]
+        await self._write(due, shared_until=now + _MARK_LASTS)
+        if any(seconds <= 0 for _, seconds in left.values()):
+            self._marked_at = self._ctx.clock.time()
 
     async def _prevails(self, home: str) -> bool:
         """Of two that see each other, the one on the later node makes way."""
@@ -85,9 +125,13 @@ class Lease:
         now = self._ctx.clock.time()
         return [n.name for n, t in self._leases() if t.holder != self._holder and now < t.until]
 
-    async def _write(self, node: Node, turn: Turn | None) -> None:
-        if node.cordon:
-            # Only the record: someone may just have lifted the cordon.
-            body = {"metadata": cordon_patch(node.cordon._replace(turn=turn))["metadata"]}
-            patch = Patch(node, body, None)
-            await patches.apply(self._ctx, self._client, [patch], self._state.take_in)
+    async def _write(self, nodes: Iterable[Node], **fields: Any) -> None:
+        """Only the record: someone may just have lifted the cordon."""
+        changes = [
+            Patch(
+                node, {"metadata": cordon_patch(node.cordon._replace(**fields))["metadata"]}, None
+            )
+            for node in nodes
+            if node.cordon
+        ]
+        await patches.apply(self._ctx, self._client, changes, self._state.take_in)

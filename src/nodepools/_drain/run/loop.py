@@ -272,7 +272,7 @@ class Drainer:
     async def _begin(self) -> None:
         clock = self._ctx.clock
         if clock.monotonic() - self._informer.heard_at > _FRESH_FOR:
-            await self._informer.refresh(self._snapshot.changing())
+            await self._reread()
         await self._until_nodes_have_started()
         read_at = clock.monotonic()
         await self._cordon_and_look_again()
@@ -284,8 +284,12 @@ class Drainer:
         failing = self._state.recovery.setbacks()
         return make_plan(self._sim, failing, self._caller, self._ctx.clock.time())
 
-    async def _relist(self) -> None:
+    async def _reread(self) -> None:
         await self._informer.refresh(self._snapshot.changing())
+        await self._loader.read_stops()
+
+    async def _relist(self) -> None:
+        await self._reread()
         self._state.update(resimulate=True)
 
     async def _until_nodes_have_started(self) -> None:
