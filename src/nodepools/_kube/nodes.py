@@ -85,9 +85,12 @@ class Cordon(NamedTuple):
         """Return None for a record that is damaged, or in a format that is new to us."""
         try:
             stored = json.loads(text)
-            if isinstance(stored, dict) and stored.get("v") == 1:
+            if not isinstance(stored, dict):
+                return None
+            stored.setdefault("shared_until", 0)
+            if stored.get("v") == 1:
                 stored |= {"api_versions": {}, "missing_since": {}, "unplaced": []}
-            match isinstance(stored, dict) and {"shared_until": 0} | stored:
+            match stored:
                 case {
                     "v": 1 | 2 as v,
                     "purpose": str(purpose),

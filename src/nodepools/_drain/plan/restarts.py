@@ -35,12 +35,12 @@ class Restarts:
 
     def add(self, stops: Iterable[Stop], neighbours: Sequence[Pod]) -> None:
         """An event names no owner, so go by the pods in its namespace that are named alike."""
-        owners = defaultdict(set)
+        owners: dict[str, set[Ref]] = defaultdict(set)
         for pod in neighbours:
             owners[_stem(pod.name)].add(pod.owner)
         for stop in stops:
             if len(alike := owners[_stem(stop.name)]) == 1:
-                self._note(*alike, stop)
+                self._note(min(alike), stop)
 
     def stops_of(self, owner: Ref) -> dict[str, Stop]:
         return self._stops.get(owner, {})
