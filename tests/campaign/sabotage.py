@@ -10,6 +10,7 @@ from nodepools._engine import (
     order,
     parked_workloads,
     pause,
+    pool_drain,
     pool_set,
     reconcile,
     shared_drain,
@@ -42,8 +43,8 @@ def trust_an_accepted_delete(patch):
 
 
 def skip_the_drain(patch):
-    patch(shared_drain.PoolDrain, "until_empty", lambda drain: drain.pool.refresh())
-    patch(shared_drain.PoolDrain, "has_news", lambda _: False)
+    patch(pool_drain.PoolDrain, "until_empty", lambda drain: drain.pool.refresh())
+    patch(pool_drain.PoolDrain, "has_news", lambda _: False)
     patch(shared_drain.SharedDrain, "run", do_nothing)
 
 

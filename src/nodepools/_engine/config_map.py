@@ -1,11 +1,12 @@
 """Our ConfigMaps in `kube-system`, for what must outlive the nodes that it is about."""
 
+import re
 from collections.abc import Mapping
 from functools import partial
 
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._kube import API_SERVER, ApiError
-from nodepools._kube.client import Object, answer_or_refusal
+from nodepools._kube.client import RBAC_DENIAL, Object, answer_or_refusal
 from nodepools._model.errors import BlockedError
 from nodepools._model.findings import Finding, FindingCode
 
@@ -56,13 +57,8 @@ class ConfigMap:
         self._cluster.ctx.notice(*filter(None, [self.refusal]))
 
     def unreadable(self, key: str) -> BlockedError:
-        message = f"{key} in the ConfigMap {self._name} is damaged, or from a newer nodepools."
-        objects, fix = (
-            (f"configmap/kube-system/{self._name}",),
-            "Upgrade nodepools, or remove that key.",
-        )
-        finding = Finding(FindingCode.UNREADABLE_RECORD, message, objects, fix, blocking=True)
-        return BlockedError(message, findings=[finding])
+        finding = unreadable_key(self._name, key)
+        return BlockedError(finding.message, findings=[finding])
 
     async def _request(self, method: str, body: object = None) -> Object | None:
         """Return nothing if it is absent or a write conflicts, and None if we are refused."""
@@ -73,6 +69,18 @@ class ConfigMap:
             return answer
         if (answer.says_absent and method != "POST") or answer.status == 409:
             return {}
-        fix = f"Grant get, create and patch on the ConfigMap kube-system/{self._name}."
-        self.refusal = Finding(FindingCode.MISSING_RIGHT, f"{self._loss}: {answer.said}", fix=fix)
+        self.refusal = access_refused(self._name, self._loss, answer)
         return None
+
+
+def access_refused(name: str, loss: str, refusal: ApiError) -> Finding:
+    """An admission webhook may refuse too, and no right would help against that."""
+    is_rbac = re.search(RBAC_DENIAL, refusal.said)
+    fix = f"Grant get, create and patch on the ConfigMap kube-system/{name}." if is_rbac else ""
+    return Finding(FindingCode.MISSING_RIGHT, f"{loss}: {refusal.said}", fix=fix)
+
+
+def unreadable_key(name: str, key: str) -> Finding:
+    message = f"{key} in the ConfigMap {name} is damaged, or from a newer nodepools."
+    where, fix = (f"configmap/kube-system/{name}",), "Upgrade nodepools, or remove that key."
+    return Finding(FindingCode.UNREADABLE_RECORD, message, where, fix, blocking=True)

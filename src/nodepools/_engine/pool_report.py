@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 
 from nodepools._engine.call import summarise
 from nodepools._engine.operation import RESTORE
+from nodepools._engine.pool_drain import PoolDrain
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.scope import Reporter
-from nodepools._engine.shared_drain import PoolDrain
 from nodepools._model.errors import (
     NodePoolError,
     PartialFailureError,

@@ -15,13 +15,14 @@ from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.lookalikes import confirmed_absence
 from nodepools._engine.operation import Operation, accept
 from nodepools._engine.pause import resume_autoscaling
+from nodepools._engine.pool_drain import PoolDrain
 from nodepools._engine.pool_report import Member, PoolPlan, PoolReport
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.reading import no_kubernetes
 from nodepools._engine.record import is_in
 from nodepools._engine.refs import PoolRef
 from nodepools._engine.rest import Rest, of_none, read_others
-from nodepools._engine.shared_drain import PoolDrain, SharedDrain
+from nodepools._engine.shared_drain import SharedDrain
 from nodepools._engine.unmanaged import unmanaged_by_kind
 from nodepools._kube import Node, Purpose, list_nodes
 from nodepools._model.errors import (

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
+from nodepools._engine.pool_drain import PoolDrain
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.reconcile import NextChange
-from nodepools._engine.shared_drain import PoolDrain
 from nodepools._model.errors import OperationFailedError
 from nodepools._model.values import counted
 from nodepools._runtime import Wait

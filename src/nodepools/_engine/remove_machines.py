@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from nodepools._drain import DrainRequest
+from nodepools._engine.pool_drain import PoolDrain
 from nodepools._engine.pool_report import PoolPlan
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.pool_set import PoolOperation
 from nodepools._engine.preflight import preflight
 from nodepools._engine.removal import reconcile_drained, until_shut_down
 from nodepools._engine.removal_log import NamedMachine
-from nodepools._engine.shared_drain import PoolDrain
 from nodepools._kube import Node, Purpose
 from nodepools._model.info import Phase
 from nodepools._model.values import listed

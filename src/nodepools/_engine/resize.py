@@ -6,9 +6,9 @@ from functools import partial
 from nodepools._drain import Baseline, uncordon
 from nodepools._engine import parked_workloads, record_copy
 from nodepools._engine.nodes import checked_nodes, nodes_of, still_cordoned
+from nodepools._engine.pool_drain import PoolDrain
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.readiness import resume_growth, until_ready
-from nodepools._engine.shared_drain import PoolDrain
 from nodepools._kube import Node, Purpose, list_nodes
 from nodepools._model.errors import BlockedError
 from nodepools._model.findings import Finding

@@ -1,21 +1,19 @@
 """One drain over the departing machines of every pool in a call, so that no pod moves twice."""
 
-import copy
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Protocol
 
 from nodepools._drain import Baseline, Drainer, DrainRequest, nodes_to_spare
-from nodepools._engine import parked_workloads
 from nodepools._engine.cluster_scope import ClusterScope
-from nodepools._engine.early_removal import OwedWorkloads, remove_obstacles
+from nodepools._engine.early_removal import OwedWorkloads
 from nodepools._engine.node_groups import as_expected_group, headroom, with_growth
 from nodepools._engine.nodes import checked_nodes, machine_key, missing_nodes, nodes_of
 from nodepools._engine.order import Order
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.preflight import preflight
 from nodepools._engine.stopped import (
-    end_surges,
     has_stopped_machines,
     nodes_if_reachable,
     stopped_data,
@@ -26,189 +24,25 @@ from nodepools._kube.nodes import unreadable_record
 from nodepools._kube.selectors import equal_to
 from nodepools._model.errors import NodePoolError, refuse_blockers
 from nodepools._model.findings import FindingCode
-from nodepools._model.info import State
 from nodepools._model.results import Plan
-from nodepools._model.values import counted
-from nodepools._runtime import Lock, Polling, Task, Wait
+from nodepools._runtime import Lock, Polling, Wait
 from nodepools.provider import Intent, Machine, MachineState, PoolState, kind_of
 
-# A machine that joined just as it was removed would take pods with it. But some never join.
-_TIME_TO_JOIN = 180.0
-_READ_INTERVAL = 10.0
 _LONGEST_WAIT_FOR_BUSY_POOLS = 120.0
 
 
-@dataclass(eq=False)
-class PoolDrain:
-    """A pool's part in the shared drain: all that a verb sees of it."""
+class Part(Protocol):
+    """What the shared drain knows of a `PoolDrain`."""
 
-    shared: "SharedDrain"
     pool: PoolScope
-    choose: Callable[["PoolDrain", Collection[Node]], Sequence[Machine]]
-    """Picks the departing machines from `pool.active`, given the cluster's nodes."""
-    before_early_removal: Callable[[PoolScope], Task[None]]
-    machines: Sequence[Machine] = ()
-    node_names: frozenset[str] = frozenset()
-    """Every node that has been part of it."""
-    was_in_service: bool = False
-    """Whether one of them took pods when the call began."""
-    was_uncordoned: bool = False
-    """Whether none of them had our cordon then."""
-    cordoned_before: Collection[str] | None = None
-    """The nodes that had our cordon when a call to grow the pool began."""
-    grows: bool = False
-    emptied_at: float | None = None
-    _arrivals: int = 0
+    machines: Sequence[Machine]
+    node_names: frozenset[str]
+    was_in_service: bool
+    was_uncordoned: bool
+    grows: bool
+    emptied_at: float | None
 
-    @property
-    def enabled(self) -> bool:
-        """False if the caller has barred Kubernetes."""
-        return self.shared.enabled
-
-    async def start(self) -> None:
-        """Return once every pool has stopped growing. Then the nodes of all are cordoned."""
-        if self.pool.absence:  # A successor's machines may have the same ids.
-            self.leave()
-        self.shared.unready.discard(self)
-        await self.shared.until_all_are_ready()
-        if not self.pool.capabilities.in_cluster:
-            await self.shared.until_hosts_may_go(self.pool)
-
-    async def until_turn_to_wake(self) -> None:
-        await self.shared.order.until_turn_to_wake(self.pool, kubernetes=self.enabled)
-
-    def leave(self) -> None:
-        """Stop draining this pool's nodes. They stay cordoned."""
-        self.shared.withdraw(self)
-
-    async def until_empty(self) -> None:
-        """Return once fresh reads show the pool's departing machines cordoned and empty.
-
-        What ran on them is Ready elsewhere by then.
-        """
-        pool, shared = self.pool, self.shared
-        polling = Polling(pool.ctx.clock)
-        if pool.cluster.writes or not self._is_just_draining():  # Else the plan's read will do.
-            await pool.refresh()
-        while True:
-            if not self.enabled:
-                self.machines = self.choose(self, ())
-                break
-            pool.refuse_if_deleting()
-            shared.assign(self, shared.drainer.nodes() if shared.drainer else ())
-            # Machines that vanished by themselves leave their workloads to be seen through.
-            was_emptied = self.emptied_at is not None
-            has_workloads = shared.drainer and (self.node_names or shared.owed.exist)
-            if not self.machines and (was_emptied or not has_workloads):
-                if not (was_emptied or pool.active):
-                    await self.take_back_surges()
-                return
-            if shared.failure:
-                raise _own_copy(shared.failure)
-            if shared.drainer is None:
-                shared.is_needed = True
-                await polling.wait("the drain to start", until=shared.has_begun)
-            elif wait := await self._what_to_wait_for(shared.drainer, polling):
-                await wait
-            else:
-                break
-            if not self._is_just_draining():
-                await pool.refresh()
-        self.emptied_at = pool.ctx.clock.monotonic()
-
-    async def see_the_others_off(self) -> None:
-        """Keep reading an emptied pool for as long as its controller could fill it again."""
-        pool, shared = self.pool, self.shared
-        if not (pool.capabilities.in_cluster and shared.order.has_hosts):
-            return
-        polling = Polling(pool.ctx.clock)
-        while shared.drainer and shared.drainer.has_earlier_pods and not shared.failure:
-            await polling.wait("the other pools to be drained")
-            await pool.refresh()
-
-    def has_news(self) -> bool:
-        """Whether a node, a pod or a failure has come since the machines were seen empty."""
-        if not (self.machines and (drainer := self.shared.drainer)):
-            return False
-        if self.shared.failure or drainer.arrivals != self._arrivals:
-            return True
-        return not drainer.is_empty(self._names(drainer))
-
-    async def take_back_surges(self) -> None:
-        """End an earlier call's surges whose nodes have stopped or gone, if Kubernetes answers."""
-        shared = self.shared
-        if self.enabled and self not in shared.unsurged:
-            shared.unsurged.add(self)
-            if (nodes := await shared.nodes_if_reachable()) is not None:
-                await end_surges(self.pool, nodes)
-
-    def _is_just_draining(self) -> bool:
-        """While pods leave and no node comes or goes, the cloud has little to tell."""
-        drainer = self.shared.drainer
-        if not drainer or self.shared.failure or drainer.arrivals != self._arrivals:
-            return False
-        names = self._names(drainer)
-        is_recent = self.pool.age < _READ_INTERVAL
-        return is_recent and len(names) == len(self.machines) and not drainer.is_empty(names)
-
-    def _names(self, drainer: Drainer) -> list[str]:
-        return [node.name for node in nodes_of(self.machines, drainer.nodes())]
-
-    def _in_the_way(self, drainer: Drainer) -> set[str]:
-        """Return the empty nodes that cannot wait for the rest."""
-        names = self._names(drainer)
-        return set() if drainer.is_empty(names) else drainer.obstacles().intersection(names)
-
-    async def _remove_early(self, drainer: Drainer) -> bool:
-        """Return False if a fresh look shows no need to."""
-        pool, shared = self.pool, self.shared
-        if not await drainer.confirm_obstacles(self._names(drainer)):
-            return False
-        await shared.owed.remember(pool, drainer.what_ran())
-        await self._remember_if_parking(drainer)
-        await self.before_early_removal(pool)
-        await remove_obstacles(pool, drainer, self.machines)
-        return True
-
-    async def _remember_if_parking(self, drainer: Drainer) -> None:
-        if self.shared.request.purpose is Purpose.PARK:
-            left_behind = drainer.left_behind(self.node_names)
-            await parked_workloads.remember(self.pool.cluster, self.pool.state, left_behind)
-
-    async def _what_to_wait_for(self, drainer: Drainer, polling: Polling) -> Wait | None:
-        if self._in_the_way(drainer) and await self._remove_early(drainer):
-            return Wait(0, until=lambda: True)
-        pool, shared, names = self.pool, self.shared, self._names(drainer)
-        if drainer.serves_karpenter(names):
-            shared.order.refuse_if_stuck(pool)
-        self._arrivals = drainer.arrivals
-        whose = f" ({pool.state.spec.name})" if len(shared.members) > 1 else ""
-
-        def has_news() -> bool:
-            return shared.failure is not None or drainer.arrivals != self._arrivals
-
-        if not drainer.is_empty(names):
-            known = drainer.obstacles()
-            return polling.wait(
-                drainer.waiting_for(names) + whose,
-                until=lambda: has_news() or drainer.is_empty(names) or drainer.obstacles() != known,
-                explain=lambda: drainer.explain(names),
-            )
-        if (unjoined := len(self.machines) - len(names)) > 0 and self._may_join(polling):
-            reason = f"{counted(unjoined, 'machine')} of {pool.id} to join and be cordoned"
-            return polling.wait(reason, until=has_news)
-        await self._remember_if_parking(drainer)
-        if not await drainer.confirm_empty(names) or has_news():
-            reason = drainer.waiting_for(names) + whose
-            return polling.wait(reason, explain=lambda: drainer.explain(names))
-        if not drainer.go_with_pool:
-            await shared.owed.forget(pool)
-        return None
-
-    def _may_join(self, polling: Polling) -> bool:
-        state = self.pool.state
-        healthy = state.state not in (State.FAILED, State.DEGRADED) and state.sizing.size > 0
-        return healthy and self.pool.ctx.waits and polling.elapsed < _TIME_TO_JOIN
+    def departing(self, nodes: Collection[Node]) -> Sequence[Machine]: ...
 
 
 class SharedDrain:
@@ -225,10 +59,10 @@ class SharedDrain:
         )
         self.owed = OwedWorkloads(cluster)
         self.enabled = enabled
-        self.members: list[PoolDrain] = []
-        self.unready: set[PoolDrain] = set()
+        self.members: list[Part] = []
+        self.unready: set[Part] = set()
         """The members that may still grow."""
-        self.unsurged: set[PoolDrain] = set()
+        self.unsurged: set[Part] = set()
         self.drainer: Drainer | None = None
         self.is_needed = False
         self.failure: NodePoolError | None = None
@@ -247,13 +81,13 @@ class SharedDrain:
         self._probe = Lock()
         self._probed: list[list[Node] | None] = []
 
-    def enlist(self, member: PoolDrain) -> None:
+    def enlist(self, member: Part) -> None:
         self.members.append(member)
         self.unready.add(member)
         self.order.enlist(member.pool)
         self.pool_keys.add(member.pool.state.key)
 
-    def withdraw(self, member: PoolDrain) -> None:
+    def withdraw(self, member: Part) -> None:
         self.unready.discard(member)
         if member in self.members:
             self.members.remove(member)
@@ -262,9 +96,9 @@ class SharedDrain:
                 self._going.update(map(machine_key, member.pool.machines))
             self._reselect()
 
-    def assign(self, member: PoolDrain, nodes: Collection[Node]) -> None:
+    def assign(self, member: Part, nodes: Collection[Node]) -> None:
         pool = member.pool
-        member.machines = member.choose(member, nodes)
+        member.machines = member.departing(nodes)
         going = (m for m in pool.machines if pool.deleting or m.state is MachineState.LEAVING)
         self._going.update(map(machine_key, going))
         member.node_names |= {node.name for node in nodes_of(member.machines, nodes)}
@@ -299,7 +133,7 @@ class SharedDrain:
         # A park or a shrink keeps stopped machines.
         keeps = request.purpose in (Purpose.PARK, Purpose.SCALE) or not request.precedes_removal
         doomed = [] if keeps else [pool for pool in pools if not pool.deleting]
-        drains = any(member.choose(member, ()) for member in self.members)
+        drains = any(member.departing(()) for member in self.members)
         uncordons &= any(pool.active for pool in pools)
         may_remove = request.may_remove and not any(member.grows for member in self.members)
         may_owe = may_remove and not drains
@@ -457,10 +291,3 @@ class SharedDrain:
 async def _until(wait: Wait) -> None:
     while not wait.until():
         await wait
-
-
-def _own_copy(error: NodePoolError) -> NodePoolError:
-    """Each pool's error goes on to be told what that pool has changed."""
-    own = copy.copy(error)
-    own.__cause__ = error.__cause__
-    return own.with_traceback(error.__traceback__)

@@ -10,13 +10,13 @@ from nodepools._engine.briefly import briefly
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.operation import RESTORE
 from nodepools._engine.pause import pause_autoscaling, pause_steps
+from nodepools._engine.pool_drain import PoolDrain
 from nodepools._engine.pool_report import PoolPlan
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.pool_set import PoolOperation
 from nodepools._engine.preflight import preflight, side_effects
 from nodepools._engine.record import record_to_keep
 from nodepools._engine.removal import reconcile_drained, remove_all_machines
-from nodepools._engine.shared_drain import PoolDrain
 from nodepools._kube import Purpose
 from nodepools._model.errors import (
     AccessDeniedError,

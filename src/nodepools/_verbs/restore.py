@@ -6,6 +6,7 @@ from typing import Any
 
 from nodepools._engine import parked_workloads, record_copy
 from nodepools._engine.pause import RESUME_STEP, acquire_record
+from nodepools._engine.pool_drain import PoolDrain
 from nodepools._engine.pool_report import PoolPlan
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.pool_set import ALL_KINDS, Every, PoolOperation
@@ -22,7 +23,7 @@ from nodepools._engine.resize import (
 )
 from nodepools._engine.rest import Rest
 from nodepools._engine.saved import Saved
-from nodepools._engine.shared_drain import PoolDrain, SharedDrain
+from nodepools._engine.shared_drain import SharedDrain
 from nodepools._model.errors import refuse_blockers
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.info import Autoscaling, ParkedRecord, Phase

@@ -13,6 +13,7 @@ from nodepools._engine.pause import (
     refuse_to_step_unrecorded,
     warn_if_unrecorded,
 )
+from nodepools._engine.pool_drain import PoolDrain
 from nodepools._engine.pool_report import PoolPlan
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.pool_set import PoolOperation
@@ -28,7 +29,6 @@ from nodepools._engine.resize import (
     unless_twin_finishes,
     until_in_service,
 )
-from nodepools._engine.shared_drain import PoolDrain
 from nodepools._engine.specs import bounds_setter
 from nodepools._engine.surplus import choose_surplus
 from nodepools._kube import Node, Purpose

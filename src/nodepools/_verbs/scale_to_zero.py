@@ -7,13 +7,13 @@ from nodepools._engine import parked_workloads, record_copy
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.operation import RESTORE
 from nodepools._engine.pause import pause_autoscaling, pause_steps, refuse_to_step_unrecorded
+from nodepools._engine.pool_drain import PoolDrain
 from nodepools._engine.pool_report import PoolPlan
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.pool_set import PoolOperation
 from nodepools._engine.preflight import preflight
 from nodepools._engine.record import can_grow
 from nodepools._engine.removal import remove_all_machines
-from nodepools._engine.shared_drain import PoolDrain
 from nodepools._kube import Purpose
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.info import Phase

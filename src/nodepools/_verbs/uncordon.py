@@ -7,10 +7,10 @@ from nodepools._drain import uncordon
 from nodepools._engine import parked_workloads
 from nodepools._engine.nodes import checked_nodes, nodes_of
 from nodepools._engine.pause import RESUME_STEP
+from nodepools._engine.pool_drain import PoolDrain
 from nodepools._engine.pool_report import PoolPlan
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.pool_set import PoolOperation
-from nodepools._engine.shared_drain import PoolDrain
 from nodepools._engine.stopped import end_surges, stopped_nodes
 from nodepools.provider import PoolState
 
