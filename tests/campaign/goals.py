@@ -48,13 +48,14 @@ def is_restored(world, pool):
     return is_back and has_no_record(world, pool)
 
 
-def has_size(size):
+def has_size(size, *, may_stay_paused=False):
     def holds(world, pool):
         by_others = world.scaled_in | world.given_to_rival
         there = [m for m in machines(pool) if m in pool.active or m.node not in by_others]
         added = sum(each in world.autoscaled for each in there)
         is_sized = len(there) - added <= size <= len(there)
-        return is_sized and _has_its_bounds(world, pool)
+        is_paused = may_stay_paused and _is_paused_by_rival(world, pool)
+        return is_sized and (is_paused or _has_its_bounds(world, pool))
 
     return holds
 
@@ -68,7 +69,7 @@ def has_lost_the_named(change):
         sizes = {size + each for size in world.sizes_seen[pool.name] for each in (change, 0)}
         if len(world.sizes_seen[pool.name]) == 1:  # Nobody else has had a say in its size.
             sizes = {world.original[pool.name].size + change}
-        is_sized = any(has_size(size)(world, pool) for size in sizes)
+        is_sized = any(has_size(size, may_stay_paused=True)(world, pool) for size in sizes)
         is_sized |= kind_of(pool) == DYNAMIC
         has_the_rest = now.issuperset(set(others) - world.scaled_in)
         return named not in now - world.scaled_in and has_the_rest and is_sized
@@ -78,7 +79,14 @@ def has_lost_the_named(change):
 
 def is_released(world, pool):
     """A rival that removes machines may hold the pool in its turn."""
-    return has_no_record(world, pool) or world.first_nodes[pool.name][0] in world.given_to_rival
+    is_given = world.first_nodes[pool.name][0] in world.given_to_rival
+    return has_no_record(world, pool) or is_given or _is_paused_by_rival(world, pool)
+
+
+def _is_paused_by_rival(world, pool):
+    """A call on named nodes leaves a pool as `drain(stop_growth=True)` had it."""
+    has_paused = any(call.scenario.keeps_record and call.writes for call in world.calls)
+    return has_paused and ".parking." in pool.tags.get(RECORD, "")
 
 
 def is_updated(world):
