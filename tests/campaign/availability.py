@@ -18,6 +18,8 @@ class Loss:
     at: float
     call: object
     """None if it went with someone else's machine, or before the first call."""
+    has_event: bool
+    """Whether its kubelet has stopped it, and said so."""
 
 
 class Availability:
@@ -113,7 +115,7 @@ class Availability:
             if not (is_doomed or self._is_asked_to_stop(app) or self._may_go(app, pod, serving)):
                 detail = f"{pod.name} went at {world.now:.1f}, and left {serving} of {app.replicas}"
                 self._dips.append((app, world.acting, detail))
-            losses.append(Loss(world.now, world.acting))
+            losses.append(Loss(world.now, world.acting, pod.is_terminating and not change.gone))
 
     def _may_go(self, app, pod, serving):
         world = self._world
@@ -137,13 +139,12 @@ class Availability:
         return sum(pod.labels["app"] == app.name for pod in self._world.unschedulable())
 
     def _is_unknowable(self, app, loss):
-        """Nothing shows that an operator lacks a pod, from its end until it is created again."""
+        """Only an event shows that an operator lacks a pod, until that is created again."""
         world = self._world
         is_absent = len(world.pods_of(app.name)) < app.replicas
         was_absent = is_absent or world.now - self._created_at[app.name] < _ONE_READING
-        is_unseen = (
-            app.has_operator and was_absent and world.acting and loss.at < world.acting.began_at
-        )
+        is_earlier = world.acting and loss.at < world.acting.began_at
+        is_unseen = app.has_operator and was_absent and is_earlier and not loss.has_event
         return not loss.call and (is_unseen or world.now - loss.at < _ONE_READING)
 
     def _is_asked_to_stop(self, app):

@@ -12,6 +12,7 @@ from tests.inside import inside
 _RECORD = re.compile(r"v[12]\.\w+\.size(\d+)(?:\.min(\d+)\.max(\d+))?\.")
 _DOUBTS = {"needs-growth", "capacity-doubt", "workload-unhealthy"}
 """With these, a plan says that only the call can tell."""
+_MOST_FOR_A_NODE = 7
 _ROUNDING = 1e-6
 _SCHEDULING = 2.0
 """What a busy machine may add on the real clock."""
@@ -21,6 +22,7 @@ class Oracle:
     def __init__(self, world, scenario):
         self._world, self._scenario = world, scenario
         self._largest = {}
+        self._records = {}
         self._seen_on_the_way = []
         self.availability = Availability(world, scenario)
         world.watchers.append(self._watch)
@@ -155,13 +157,16 @@ class Oracle:
             if acting and acting[0].keeps_record and not self._is_recoverable(pool):
                 self._seen_on_the_way.append(Violation("record lost", portrait(pool)))
             self._watch_size(pool, running, pool in contested)
-            if self._is_restored_amid_a_swap(pool, acting):
-                world.sizes_seen[pool.name].add(pool.size)
+            self._note_kept_successors(pool, acting)
 
-    def _is_restored_amid_a_swap(self, pool, acting):
-        """A restore keeps the machines that an unfinished `replace_nodes` has added."""
-        is_restoring = ".restoring." in pool.tags.get("nodepools-record", "")
-        return is_restoring and any(each.adds_successors for each in acting)
+    def _note_kept_successors(self, pool, acting):
+        """A restore that finishes keeps the machines that a `replace_nodes` has added."""
+        record, sizes = pool.tags.get("nodepools-record", ""), self._world.sizes_seen[pool.name]
+        last, self._records[pool] = self._records.get(pool, ""), record
+        has_finished = ".restoring." in last and not record
+        is_swap = any(each.adds_successors for each in acting)
+        if has_finished and is_swap and pool.size <= int(_RECORD.match(last)[1]) + _MOST_FOR_A_NODE:
+            sizes.add(pool.size)
 
     def _has_a_rival(self, call):
         """Whether a call with another aim is at work on its pool, or the cloud on its behalf."""

@@ -2,6 +2,7 @@
 
 import math
 
+from nodepools._drain.plan.restarts import Restarts
 from nodepools._drain.run import pacing, patches, recovery
 from nodepools._engine import (
     call,
@@ -46,6 +47,10 @@ def skip_the_drain(patch):
     patch(pool_drain.PoolDrain, "until_empty", lambda drain: drain.pool.refresh())
     patch(pool_drain.PoolDrain, "has_news", lambda _: False)
     patch(shared_drain.SharedDrain, "run", do_nothing)
+
+
+def forget_stopped_pods(patch):
+    patch(Restarts, "stops_of", lambda *_: {})
 
 
 def take_a_successor_for_the_pool(patch):

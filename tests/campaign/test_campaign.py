@@ -35,6 +35,7 @@ SABOTAGES = [
     (sabotage.evict_all_at_once, "gke/drain/0", "budget broken"),
     (sabotage.delete_past_budgets, "gke/drain/0", "budget broken"),
     (sabotage.delete_past_budgets, "gke/scale_to_zero/2", "budget broken"),
+    (sabotage.forget_stopped_pods, "aks/static-delete/2002", "budget broken"),
     (sabotage.begin_despite_blockers, "gke/delete/2", "refused after a change"),
     (sabotage.tell_of_no_eviction, "gke/drain/0", "change not told"),
     (sabotage.take_a_successor_for_the_pool, "eks/drain/32", "bystander changed"),

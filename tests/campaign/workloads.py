@@ -88,7 +88,7 @@ def operators_pods(world):
 def _report_a_stop(world, before, pod):
     """As its kubelet would. The sandbox's kubelets record no events."""
     if pod.node and pod.is_terminating and not before.is_terminating:
-        about = {"involvedObject": {"kind": "Pod", "name": pod.name}, "source": {"host": pod.node}}
+        about = {"involvedObject": {"name": pod.name, "uid": pod.uid}, "source": {"host": pod.node}}
         event = manifest("Event", f"{pod.name}.{pod.uid}", "default", reason="Killing", **about)
         world.box.after(0, lambda: world.store.create(event))
 

@@ -299,6 +299,20 @@ def test_machines_that_someone_adds_meanwhile_stay(box, blue, interrupt):
     assert len(box.machines("blue")) == 4
 
 
+def test_a_repeat_that_overtakes_a_restore_buys_no_second_successor(box, blue):
+    before = box.machines("blue")
+    while blue.describe().size == 3:
+        blue.replace_nodes(before[2:], wait=False)
+        box.advance(5)
+    while blue.describe().parked.phase != "restoring":
+        blue.restore(wait=False)
+        box.advance(5)
+
+    blue.replace_nodes(before[2:])
+
+    assert_gone(box, before, before[2:], 3)
+
+
 def test_the_way_back_leaves_size_and_bounds_as_they_were(box, interrupt):
     blue = box.add_pool("blue", autoscaling=Autoscaling(1, 3))
     box.add_workload("web", replicas=3, max_unavailable=1)

@@ -57,6 +57,18 @@ def test_growing_returns_with_ready_nodes(box, blue, sizing):
     assert set(box.machines("blue")) <= nodes
 
 
+def test_it_waits_for_new_nodes_if_more_than_the_surplus_were_leaving(sandbox):
+    box = sandbox("eks")
+    blue = box.add_pool("blue", size=3)
+    box.resize_pool("blue", 0)
+    old = {machine.node for machine in emulated_pool(box, "blue").machines}
+
+    blue.scale(1)
+
+    (node,) = inside(box).kubernetes.nodes()
+    assert (len(old), node in old) == (3, False)
+
+
 def test_a_size_outside_the_bounds_is_refused(box, blue, codes):
     with pytest.raises(BlockedError) as refusal:
         blue.scale(6)

@@ -15,7 +15,7 @@ from nodepools._drain.plan.simulation import is_custom_daemon
 from nodepools._drain.policy import DrainPolicy
 from nodepools._drain.request import DrainRequest, NodeGroup
 from nodepools._drain.run.loop import Drainer
-from nodepools._drain.run.patches import take_back_surges, uncordon
+from nodepools._drain.run.patches import surged_deployments, take_back_surges, uncordon
 from nodepools._drain.run.restore import until_back
 
 __all__ = [
@@ -33,6 +33,7 @@ __all__ = [
     "key_of",
     "nodes_tied_to_zone",
     "nodes_to_spare",
+    "surged_deployments",
     "take_back_surges",
     "uncordon",
     "until_back",

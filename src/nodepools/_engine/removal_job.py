@@ -125,7 +125,7 @@ class RemovalJob:
     def _claim(self, log: Log) -> Log:
         """Return the log with this call's job, which takes up an unfinished one."""
         pool = self.pool
-        is_held = is_in(pool.state, [Phase.REMOVING])
+        is_held = is_in(pool.state, [Phase.REMOVING]) or self._takes_back(log.job)
         if log.job and not is_held:  # A job ends with its record, which any verb may take.
             gone = [each for each in log.job.machines if not self._exists(each)]
             log = replace(log.without(gone, pool.ctx.clock.time()), job=None)
@@ -133,6 +133,15 @@ class RemovalJob:
         self._refuse_rival([m for m in job.machines if self._exists(m) and not self._names_it(m)])
         fresh = list(self._fresh(log, job.machines))
         return replace(log, job=self._taken_up(job, fresh)) if fresh or is_held else log
+
+    def _takes_back(self, job: Job | None) -> bool:
+        """Whether a restore has only begun to undo it. A new job would buy successors again."""
+        state = self.pool.state
+        if not (job and job.batch and self._replaces and is_in(state, [Phase.RESTORING])):
+            return False
+        added = state.sizing.size - job.size
+        is_as_left = 0 < added <= len(job.under_way) + len(job.batch.spares)
+        return job.replaces and is_as_left and all(map(self._names_it, job.machines))
 
     def _new_job(self) -> Job:
         record = self.pool.standing_record

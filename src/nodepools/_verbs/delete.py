@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from nodepools._drain import take_back_surges
+from nodepools._drain import surged_deployments, take_back_surges
 from nodepools._engine import record_copy
 from nodepools._engine.absence import failed_delete, until_gone
 from nodepools._engine.briefly import briefly
@@ -23,6 +23,7 @@ from nodepools._model.errors import (
     BlockedError,
     NodePoolError,
     OperationFailedError,
+    UnreachableError,
     refuse_blockers,
 )
 from nodepools._model.findings import Finding, FindingCode
@@ -51,8 +52,7 @@ class Delete(PoolOperation):
         await super().run(cluster)
         if self.drain and self.pools and not (self.with_cluster or cluster.is_going):
             await record_copy.prune(cluster)
-            # Someone else may have removed a pool in the midst of its drain.
-            await briefly(cluster, lambda: take_back_surges(cluster.ctx, cluster.kube, ()))
+            await _end_orphaned_surges(cluster)
 
     async def run_pool(self, pool: PoolScope, drain: PoolDrain, plan: PoolPlan) -> None:
         try:
@@ -136,6 +136,17 @@ class Delete(PoolOperation):
         if len(staying) < len(keys):
             found = await side_effects(pool, staying)
             refuse_blockers(f"delete {pool.id}", self.consent.applied(found))
+
+
+async def _end_orphaned_surges(cluster: ClusterScope) -> None:
+    """Someone else may have removed a pool in the midst of its drain."""
+    ctx = cluster.ctx
+    if await briefly(cluster, lambda: surged_deployments(ctx, cluster.kube)):
+        try:
+            await take_back_surges(ctx, cluster.kube, ())
+        except (AccessDeniedError, BlockedError, UnreachableError) as error:  # The pools are gone.
+            message = f"A replica that a drain has added may be left. {error.message}"
+            ctx.notice(Finding(FindingCode.SURGE, message, fix="Repeat this call."))
 
 
 async def _remove_machines_if_required(drain: PoolDrain, plan: PoolPlan) -> None:

@@ -193,7 +193,8 @@ class Scale(PoolOperation):
 
     async def _reach_size(self, drain: PoolDrain, goal: Sizing) -> None:
         pool = drain.pool
-        shrinks, before = len(pool.machines) > goal.size, pool.state.sizing.size
+        before, had = pool.state.sizing.size, {machine.id for machine in pool.active}
+        shrinks = len(pool.machines) > goal.size
         while True:
             if len(pool.machines) > goal.size:
                 await reconcile_drained(drain, partial(self._remove_surplus, drain))
@@ -201,6 +202,8 @@ class Scale(PoolOperation):
             await pool.reconcile(partial(self._set_size, pool, goal, before))
             if not self._surplus(pool):
                 break
+        # More than the surplus may have been leaving, and new machines are waited for.
+        shrinks &= sum(machine.id in had for machine in pool.active) >= goal.size
         await (lift_cordons if shrinks else until_in_service)(drain, restoring=False)
         if pool.state.sizing.size != goal.size and not goal.autoscaling:
             message = f"Something else has resized {pool.id} to {pool.state.sizing.size}."

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from nodepools import Autoscaling, BlockedError, DrainPolicy
+from nodepools import Autoscaling, BlockedError, DeadlineError, DrainPolicy
 
 
 def test_an_operators_pods_take_turns(stage):
@@ -265,12 +265,14 @@ def test_a_member_that_has_gone_just_before_the_drain_counts_as_down(stage, lack
     names = sorted({"db-0", "db-1", "db-2", *lacking})
     slow_operator(stage, names, lag=30, lacking=lacking)
     stage.pool("green", 2)
+    stage.operators_pod("db-client", "client", {}, nodeName=stage.box.machines("green")[0])
     for name in lacking:
         report_stop(stage, name)
     ready = stage.record(lambda: stage.box.ready_pods("db"))
 
-    blue.drain()
+    result = blue.drain()
 
+    assert any(f"120 s to replace {lacking[0]}" in each.message for each in result.findings)
     assert min(ready) == len(names) - len(lacking)
     assert stage.box.ready_pods("db") == len(names)
 
@@ -288,9 +290,11 @@ def test_a_member_that_goes_between_the_plan_and_the_cordon_counts_as_down(stage
     assert min(ready) == 2
 
 
-@pytest.mark.parametrize(("name", "age"), [("db-1", 0), ("web-1", 0), ("db-7", 130)])
+@pytest.mark.parametrize(
+    ("name", "age"), [("db-1", 0), ("web-1", 0), ("db-client", 0), ("db-7", 130)]
+)
 def test_other_stops_do_not_hold_it_up(stage, name, age):
-    """A failed liveness probe, another app's pod, and a member that was scaled in."""
+    """A failed liveness probe, other apps' pods, and a member that was scaled in."""
     blue = stage.pool("blue", 2)
     slow_operator(stage, ["db-0", "db-1", "db-2"], lag=1)
     stage.pool("green", 2)
@@ -298,6 +302,25 @@ def test_other_stops_do_not_hold_it_up(stage, name, age):
     stage.box.advance(age)
 
     assert "workload-degraded" not in {finding.code for finding in blue.plan("drain").findings}
+
+
+def test_a_member_stays_missed_once_its_kubelet_has_removed_it(real):
+    """A watch shows the kubelet's deletion, whose timestamp is later than the cordon."""
+    blue, owner = real.pool("blue"), real.owned_by("Quorum", "db")
+    for name in ("db-1", "db-2"):
+        real.operators_pod(name, "db", owner)
+    real.until_ready("db", 2)
+    real.pool("green")
+    real.operators_pod(
+        "db-0", "db", owner, nodeName=real.box.machines("green")[0], pace={"stop": 3}
+    )
+    real.until_ready("db", 3)
+    real.remove("Pod", "db-0")
+
+    with pytest.raises(DeadlineError, match="a Ready replacement in Quorum"):
+        blue.drain(timeout=7)
+
+    assert real.pods("db", leaving=True).keys() == {"db-1", "db-2"}
 
 
 def test_a_member_that_never_finishes_stopping_is_not_awaited_for_good(stage):

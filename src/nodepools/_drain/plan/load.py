@@ -155,15 +155,15 @@ class SnapshotLoader:
             reads.append(self.fill(snapshot.jobs))
         operated = (pod for pod in pods if pod.has_operator and pod.has_identity)
         paced = (pod for pod in operated if policy.max_unavailable or not snapshot.budgets_of(pod))
-        self._with_operators.update(pod.namespace for pod in paced)
-        await self._ctx.together([*reads, self.read_stops()])
+        namespaces = {pod.namespace for pod in paced}
+        await self._ctx.together([*reads, self._stops(namespaces - self._with_operators)])
+        self._with_operators |= namespaces
         self._done.update(due)
         if policy.surge is None and Right.to_list(_POD_AUTOSCALERS) not in self._denied:
             await self._ask_to_surge({each.namespace for each in lone} - self._asked_to_surge_in)
 
-    async def read_stops(self) -> None:
-        """Read which pods have just stopped, where only our pace protects an operator's."""
-        await self._ctx.together(map(self._stops, sorted(self._with_operators)))
+    async def reread_stops(self) -> None:
+        await self._stops(self._with_operators)
 
     async def fill(self, store: Store[Any]) -> None:
         if listing := await self._list(store.path, store.parse):
@@ -224,12 +224,19 @@ class SnapshotLoader:
         await self.fill(self.snapshot.claims)
         await self.fill(self.snapshot.csi_nodes)
 
-    async def _stops(self, namespace: str) -> None:
-        path = f"{_NAMESPACES}/{quote(namespace, safe='')}/events"
-        listing = await self._list(path, Stop.parse, fieldSelector="reason=Killing")
-        if listing and listing.items:
-            pods = [pod for pod in self.snapshot.pods.items.values() if pod.namespace == namespace]
-            self.snapshot.restarts.add(listing.items, pods)
+    async def _stops(self, namespaces: Iterable[str]) -> None:
+        """Read which pods have just stopped, where only our pace protects an operator's."""
+        stops: list[Stop] = []
+
+        async def read(namespace: str) -> None:
+            path = f"{_NAMESPACES}/{quote(namespace, safe='')}/events"
+            if listing := await self._list(path, Stop.parse, fieldSelector="reason=Killing"):
+                stops.extend(listing.items)
+
+        if Right("list", "events") not in self._denied:
+            await self._ctx.together(map(read, sorted(namespaces)))
+        if stops:
+            self.snapshot.restarts.add(stops, self.snapshot.pods.items.values())
 
     async def _limits_on_replicas(self) -> None:
         self.snapshot.autoscaled = set(await self._items(_POD_AUTOSCALERS, _target))

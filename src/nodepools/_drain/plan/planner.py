@@ -9,9 +9,16 @@ from nodepools._drain.plan.blockers import BUDGET_CODES
 from nodepools._drain.plan.budgets import verdict_on, waits_for_operator
 from nodepools._drain.plan.caller import Caller
 from nodepools._drain.plan.load import Right
+from nodepools._drain.plan.restarts import TIME_TO_RESTART
 from nodepools._drain.plan.scheduling.capacity import Fit
 from nodepools._drain.plan.scheduling.dry_runs import Removal, losers
-from nodepools._drain.plan.shortage import Shortage, lacks_only_time, not_recovered, spare_pods
+from nodepools._drain.plan.shortage import (
+    Shortage,
+    lacks_only_time,
+    not_recovered,
+    restarting,
+    spare_pods,
+)
 from nodepools._drain.plan.simulation import Simulation, is_put_there
 from nodepools._drain.policy import WAIT_FOR_JOBS
 from nodepools._kube import Pod, Purpose, Ref
@@ -135,9 +142,12 @@ def _about_waiting(sim: Simulation, pod: Pod, now: float) -> Iterator[Finding]:
     if not budgets:
         waits = pod.ready and spare_pods(sim, pod, now) <= 0
         if waits and not blockers.degradation(sim, pod.owner):
+            message = f"{who} has no Ready pod to spare, so the drain waits for it to recover."
+            if stopped := listed(sorted(each.name for each in restarting(sim, pod.owner, now))):
+                message += f" Its operator has up to {TIME_TO_RESTART:g} s to replace {stopped}."
             yield Finding(
                 FindingCode.WORKLOAD_DEGRADED,
-                f"{who} has no Ready pod to spare, so the drain waits for it to recover.",
+                message,
                 (str(pod.owner),),
                 "Allow time for that." if lacks_only_time(sim, pod.owner, now) else "Repair it.",
             )

@@ -1,28 +1,33 @@
 """The pods that an operator is about to create again. Its resource need not say how many."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Self
 
 from nodepools._kube import Object, Pod, Ref
 from nodepools._kube.quantities import moment
 
-_TIME_TO_RESTART = 120.0
+TIME_TO_RESTART = 120.0
+# An operator may have created the successor before the kubelet has reported the stop.
+_KUBELET_LAG = 2.0
 
 
 class Stop(NamedTuple):
     """A pod was told to stop."""
 
+    namespace: str
     name: str
+    uid: str
     node: str
     at: float
 
     @classmethod
     def parse(cls, event: Object) -> Self:
         """Read a kubelet's `Killing` event, which outlives the pod."""
-        seen = event.get("lastTimestamp") or event["metadata"]["creationTimestamp"]
-        node = (event.get("source") or {}).get("host", "")
-        return cls(event["involvedObject"].get("name", ""), node, moment(seen) or 0)
+        pod, meta, kubelet = event["involvedObject"], event["metadata"], event.get("source") or {}
+        at = (moment(event.get("lastTimestamp") or meta["creationTimestamp"]) or 0) - _KUBELET_LAG
+        names = (meta["namespace"], pod.get("name", ""), pod.get("uid", ""))
+        return cls(*names, kubelet.get("host", ""), at)
 
 
 class Restarts:
@@ -30,40 +35,46 @@ class Restarts:
         self._stops: dict[Ref, dict[str, Stop]] = defaultdict(dict)
 
     def see_pod(self, old: Pod | None, new: Pod | None) -> None:
-        if new and new.due and new.has_operator and not new.finite:
-            self._note(new.owner, Stop(new.name, new.node, new.due - new.grace_period))
+        """Only the first deletion tells when: the kubelet's own moves the timestamp."""
+        if new and new.due and not (old and old.due) and new.has_operator and not new.finite:
+            stop = Stop(new.namespace, new.name, new.uid, new.node, new.due - new.grace_period)
+            self._stops[new.owner][new.name] = stop
 
-    def add(self, stops: Iterable[Stop], neighbours: Sequence[Pod]) -> None:
-        """An event names no owner, so go by the pods in its namespace that are named alike."""
-        owners: dict[str, set[Ref]] = defaultdict(set)
-        for pod in neighbours:
-            owners[_stem(pod.name)].add(pod.owner)
-        for stop in stops:
-            if len(alike := owners[_stem(stop.name)]) == 1:
-                self._note(min(alike), stop)
+    def add(self, events: Iterable[Stop], pods: Iterable[Pod]) -> None:
+        """An event names no owner, so go by the pods that are named alike."""
+        owners: dict[object, set[Ref]] = defaultdict(set)
+        running = set()
+        for pod in pods:
+            owners[_pattern(pod)].add(pod.owner)
+            running.add(pod.uid)
+        for stop in sorted(events, key=lambda each: each.at, reverse=True):
+            if len(alike := owners[_pattern(stop)]) == 1 and stop.uid not in running:
+                stops = self._stops[min(alike)]
+                known = stops.setdefault(stop.name, stop)
+                if known.uid != stop.uid and known.at < stop.at:
+                    stops[stop.name] = stop
 
-    def stops_of(self, owner: Ref) -> dict[str, Stop]:
+    def stops_of(self, owner: Ref) -> Mapping[str, Stop]:
+        """Return the latest under each name."""
         return self._stops.get(owner, {})
 
-    def _note(self, owner: Ref, stop: Stop) -> None:
-        stops = self._stops[owner]
-        stops[stop.name] = max(stop, stops.get(stop.name, stop), key=lambda each: each.at)
 
-
-def expected_back(stops: Iterable[Stop], live: Sequence[Pod], now: float) -> int:
-    """Return how many have stopped a moment ago, and have no successor by name or by age."""
-    recent = {stop.name: stop.at for stop in stops if now < stop.at + _TIME_TO_RESTART}
+def without_successor(stops: Iterable[Stop], live: Sequence[Pod], now: float) -> list[Stop]:
+    """Return the recent ones for which there is no pod of the same name, and no later one."""
+    recent = {stop.name: stop for stop in stops if now < stop.at + TIME_TO_RESTART}
     created = {pod.name: moment(pod.created) or 0 for pod in live}
-    gone = sorted((at for name, at in recent.items() if name not in created), reverse=True)
+    gone = (stop for name, stop in recent.items() if name not in created)
     newest_last = sorted(at for name, at in created.items() if name not in recent)
-    missing = 0
-    for at in gone:
-        if newest_last and newest_last[-1] >= at:
+    missing = []
+    for stop in sorted(gone, key=lambda each: each.at, reverse=True):
+        if newest_last and newest_last[-1] >= stop.at:
             newest_last.pop()
         else:
-            missing += 1
+            missing.append(stop)
     return missing
 
 
-def _stem(name: str) -> str:
-    return name.rpartition("-")[0] or name
+def _pattern(pod: Pod | Stop) -> tuple[str, str, int]:
+    """`db-0` is like `db-12`, and `db-x7k2p` like `db-q9w4z`. None of them is like `db-client`."""
+    stem, _, suffix = pod.name.rpartition("-")
+    return pod.namespace, stem or suffix, 0 if suffix.isdecimal() else len(suffix)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from nodepools._drain.consent import EVERY_CODE, waiver_for
 from nodepools._drain.plan import health
-from nodepools._drain.plan.restarts import expected_back
+from nodepools._drain.plan.restarts import Stop, without_successor
 from nodepools._drain.plan.scheduling.capacity import Fit
 from nodepools._drain.plan.simulation import Simulation
 from nodepools._kube import Pod, Ref
@@ -113,9 +113,13 @@ def spare_pods(sim: Simulation, pod: Pod, now: float) -> float:
 
 
 def _members(sim: Simulation, owner: Ref, now: float) -> int:
-    """An operator's pod is expected back if it stopped before the cordon, or behind a cordon."""
-    if owner in sim.snapshot.scales:
-        return sim.replicas(owner)
+    return max(sim.replicas(owner), len(live_pods(sim, owner)) + len(restarting(sim, owner, now)))
+
+
+def restarting(sim: Simulation, owner: Ref, now: float) -> list[Stop]:
+    """An operator's pod is expected back if it stopped before the cordon, or on a cordoned node."""
+    if owner in sim.snapshot.scales or sim.snapshot.workload(owner):
+        return []
     stops = (
         stop
         for stop in sim.snapshot.restarts.stops_of(owner).values()
@@ -123,8 +127,7 @@ def _members(sim: Simulation, owner: Ref, now: float) -> int:
         or stop.node in sim.departing
         or stop.node in sim.others.cordons
     )
-    live = live_pods(sim, owner)
-    return max(sim.replicas(owner), len(live) + expected_back(stops, live, now))
+    return without_successor(stops, live_pods(sim, owner), now)
 
 
 def ailments(sim: Simulation, owner: Ref) -> str:

@@ -1,6 +1,7 @@
 """Turning a drain's decisions into requests: cordons, surges and evictions."""
 
 from collections.abc import Iterable, Iterator
+from functools import cache, partial
 
 from nodepools._drain.baseline import key_of
 from nodepools._drain.plan.shortage import missing_for
@@ -54,13 +55,14 @@ class Actuator:
         """Send the evictions, note why the other pods wait, and then make the patches."""
         state, surges = self._state, {}
         self._give_up_surges()
+        shared = cache(partial(is_shared, state.sim, now=self._ctx.clock.time()))
         for eviction, verdict in verdicts:
             owner = eviction.pod.owner
             if verdict is Action.SURGE:
                 surges[owner] = cordon.surge(state.sim, eviction.pod)
             elif isinstance(verdict, WaitReason):
                 state.hold(eviction, verdict)
-            elif not has_turn and self._needs_turn(eviction, verdict):
+            elif not has_turn and self._sets_the_pace(eviction, verdict) and shared(owner):
                 state.waiting_for_turn[owner] = None
                 state.hold(eviction, TURN)
             elif reason := state.queue.send(state.sim, eviction, verdict):
@@ -82,13 +84,14 @@ class Actuator:
         while spent := list(cordon.spent_surges(state.sim, surged(), clock.time())):
             await self._patch(spent)
 
-    def _needs_turn(self, eviction: PodEviction, action: Action) -> bool:
+    def _sets_the_pace(self, eviction: PodEviction, action: Action) -> bool:
+        """Whether it is our own count that lets this pod go, and not the API server's."""
         sim, pod = self._state.sim, eviction.pod
         if not sim.comes_back(pod) or self._ctx.elapsed < eviction.gate_at:
             return False
         is_stricter = sim.policy.max_unavailable or pod.owner in sim.vital
         budget_decides = action is Action.EVICT and sim.snapshot.budgets_of(pod) and not is_stricter
-        return not budget_decides and is_shared(sim, pod.owner, self._ctx.clock.time())
+        return not budget_decides
 
     def _reviewed_surges(self) -> list[Workload]:
         workloads = map(self._state.snapshot.workload, self._state.reviewed_workloads)

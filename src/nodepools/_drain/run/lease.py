@@ -35,10 +35,14 @@ def is_shared(sim: Simulation, owner: Ref, now: float) -> bool:
     """Whether another call may be evicting pods that draw on this workload's allowance."""
     if _has_rival(sim, owner):
         return True
-    cordons = [node.cordon for node in _homes(sim, [owner]) if node.cordon]
-    times = {cordon.at for cordon in cordons}
+    homes = _homes(sim, [owner])
+    times = {node.cordon.at for node in homes if node.cordon}
     has_just_joined_a_call = len(times) > 1 and abs(now - max(times)) < _NOTICE
-    return has_just_joined_a_call or any(now < cordon.shared_until for cordon in cordons)
+    return has_just_joined_a_call or any(_is_marked(node, now) for node in homes)
+
+
+def _is_marked(node: Node, at: float) -> bool:
+    return node.cordon is not None and at < node.cordon.shared_until
 
 
 def _has_rival(sim: Simulation, owner: Ref) -> bool:
@@ -96,12 +100,11 @@ class Lease:
     async def _mark_shared_nodes(self) -> None:
         sim, now = self._state.sim, self._ctx.clock.time()
         contested = (owner for owner in self._state.waiting_for_turn if _has_rival(sim, owner))
-        left = {
-            n.name: (n, n.cordon.shared_until - now) for n in _homes(sim, contested) if n.cordon
-        }
-        due = [node for node, seconds in left.values() if seconds < _MARK_LASTS / 2]
+        due = [
+            node for node in _homes(sim, contested) if not _is_marked(node, now + _MARK_LASTS / 2)
+        ]
         await self._write(due, shared_until=now + _MARK_LASTS)
-        if any(seconds <= 0 for _, seconds in left.values()):
+        if not all(_is_marked(node, now) for node in due):
             self._marked_at = self._ctx.clock.time()
 
     async def _prevails(self, home: str) -> bool:

@@ -286,7 +286,7 @@ class Drainer:
 
     async def _reread(self) -> None:
         await self._informer.refresh(self._snapshot.changing())
-        await self._loader.read_stops()
+        await self._loader.reread_stops()
 
     async def _relist(self) -> None:
         await self._reread()

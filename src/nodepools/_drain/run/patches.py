@@ -116,14 +116,17 @@ async def _insist(
         await apply(ctx, client, patchs, keep)
 
 
-async def _surged_for(ctx: Context, client: KubeClient, uids: set[str]) -> list[Workload]:
+async def surged_deployments(ctx: Context, client: KubeClient) -> list[Workload]:
     found = []
     with if_permitted():  # If not, this user cannot have drained, either.
         found = await list_objects(ctx, client, DEPLOYMENTS, labelSelector=SURGE_LABEL)
-    if not found:
+    return [Workload.parse("Deployment", raw) for raw in found]
+
+
+async def _surged_for(ctx: Context, client: KubeClient, uids: set[str]) -> list[Workload]:
+    if not (workloads := await surged_deployments(ctx, client)):
         return []
     others = {node.uid for node in await list_nodes(ctx, client)} - uids
-    workloads = [Workload.parse("Deployment", raw) for raw in found]
     unreadable = (unreadable_surge(each) for each in workloads if each.unreadable)
     refuse_blockers("take back the added replicas", unreadable)
     return [each for each in workloads if each.surge and each.surge.node_uid not in others]
