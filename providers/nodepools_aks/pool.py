@@ -114,9 +114,13 @@ class AksPoolDriver(PoolDriver[AksClient]):
         put = partial(self._change, state, description, kind, method, **_condition(state))
         whole = put({"properties": properties})
         # The autoscaler resizes the scale set behind the eTag's back. A count would undo that.
-        if state.sizing.autoscaling and properties["count"] == _count(state):
-            return put({"properties": without(properties, "count")}).or_else(whole, when=r"\.count")
-        return whole
+        leaves_count = state.sizing.autoscaling and properties["count"] == _count(state)
+        # A pool's quota comes to one PUT a minute, which a refused one must not take each time.
+        if not leaves_count or (what := f"{description} {self.id}") in self.client.refused:
+            return whole
+        countless = put({"properties": without(properties, "count")})
+        note = partial(self.client.refused.add, what)
+        return countless.or_else(whole, when=r"\.count", on_refusal=note)
 
     def _change(
         self, state: PoolState, description: str, kind: Kind, method: Any, *body: Json, **match: Any

@@ -39,6 +39,15 @@ def assert_gone(box, before, gone, size, bounds=Autoscaling(1, 5)):  # noqa: B00
     assert (box.ready_pods("web"), box.fewest_ready("web") >= 2) == (3, True)
 
 
+def step_until(box, step, is_reached):
+    for _ in range(60):
+        step()
+        if is_reached(box.open_pool("blue").describe()):
+            return
+        box.advance(5)
+    pytest.fail(f"It got no further than {box.open_pool('blue').describe()}")
+
+
 def size_after(verb, count=1):
     return 3 if verb == "replace_nodes" else 3 - count
 
@@ -301,12 +310,8 @@ def test_machines_that_someone_adds_meanwhile_stay(box, blue, interrupt):
 
 def test_a_repeat_that_overtakes_a_restore_buys_no_second_successor(box, blue):
     before = box.machines("blue")
-    while blue.describe().size == 3:
-        blue.replace_nodes(before[2:], wait=False)
-        box.advance(5)
-    while blue.describe().parked.phase != "restoring":
-        blue.restore(wait=False)
-        box.advance(5)
+    step_until(box, lambda: blue.replace_nodes(before[2:], wait=False), lambda now: now.size == 4)
+    step_until(box, lambda: blue.restore(wait=False), lambda now: now.parked.phase == "restoring")
 
     blue.replace_nodes(before[2:])
 

@@ -66,7 +66,7 @@ def test_it_waits_for_new_nodes_if_more_than_the_surplus_were_leaving(sandbox):
     blue.scale(1)
 
     (node,) = inside(box).kubernetes.nodes()
-    assert (len(old), node in old) == (3, False)
+    assert (len(old), node.name in old) == (3, False)
 
 
 def test_a_size_outside_the_bounds_is_refused(box, blue, codes):

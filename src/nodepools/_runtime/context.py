@@ -130,7 +130,7 @@ class Context(Scheduler):
                 return 0
             return _LONGEST_SILENCE if server in self._answered else _LONGEST_SILENCE_AT_FIRST
 
-        return Backoff(self.runtime, server, longest_silence)
+        return Backoff(self.runtime, server, longest_silence, waits=self.waits)
 
     def run(self, task: Task[object]) -> bool:
         """Run `task`, then close the call. Return False if it stopped where it would sleep."""

@@ -11,6 +11,7 @@ from nodepools._runtime.scheduler import Wait
 
 _SHORTEST_PAUSE = 0.2
 _LONGEST_PAUSE = 10.0
+_LONGEST_PAUSE_IN_A_STEP = 3.0
 _LONGEST_REASON = 1000
 
 
@@ -48,10 +49,18 @@ class Backoff:
     A refusal is waited out until the deadline. Silence is borne for `longest_silence` seconds.
     """
 
-    def __init__(self, runtime: Runtime, server: str, longest_silence: Callable[[], float]) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        server: str,
+        longest_silence: Callable[[], float],
+        *,
+        waits: bool = True,
+    ) -> None:
         self._runtime = runtime
         self._server = server
         self._longest_silence = longest_silence
+        self._waits = waits
         self._pause = _SHORTEST_PAUSE
         self._silent_since: float | None = None
 
@@ -62,7 +71,10 @@ class Backoff:
         self._pause = min(self._pause * 2, _LONGEST_PAUSE)
         if isinstance(error, RetryableError):
             self._silent_since = None
-            return Wait(pause + (error.after or 0), f"{self._server} to take a request ({error})")
+            pause += error.after or 0
+            # Each step begins with the same reads. On a scarce quota none would get past them.
+            is_brief = not self._waits and bool(error.after) and pause <= _LONGEST_PAUSE_IN_A_STEP
+            return Wait(pause, f"{self._server} to take a request ({error})", is_request=is_brief)
         now = self._runtime.clock.monotonic()
         if self._silent_since is None:
             self._silent_since = now

@@ -241,7 +241,12 @@ class Change:
     """The core sets this."""
 
     def or_else(
-        self, other: "Change", *, when: str, error: type[NodePoolError] = OperationFailedError
+        self,
+        other: "Change",
+        *,
+        when: str,
+        error: type[NodePoolError] = OperationFailedError,
+        on_refusal: Callable[[], object] = lambda: None,
     ) -> "Change":
         """Send `other` instead if this write is refused in words that match the pattern `when`."""
 
@@ -251,6 +256,7 @@ class Change:
             except error as refusal:
                 if not re.search(when, refusal.message, re.IGNORECASE):
                     raise
+            on_refusal()
             return other.send()
 
         return replace(self, send=send)

@@ -246,3 +246,23 @@ def test_the_write_quota_is_waited_out(box):
             break
     assert set(throttled(box)) == {"PUT"}
     assert emulated_pool(box, "blue").autoscaling == Autoscaling(0, 3)
+
+
+@pytest.mark.parametrize("quirk", ["needs-count"])
+def test_a_refused_put_does_not_take_the_last_of_the_quota_each_time(box, quirk):
+    blue = box.add_pool("blue", size=0, autoscaling=Autoscaling(0, 3))
+    set_tick(box, 21)
+    while len(throttled(box)) < 2 and len(puts(box)) < 200:
+        blue.scale_to_zero()
+        blue.restore()
+    assert throttled(box)
+    assert emulated_pool(box, "blue").autoscaling == Autoscaling(0, 3)
+
+
+def test_steps_that_outrun_the_read_quota_still_get_there(box):
+    blue = box.add_pool("blue", autoscaling=BOUNDS)
+    for _ in range(300):
+        if blue.scale_to_zero(wait=False).done:
+            break
+        box.advance(1)
+    assert (box.machines("blue"), "GET" in throttled(box)) == ([], True)
