@@ -129,7 +129,7 @@ class Aftermath:
             has_nodes = any(world.exists(pool) and pool.active for pool in pools)
             return None if has_nodes else "its pool is gone"
         named = {nodes[0] for nodes in world.first_nodes.values()}
-        if isinstance(error, NotFoundError) and named & (world.scaled_in | world.given_to_rival):
+        if isinstance(error, NotFoundError) and named & {*world.scaled_in, *world.given_to_rival}:
             return "its node is gone"
         return None
 

@@ -92,4 +92,4 @@ def shrink(world, pool, machine):
             emulator.set_target(pool, group, group.target - 1)
         else:
             emulator.resize_pool(pool, size)
-    world.scaled_in.add(machine.node)
+    world.scaled_in[machine.node] = pool

@@ -50,7 +50,7 @@ def is_restored(world, pool):
 
 def has_size(size, *, may_stay_paused=False):
     def holds(world, pool):
-        by_others = world.scaled_in | world.given_to_rival
+        by_others = {*world.scaled_in, *world.given_to_rival}
         there = [m for m in machines(pool) if m in pool.active or m.node not in by_others]
         added = sum(each in world.autoscaled for each in there)
         is_sized = len(there) - added <= size <= len(there)
@@ -71,8 +71,8 @@ def has_lost_the_named(change):
             sizes = {world.original[pool.name].size + change}
         is_sized = any(has_size(size, may_stay_paused=True)(world, pool) for size in sizes)
         is_sized |= kind_of(pool) == DYNAMIC
-        has_the_rest = now.issuperset(set(others) - world.scaled_in)
-        return named not in now - world.scaled_in and has_the_rest and is_sized
+        has_the_rest = now.issuperset(others - world.scaled_in.keys())
+        return named not in now - world.scaled_in.keys() and has_the_rest and is_sized
 
     return holds
 
@@ -99,7 +99,8 @@ def is_updated(world):
 def is_created(world, name="green"):
     pool = world.emulator.pools.get(name)
     running = [machine for machine in pool.machines if machine.state == "running"] if pool else []
-    return len(running) >= min(world.sizes_seen.get("blue", [3]))
+    scaled_in = sum(each is pool for each in world.scaled_in.values())
+    return len(running) + scaled_in >= min(world.sizes_seen.get("blue", [3]))
 
 
 def is_replaced(world, pools, name="green"):

@@ -71,7 +71,7 @@ class World:
         """For each named pool, the sizes that it may rightly have had."""
         self.autoscaled = {}
         """When an autoscaler added each of its machines."""
-        self.scaled_in = set()
+        self.scaled_in = {}
         """The nodes that it removed."""
         self.given_to_rival = set()
         """The nodes that a second caller has been asked to remove, or may choose to."""
