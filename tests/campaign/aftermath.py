@@ -131,7 +131,14 @@ class Aftermath:
         named = {nodes[0] for nodes in world.first_nodes.values()}
         if isinstance(error, NotFoundError) and named & {*world.scaled_in, *world.given_to_rival}:
             return "its node is gone"
+        if "outside-bounds" in codes and any(map(self._was_shrunk_to_its_minimum, pools)):
+            return "its pool is at its minimum"
         return None
+
+    def _was_shrunk_to_its_minimum(self, pool):
+        bounds = self._world.original[pool.name].autoscaling
+        has_others = self._has_rival or pool in self._world.scaled_in.values()
+        return has_others and bounds and pool.size <= bounds.min
 
     # When it can, given help
 
