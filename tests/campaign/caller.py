@@ -30,6 +30,8 @@ class Call:
     reached: set[str] = field(default_factory=set)
     """The goals that held at a moment when someone else might next have undone them."""
     findings: list = field(default_factory=list)
+    joining: set[str] = field(default_factory=set)
+    """The nodes of its pools whose machines were still starting when it began."""
     is_over: bool = False
     is_done: bool = False
 
@@ -70,6 +72,8 @@ class Caller:
         world = self.world
         with world.timeline.lock:
             self.call = Call(scenario, len(world.calls), world.now, world.now + timeout)
+            nodes = {each.node for pool in world.pools_of(scenario) for each in pool.active}
+            self.call.joining = {node for node in nodes if not world.store.find("Node", "", node)}
             world.calls.append(self.call)
         return self.call
 

@@ -71,7 +71,8 @@ class Oracle:
         others = (write for each in world.calls if each is not call for write in each.writes)
         is_stirred = max([world.stirred_at, *(write.at for write in others)]) >= call.began_at
         had_doubts = any(each.code in _DOUBTS for each in call.findings)
-        return is_stirred or world.replacements.are_failing or had_doubts
+        has_joined = any(world.store.find("Node", "", node) for node in call.joining)
+        return is_stirred or has_joined or world.replacements.are_failing or had_doubts
 
     # When all have ended
 
