@@ -16,12 +16,11 @@ from nodepools import (
 from tests.campaign.kinds import MANAGED, kind_of
 from tests.campaign.scenarios import GIVE_UP
 from tests.campaign.violation import Violation
-from tests.campaign.world import FOREIGN_LABELS
+from tests.campaign.world import FOREIGN_LABELS, SLOW_START
 
 # A budget of one pod opens only if there is room for a second.
 _LACK_OF_ROOM = {"no-capacity", "budget-starved", "budget-never", "workload-unhealthy"}
 _HELD_BY_A_SICK_POD = {"budget-never", "workload-degraded", "not-recreated"}
-_SLOW_START = 300
 _SUCCESSORS = ("green", "blue-2", "blue2")
 
 
@@ -162,7 +161,7 @@ class Aftermath:
         world, codes = self._world, _blockers(error)
         pods = (pod for app in world.apps for pod in world.pods_of(app))
         is_starting = any(pod.node and not pod.is_ready for pod in pods)
-        was_long_down = world.now > _SLOW_START and is_starting
+        was_long_down = world.now > SLOW_START and is_starting
         if has_cause := was_long_down and not codes.isdisjoint(_HELD_BY_A_SICK_POD):
             world.timeline.advance(3 * world.kubernetes.pod_start_seconds + world.seconds(30))
         return has_cause

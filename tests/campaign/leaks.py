@@ -4,9 +4,11 @@ import logging
 import os
 import re
 import socket
+import sys
 import tempfile
 import threading
 import time
+import traceback
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -20,6 +22,11 @@ _LONGEST_COMPUTATION = 3.0
 
 def _threads():
     return [each for each in threading.enumerate() if each.name == "nodepools"]
+
+
+def _stack(thread):
+    frame = sys._current_frames().get(thread.ident)
+    return f"a thread at\n{''.join(traceback.format_stack(frame)) if frame else 'its end'}"
 
 
 class Leaks:
@@ -51,7 +58,7 @@ class Leaks:
         for thread in _threads():
             thread.join(max(give_up - time.monotonic(), 0))
         if threads := _threads():
-            raise Violation("left behind", threads)
+            raise Violation("left behind", "".join(map(_stack, threads)))
         if ports := self._open_connections():
             raise Violation("left behind", f"connections to {ports}")
         self._check_output()

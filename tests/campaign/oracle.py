@@ -6,12 +6,14 @@ from nodepools import BlockedError
 from tests.campaign import kinds
 from tests.campaign.availability import Availability
 from tests.campaign.violation import Violation
-from tests.campaign.world import FOREIGN_LABELS, FOREIGN_TAGS, portrait
+from tests.campaign.world import FOREIGN_LABELS, FOREIGN_TAGS, SLOW_START, portrait
 from tests.inside import inside
 
 _RECORD = re.compile(r"v[12]\.\w+\.size(\d+)(?:\.min(\d+)\.max(\d+))?\.")
 _DOUBTS = {"needs-growth", "capacity-doubt", "workload-unhealthy"}
 """With these, a plan says that only the call can tell."""
+_WAITS_FOR_RECOVERY = {"workload-degraded", "budget-closed"}
+"""These are doubts too, where pods start so slowly that they come to count as broken."""
 _MOST_FOR_A_NODE = 7
 _ROUNDING = 1e-6
 _SCHEDULING = 2.0
@@ -70,7 +72,9 @@ class Oracle:
         world = self._world
         others = (write for each in world.calls if each is not call for write in each.writes)
         is_stirred = max([world.stirred_at, *(write.at for write in others)]) >= call.began_at
-        had_doubts = any(each.code in _DOUBTS for each in call.findings)
+        is_slow = world.kubernetes.pod_start_seconds > SLOW_START
+        doubts = _DOUBTS | _WAITS_FOR_RECOVERY if is_slow else _DOUBTS
+        had_doubts = any(each.code in doubts for each in call.findings)
         has_joined = any(world.store.find("Node", "", node) for node in call.joining)
         return is_stirred or has_joined or world.replacements.are_failing or had_doubts
 

@@ -20,6 +20,8 @@ POOL_LABEL = "pool"
 CALL_HEADER = "X-Campaign-Call"
 ONE_LOOK = 3.0
 """How old a read may be when a write or an answer rests on it."""
+SLOW_START = 300
+"""A pod that has been down for longer counts as broken."""
 
 _REAL_PACE = 1 / 30
 

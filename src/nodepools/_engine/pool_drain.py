@@ -10,9 +10,7 @@ from nodepools._engine.early_removal import remove_obstacles
 from nodepools._engine.nodes import nodes_of
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.shared_drain import SharedDrain
-from nodepools._engine.stopped import (
-    end_surges,
-)
+from nodepools._engine.stopped import end_surges
 from nodepools._kube import Node, Purpose
 from nodepools._model.errors import NodePoolError
 from nodepools._model.info import State

@@ -13,11 +13,7 @@ from nodepools._engine.nodes import checked_nodes, machine_key, missing_nodes, n
 from nodepools._engine.order import Order
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.preflight import preflight
-from nodepools._engine.stopped import (
-    has_stopped_machines,
-    nodes_if_reachable,
-    stopped_data,
-)
+from nodepools._engine.stopped import has_stopped_machines, nodes_if_reachable, stopped_data
 from nodepools._engine.unmanaged import unmanaged_pools
 from nodepools._kube import Node, Purpose
 from nodepools._kube.nodes import unreadable_record
@@ -53,7 +49,7 @@ class SharedDrain:
         self.ends_machines = request.may_remove and request.purpose is not Purpose.DRAIN
         self.request = replace(
             request,
-            selects=lambda node: machine_key(node) in self._keys,
+            selects=self._selects,
             is_going=lambda node: machine_key(node) in self._going,
             karpenter_has_work=lambda: self.ends_machines and self.order.controller_has_work(),
         )
@@ -75,6 +71,8 @@ class SharedDrain:
         """Whether the pools that need no controller stay in service until the others are gone."""
         self._keys: set[str] = set()
         self._going: set[str] = set()
+        self._node_uids: dict[str, str] = {}
+        """By machine, as of the last read of its pool."""
         self._began = 0.0
         self._was_cut_short = False
         """Whether a pool left before it was seen empty, as when someone else deletes it."""
@@ -101,7 +99,11 @@ class SharedDrain:
         member.machines = member.departing(nodes)
         going = (m for m in pool.machines if pool.deleting or m.state is MachineState.LEAVING)
         self._going.update(map(machine_key, going))
-        member.node_names |= {node.name for node in nodes_of(member.machines, nodes)}
+        own = nodes_of(member.machines, nodes)
+        member.node_names |= {node.name for node in own}
+        if self.drainer and not all(map(self._is_known, own)):
+            self.drainer.reselect()
+        self._node_uids |= {machine_key(node): node.uid for node in own}
         self._reselect()
 
     def nodes_labelled(self, labels: Mapping[str, str]) -> list[Node]:
@@ -113,6 +115,13 @@ class SharedDrain:
         async with self._probe:
             self._probed = self._probed or [await nodes_if_reachable(self._cluster)]
         return self._probed[0]
+
+    def _selects(self, node: Node) -> bool:
+        return machine_key(node) in self._keys and self._is_known(node)
+
+    def _is_known(self, node: Node) -> bool:
+        """A new Node in an old one's place may be of a recreated pool, which only a read tells."""
+        return self._node_uids.get(machine_key(node), node.uid) == node.uid
 
     def _reselect(self) -> None:
         keys = {machine_key(each) for member in self.members for each in member.machines} - {""}

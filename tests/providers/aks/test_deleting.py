@@ -14,6 +14,7 @@ from nodepools import (
     RecreatedError,
     State,
 )
+from nodepools.events import PodEvicted
 from nodepools_aks.emulator.model import GROUP, SUBSCRIPTION, SUBSCRIPTION_ID, Lock
 from tests.inside import emulated_pool, exchanges, inside
 from tests.providers.aks.names import CLUSTER, CLUSTER_ID, NODE_GROUP_ID
@@ -306,6 +307,24 @@ def test_a_successor_with_the_old_scale_set_name_is_spared(box, quirk, size, cal
     with pytest.raises(RecreatedError):
         call(blue)
     assert (box.machines("blue"), box.writes(), box.cordoned()) == (nodes, [], [])
+
+
+@pytest.mark.parametrize("quirk", ["reused-scale-set-names"])
+@pytest.mark.parametrize("verb", ["delete", "drain", "scale_to_zero"])
+def test_a_successor_that_comes_amid_the_drain_is_not_cordoned(box, quirk, verb):
+    blue = box.add_pool("blue")
+    box.add_workload("web", replicas=3, max_unavailable=1)
+    box.add_pool("green")
+    nodes, recreated = box.machines("blue"), []
+
+    def recreate(event):
+        if isinstance(event, PodEvicted) and not recreated:
+            box.remove_pool("blue")
+            recreated.append(box.add_pool("blue"))
+
+    with pytest.raises(RecreatedError):
+        getattr(blue, verb)(on_event=recreate)
+    assert (box.machines("blue"), box.cordoned()) == (nodes, [])
 
 
 @pytest.mark.parametrize("quirk", ["reused-scale-set-names"])

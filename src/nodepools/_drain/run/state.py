@@ -221,7 +221,7 @@ class DrainState:
         self.reviewed_nodes |= names
 
     def _see_node(self, old: Node | None, new: Node | None) -> None:
-        self.arrivals += old is None
+        self.arrivals += new is not None and not (old and old.uid == new.uid)
         self.has_node_news = True
         self._unreviewed.update(node.name for node in (old, new) if node)
         if new is None and old and old.cordon:
