@@ -60,7 +60,7 @@ _ACTIONS = {
 
 
 class AckClient(Client):
-    """It has nothing to close: no connection outlives its request."""
+    """No connection outlives its request. The SDK gives no way to cut one that hangs."""
 
     def __init__(self, scope: ResourceId, connection: Connection) -> None:
         super().__init__(scope, connection)

@@ -21,7 +21,6 @@ from nodepools.provider import (
     Json,
     ResourceId,
     checked,
-    close_pools,
     malformed,
     pruned,
     unless_missing,
@@ -44,9 +43,10 @@ class AksClient(Client):
         self._credentials = cast(TokenCredential, credentials)
         self._base_url, policies = pipeline(self._credentials, connection.endpoint, self.deadline)
         # The SDK would make its session at the first request, and each thread might make one.
-        session, self._adapter = Session(), HTTPAdapter(pool_maxsize=POOL_SIZE)
-        session.mount("http://", self._adapter)
-        session.mount("https://", self._adapter)
+        session, adapter = Session(), HTTPAdapter(pool_maxsize=POOL_SIZE)
+        self.sockets.track_adapter(adapter)
+        session.mount("http://", adapter)
+        session.mount("https://", adapter)
         options: Json = {"policies": policies, "transport": RequestsTransport(session=session)}
         self.sdk = ContainerServiceClient(
             self._credentials, scope.parts[0], self._base_url, **options
@@ -54,9 +54,6 @@ class AksClient(Client):
         self.scale_sets: dict[tuple[str, str | None], frozenset[str]] = {}
         """Those of each pool's name and eTag."""
         self._node_groups: dict[ResourceId, str | None] = {}
-
-    def close(self) -> None:
-        close_pools(self._adapter.poolmanager, *list(self._adapter.proxy_manager.values()))
 
     def for_cluster(self, cluster: ResourceId, described: Json) -> Self:
         """Share the connections, but not what holds for one cluster's scale sets alone."""

@@ -17,7 +17,6 @@ from nodepools.provider import (
     Mismatch,
     PoolState,
     ResourceId,
-    close_pools,
     malformed,
     unless_missing,
 )
@@ -43,12 +42,6 @@ class EksClient(Client):
         self.has_terminated = False
         """Whether this call has asked for an instance to go, with or without an answer."""
         self._session = session
-        self._sdk_clients: list[Any] = []
-
-    def close(self) -> None:
-        for sdk in self._sdk_clients:
-            connections = sdk._endpoint.http_session  # A client has no public way to them.
-            close_pools(connections._manager, *list(connections._proxy_managers.values()))
 
     def call(self, service: Service, method: str, subject: object, **request: object) -> Json:
         """Call one of the SDK's methods, in the right account."""
@@ -175,11 +168,12 @@ class EksClient(Client):
         )
         region = self.scope.parts[1]
         with _MAKING_CLIENTS:
-            sdk = self._session.client(service, region, endpoint_url=endpoint, config=config)
+            sdk: Any = self._session.client(service, region, endpoint_url=endpoint, config=config)
         sdk.meta.events.register("before-call", bound)
         # Credentials are renewed in between, which may take long.
         sdk.meta.events.register("before-send", lambda **_: self.deadline.check())
-        self._sdk_clients.append(sdk)
+        http = sdk._endpoint.http_session  # A client has no public way to its connections.
+        http._pool_classes_by_scheme = self.sockets.track(http._manager).pool_classes_by_scheme
         return sdk
 
 

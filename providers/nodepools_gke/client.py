@@ -27,7 +27,6 @@ from nodepools.provider import (
     PartialListError,
     ResourceId,
     checked,
-    close_pools,
     filled,
 )
 from nodepools_gke.errors import refuse_strangers, translated
@@ -104,18 +103,16 @@ class GkeClient(Client):
             )
         with translated("credentials"):  # On a VM, they learn it from the metadata server.
             self._universe = None if connection.endpoint else credentials.universe_domain
-        self._adapter = _Bounded(self.deadline)
-        self._credentials = _Borrowed(credentials, self._adapter.serve(requests.Session()))
+        adapter = _Bounded(self.deadline)
+        self.sockets.track_adapter(adapter)
+        self._credentials = _Borrowed(credentials, adapter.serve(requests.Session()))
         host = self._base_url("container")
         transport = ClusterManagerRestTransport(host=host, credentials=self._credentials)
         self._sdk = ClusterManagerClient(transport=transport)
         # The transport makes its own session, and has no public way to it.
-        self._session = self._adapter.serve(transport._session)
+        self._session = adapter.serve(transport._session)
         self._session.max_redirects = 0
         self._session.hooks["response"].append(refuse_strangers)
-
-    def close(self) -> None:
-        close_pools(self._adapter.poolmanager, *list(self._adapter.proxy_manager.values()))
 
     def token(self) -> tuple[str, float]:
         """Return the access token of the latest request, and the seconds that it has left."""

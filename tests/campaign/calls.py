@@ -37,7 +37,7 @@ class Calls:
                     oracle.check_success(call)
         finally:
             call.is_over, call.due_at = True, min(call.due_at, world.now)
-            if not world.is_real:
+            if not world.is_real or world.cloud == "ack":  # Its SDK's requests cannot be cut.
                 caller.let_requests_end()
         oracle.check_changes(call, answer)
         data = answer.to_dict() if hasattr(answer, "to_dict") else None

@@ -2,12 +2,13 @@
 
 import asyncio
 import math
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from nodepools import DeadlineError
-from tests.inside import exchanges, inside, set_tick
+from nodepools import CancelledCallError, DeadlineError
+from tests.inside import before_each_request, exchanges, inside, set_tick
 
 
 @pytest.mark.parametrize("fault", ["throttle", "hang"])
@@ -30,6 +31,24 @@ def test_a_hung_request_does_not_outlast_the_deadline(nodepools_sandbox):
     with pytest.raises(DeadlineError, match="Timed out after 1 s"):
         pool.describe(timeout=1)
     assert [exchange.fault for exchange in exchanges(box)] == ["hang"]
+
+
+@pytest.mark.parametrize("cloud", ["eks", "gke", "aks"])
+def test_a_cancelled_call_cuts_its_hung_request(nodepools_sandbox, cloud):
+    box = nodepools_sandbox(cloud)
+    pool, cancel, requests = box.add_pool("blue"), threading.Event(), []
+
+    def cancel_it(_):
+        requests.extend(each for each in threading.enumerate() if each.name == "nodepools")
+        cancel.set()
+
+    box.inject("hang")
+    before_each_request(box, cancel_it)
+    with pytest.raises(CancelledCallError):
+        pool.describe(cancel=cancel)
+
+    requests[-1].join(15)  # Left alone, it hangs for 30 s.
+    assert not requests[-1].is_alive()
 
 
 def test_a_call_that_does_not_wait_says_what_remains(box, blue, codes):

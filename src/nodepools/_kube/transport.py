@@ -1,12 +1,8 @@
 """Connections to one API server."""
 
-import socket
 import ssl
 import tempfile
-import threading
 import time
-import weakref
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import SplitResult, urlsplit
@@ -16,7 +12,7 @@ import urllib3
 from nodepools._kube.proxies import proxy_for
 from nodepools._kube.route import Headers, Route, basic, login_in, without_login
 from nodepools._model.errors import InvalidInputError, UnreachableError
-from nodepools._runtime import Deadline
+from nodepools._runtime import Deadline, Sockets
 
 FAILURES = (urllib3.exceptions.HTTPError, OSError)
 
@@ -31,28 +27,19 @@ class Transport:
 
     def __init__(self, route: Route, deadline: Deadline) -> None:
         self._server = route.server
-        self._lock = threading.Lock()
         self._proxy = proxy = proxy_for(route)
-        self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+        self._sockets = Sockets(deadline)
         try:
-            self._pool = _manager(route, proxy).connection_from_url(route.server)
+            manager = self._sockets.track(_manager(route, proxy))
+            self._pool = manager.connection_from_url(route.server)
         except urllib3.exceptions.LocationValueError as error:
             raise InvalidInputError(f"{self._way} cannot be addressed: {error}") from error
         # A proxy that forwards plain HTTP needs the whole URL. Any other makes a tunnel.
         forwarded = self._pool.proxy and route.server.startswith("http:")
         self._prefix = route.server if forwarded else urlsplit(route.server).path
-        lock, sockets = self._lock, self._sockets
 
-        class Tracked(self._pool.ConnectionCls):  # type: ignore[name-defined,misc]
+        class ShortLived(self._pool.ConnectionCls):  # type: ignore[name-defined,misc]
             answered_at = 0.0
-
-            def connect(self) -> None:
-                super().connect()
-                # Through an https:// proxy, TLS lies within TLS.
-                if isinstance(outer := getattr(self.sock, "socket", self.sock), socket.socket):
-                    with lock:
-                        sockets.add(outer)
-                deadline.check()  # `close` cannot cut a connection that is still being made.
 
             def getresponse(self) -> Any:
                 response = super().getresponse()
@@ -64,7 +51,7 @@ class Transport:
                 fresh = time.monotonic() - self.answered_at < _REUSE_SECONDS
                 return fresh and super().is_connected
 
-        self._pool.ConnectionCls = Tracked
+        self._pool.ConnectionCls = ShortLived
 
     def open(
         self, method: str, target: str, headers: Headers, body: bytes | None, timeout: float
@@ -97,13 +84,7 @@ class Transport:
         return UnreachableError(f"No answer from {self._way}: {said}", retryable=not wrong_login)
 
     def close(self) -> None:
-        with self._lock:
-            sockets = list(self._sockets)
-        for each in sockets:
-            with suppress(OSError):
-                # Below TLS, whose state belongs to the thread that is reading.
-                socket.socket.shutdown(each, socket.SHUT_RDWR)
-        self._pool.close()
+        self._sockets.close()
 
     @property
     def _way(self) -> str:

@@ -10,6 +10,7 @@ from nodepools._runtime.context import Context, ListenerFailed
 from nodepools._runtime.rate_limit import RateLimiter, Slots, Turns
 from nodepools._runtime.retry import Backoff, Mismatch, Polling, RetryableError, ThriftyPolling
 from nodepools._runtime.scheduler import Lock, Task, Wait
+from nodepools._runtime.sockets import Sockets
 
 __all__ = [
     "Backoff",
@@ -25,6 +26,7 @@ __all__ = [
     "RetryableError",
     "Runtime",
     "Slots",
+    "Sockets",
     "Task",
     "ThriftyPolling",
     "Turns",

@@ -23,7 +23,7 @@ from nodepools._runtime import Deadline, Mismatch, RetryableError
 from nodepools._runtime.retry import retry_after
 from nodepools.provider.capabilities import Capabilities
 from nodepools.provider.clues import Clues, Page
-from nodepools.provider.connections import POOL_SIZE, Client, Connection, close_pools
+from nodepools.provider.connections import POOL_SIZE, Client, Connection
 from nodepools.provider.documents import Json, at, merged, pruned, without
 from nodepools.provider.driver import ClusterDriver, PoolDriver, UnmanagedPoolDriver
 from nodepools.provider.ids import KINDS, IdFormat, ResourceId, Segment, kind_of, name_in
@@ -120,7 +120,6 @@ __all__ = [
     "at",
     "checked",
     "checked_count",
-    "close_pools",
     "counted",
     "filled",
     "follow",

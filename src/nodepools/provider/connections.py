@@ -5,15 +5,12 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
-from nodepools._runtime import Deadline
+from nodepools._runtime import Deadline, Sockets
 from nodepools.provider.documents import Json
 from nodepools.provider.ids import ResourceId
 from nodepools.provider.states import PoolState
-
-if TYPE_CHECKING:
-    from urllib3 import PoolManager
 
 Item = TypeVar("Item")
 T = TypeVar("T")
@@ -91,6 +88,8 @@ class Client:
         self.scope = scope
         self.connection = connection
         self.deadline = connection.deadline
+        self.sockets = Sockets(self.deadline)
+        """Have it `track` the SDK's pool managers, and `close` cuts their connections."""
         self.refused: set[str] = set()
         """What this call has been refused and does without, so that it asks only once."""
         self.listed: dict[tuple[str, ...], Json] = {}
@@ -99,7 +98,8 @@ class Client:
         self._locks: dict[Hashable, threading.Lock] = {}
 
     def close(self) -> None:
-        """Close its connections. Requests may still be running, and close theirs as they end."""
+        """Close its connections, even those of requests that are still running."""
+        self.sockets.close()
 
     def once(self, key: Hashable, ask: Callable[[], T]) -> T:
         """Return the call's one answer for `key`. One thread asks, and an error is not kept."""
@@ -115,14 +115,3 @@ class Client:
     def is_fresh(self, state: PoolState) -> bool:
         """Whether `state` was read so lately that the same requests would only repeat it."""
         return self.now() - state.read_at < _FRESH_SECONDS
-
-
-def close_pools(*managers: "PoolManager") -> None:
-    """urllib3 leaves this to the garbage collector, and an error that is kept holds that off.
-
-    The closed pools stay in their managers, so that a late request fails and opens no socket.
-    """
-    for manager in managers:
-        for key in manager.pools.keys():  # noqa: SIM118 (it cannot be iterated over)
-            if pool := manager.pools.get(key):
-                pool.close()
