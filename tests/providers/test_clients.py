@@ -166,11 +166,11 @@ def test_pools_and_kubernetes_credentials_are_read_at_once(box, cluster_driver):
     assert (counts, access.server) == ([0, 1, 2], inside(box).kubernetes.server)
 
 
-def test_a_client_is_closed_beside_a_running_request(box, cluster_driver, intercept):
-    uid = cluster_driver.get().uid
+@pytest.mark.parametrize("box", ["eks", "gke", "aks"], indirect=True)
+def test_closing_a_client_ends_a_running_request_and_any_later_one(cluster_driver, intercept):
+    cluster_driver.get()
     intercept(lambda _: cluster_driver.client.close())
-    assert cluster_driver.get().uid == uid
-    if box.cloud != "ack":  # It keeps no connection.
+    for _ in range(2):
         with pytest.raises(UnreachableError):
             cluster_driver.get()
 

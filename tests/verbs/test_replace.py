@@ -102,3 +102,15 @@ def test_a_resumed_call_with_another_size_is_refused(box, blue):
     blue.replace(PoolSpec("green", size=3), wait=False)
     with pytest.raises(BlockedError, match="size is 3, not 4"):
         blue.replace(PoolSpec("green", size=4), old="delete")
+
+
+@pytest.mark.parametrize("old", ["park", "delete", "keep"])
+def test_it_sees_moved_pods_through_if_someone_deletes_the_old_pool(box, blue, old):
+    inside(box).kubernetes.pod_start_seconds = 120
+
+    def delete_it(event):
+        if isinstance(event, PodEvicted):
+            box.remove_pool("blue")
+
+    assert blue.replace(GREEN, old=old, on_event=delete_it).done
+    assert box.ready_pods("web") == 4

@@ -61,6 +61,8 @@ class Drain(PoolOperation):
             await drain.start()
             await drain.until_empty()
         except NodePoolError:
+            if self.purpose is Purpose.REPLACE and await pool.is_going():
+                return  # The replace goes on without it, once the pods that moved are Ready.
             is_going = self.missing_ok and await pool.is_going()
             if not is_going or (pool.absence and not self.accepts(pool.absence)):
                 raise
