@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from nodepools import Autoscaling, BlockedError, InvalidInputError
-from nodepools.events import NodeCordoned
+from nodepools.events import NodeCordoned, Waiting
 from tests.inside import emulated_pool, inside
 from tests.support.console import set_bounds
 
@@ -67,6 +67,18 @@ def test_it_waits_for_new_nodes_if_more_than_the_surplus_were_leaving(sandbox):
 
     (node,) = inside(box).kubernetes.nodes()
     assert (len(old), node.name in old) == (3, False)
+
+
+@pytest.mark.parametrize("box", ["ack"], indirect=True)  # Its nodes join after the resize is over.
+def test_a_resize_while_autoscaling_is_off_is_not_put_down_to_the_autoscaler(box, blue):
+    blue.scale_to_zero()
+
+    def resize(event):
+        if isinstance(event, Waiting) and "to be Ready" in event.reason:
+            box.resize_pool("blue", 3)
+
+    with pytest.raises(BlockedError, match="no longer this call's"):
+        blue.scale(1, on_event=resize)
 
 
 def test_a_size_outside_the_bounds_is_refused(box, blue, codes):

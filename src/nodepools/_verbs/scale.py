@@ -205,7 +205,8 @@ class Scale(PoolOperation):
         # More than the surplus may have been leaving, and new machines are waited for.
         shrinks &= sum(machine.id in had for machine in pool.active) >= goal.size
         await (lift_cordons if shrinks else until_in_service)(drain, restoring=False)
-        if pool.state.sizing.size != goal.size and not goal.autoscaling:
+        may_have_autoscaled = goal.autoscaling and pool.state.sizing.autoscaling
+        if pool.state.sizing.size != goal.size and not may_have_autoscaled:
             message = f"Something else has resized {pool.id} to {pool.state.sizing.size}."
             finding = pool.finding(FindingCode.OPPOSITE_CALL, message, blocking=True)
             raise BlockedError(f"{pool.id} is no longer this call's.", findings=[finding])
