@@ -5,6 +5,8 @@ import re
 from nodepools import BlockedError
 from tests.campaign import kinds
 from tests.campaign.availability import Availability
+from tests.campaign.goals import has_no_record
+from tests.campaign.scenarios import GIVE_UP
 from tests.campaign.violation import Violation
 from tests.campaign.world import FOREIGN_LABELS, FOREIGN_TAGS, SLOW_START, portrait
 from tests.inside import inside
@@ -55,8 +57,10 @@ class Oracle:
             raise Violation("change not told", changes)
         if not call.scenario.writes and (sent := [w.what for w in call.writes if w.in_cloud]):
             raise Violation("bystander changed", f"needless writes {sent}")
-        is_refused = isinstance(answer, BlockedError) and not self._has_woken_in_vain(call, answer)
-        if call.writes and is_refused and not self._had_news(call):
+        is_late = call.writes and isinstance(answer, BlockedError) and not self._had_news(call)
+        if is_late and not (
+            self._has_woken_in_vain(call, answer) or self._has_undone_its_steps(call)
+        ):
             raise Violation("refused after a change", answer)
 
     def _has_woken_in_vain(self, call, error):
@@ -65,8 +69,22 @@ class Oracle:
         pending = {pod.labels["app"] for pod in world.unschedulable()}
         blamed = {(f.code, f.objects[0].split("/")[-1]) for f in error.findings if f.objects}
         is_true = blamed and blamed <= {("workload-unhealthy", app) for app in pending}
-        goals = scenario.goals(world, world.pools_of(scenario)) if scenario.wakes else {}
+        restores = scenario.wakes or scenario.call is GIVE_UP.call
+        goals = scenario.goals(world, world.pools_of(scenario)) if restores else {}
         return is_true and goals and all(goals.values())
+
+    def _has_undone_its_steps(self, call):
+        """A step that is refused lifts the pause that earlier steps have left, and does no more."""
+        world, pools = self._world, self._world.pools_of(call.scenario)
+        earlier = (each for each in world.calls[: call.number] if each.scenario is call.scenario)
+        is_on_pools = all(w.in_cloud or w.is_note or "NodePool" in w.what for w in call.writes)
+        are_as_found = all(
+            has_no_record(world, pool)
+            and pool.autoscaling == world.original[pool.name].autoscaling
+            and kinds.settings(pool) == kinds.settings_due(pool, world.first_settings[pool.name])
+            for pool in pools
+        )
+        return pools and are_as_found and is_on_pools and any(each.writes for each in earlier)
 
     def _had_news(self, call):
         world = self._world

@@ -16,9 +16,11 @@ def a_slice():
 
 
 ON_THE_REAL_CLOCK = ["gke/delete/real1", "eks/scale_to_zero/real2"]
+# A pool grows again during its park, and the autoscaler removes that machine once it is empty.
+RARE = ["eks/ensure-new/3402"]
 
 
-@pytest.mark.parametrize("seed", [*ON_THE_REAL_CLOCK, *a_slice()])
+@pytest.mark.parametrize("seed", [*ON_THE_REAL_CLOCK, *RARE, *a_slice()])
 def test_the_promises_hold(seed):
     violation = run(Seed.parse(seed)).violation
     assert violation == "", f"Replay it with: python -m tests.campaign {seed}"

@@ -9,6 +9,7 @@ from nodepools import (
     Phase,
     PoolSpec,
 )
+from nodepools.events import Waiting
 from tests.inside import emulated_pool, inside, together
 
 AS_BEFORE = (3, 3, Autoscaling(1, 5), None)
@@ -170,3 +171,21 @@ def test_growth_after_an_abandoned_run_is_recorded(box, blue):
 def test_an_interrupt_says_what_was_changed(box, blue, interrupt):
     with pytest.raises(KeyboardInterrupt, match=r"cordoned 3 nodes.*\n.*restore\(\) to go back"):
         blue.scale_to_zero(on_event=interrupt)
+
+
+def test_a_repeat_awaits_the_pods_of_machines_that_something_else_has_removed(box):
+    blue = box.add_pool("blue", size=1)
+    box.add_workload("web", replicas=2, max_unavailable=2)
+    box.add_pool("green")
+    inside(box).kubernetes.pod_start_seconds = 900
+
+    def scale_in(event):
+        if isinstance(event, Waiting) and "to be Ready again" in event.reason:
+            box.resize_pool("blue", 0)
+
+    with pytest.raises(DeadlineError):
+        blue.scale_to_zero(on_event=scale_in, timeout=400)
+    assert (box.machines("blue"), box.ready_pods("web")) == ([], 0)
+
+    box.open_pool("blue").scale_to_zero()
+    assert box.ready_pods("web") == 2

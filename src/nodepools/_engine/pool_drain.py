@@ -95,6 +95,7 @@ class PoolDrain:
                 shared.is_needed = True
                 await polling.wait("the drain to start", until=shared.has_begun)
             elif wait := await self._what_to_wait_for(shared.drainer, polling):
+                self.emptied_at = None  # The pool may have grown since.
                 await wait
             else:
                 break
@@ -156,6 +157,11 @@ class PoolDrain:
         await remove_obstacles(pool, drainer, self.machines)
         return True
 
+    async def _remember_what_ran(self, drainer: Drainer) -> None:
+        """Something else has removed the machines, and the cordons' records go with them."""
+        if not self.shared.owed.exist:
+            await self.shared.owed.remember(self.pool, drainer.what_ran())
+
     async def _remember_if_parking(self, drainer: Drainer) -> None:
         if self.shared.request.purpose is Purpose.PARK:
             left_behind = drainer.left_behind(self.node_names)
@@ -174,6 +180,8 @@ class PoolDrain:
             return shared.failure is not None or drainer.arrivals != self._arrivals
 
         if not drainer.is_empty(names):
+            if self.node_names and not self.machines and shared.ends_machines:
+                await self._remember_what_ran(drainer)
             known = drainer.obstacles()
             return polling.wait(
                 drainer.waiting_for(names) + whose,
