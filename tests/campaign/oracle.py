@@ -1,8 +1,10 @@
 """The promises, checked against the emulator's state and never the library's."""
 
 import re
+from dataclasses import replace
+from itertools import chain
 
-from nodepools import BlockedError
+from nodepools import Autoscaling, BlockedError
 from tests.campaign import kinds
 from tests.campaign.availability import Availability
 from tests.campaign.goals import has_no_record
@@ -93,8 +95,9 @@ class Oracle:
         is_slow = world.kubernetes.pod_start_seconds > SLOW_START
         doubts = _DOUBTS | _WAITS_FOR_RECOVERY if is_slow else _DOUBTS
         had_doubts = any(each.code in doubts for each in call.findings)
-        has_joined = any(world.store.find("Node", "", node) for node in call.joining)
-        return is_stirred or has_joined or world.replacements.are_failing or had_doubts
+        machines = (each for pool in world.pools_of(call.scenario) for each in pool.machines)
+        arrivals = world.emulator.movable_pods(m for m in machines if m.node in call.joining)
+        return is_stirred or arrivals or world.replacements.are_failing or had_doubts
 
     # When all have ended
 
@@ -190,6 +193,15 @@ class Oracle:
         is_swap = any(each.adds_successors for each in acting)
         if has_finished and is_swap and pool.size <= int(_RECORD.match(last)[1]) + _MOST_FOR_A_NODE:
             sizes.add(pool.size)
+            self._note_widened_bounds(pool)
+
+    def _note_widened_bounds(self, pool):
+        """It raises the maximum to cover them, and must say so."""
+        world = self._world
+        bounds, told = world.original[pool.name].autoscaling, (c.findings for c in world.calls)
+        if bounds and pool.size > bounds.max and "bounds-widened" in {f.code for f in chain(*told)}:
+            widened = Autoscaling(bounds.min, pool.size)
+            world.original[pool.name] = replace(world.original[pool.name], autoscaling=widened)
 
     def _has_a_rival(self, call):
         """Whether a call with another aim is at work on its pool, or the cloud on its behalf."""

@@ -3,11 +3,13 @@
 import asyncio
 import math
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from nodepools import CancelledCallError, DeadlineError
+from nodepools.testing._http import Response
 from tests.inside import before_each_request, exchanges, inside, set_tick
 
 
@@ -49,6 +51,26 @@ def test_a_cancelled_call_cuts_its_hung_request(nodepools_sandbox, cloud):
 
     requests[-1].join(15)  # Left alone, it hangs for 30 s.
     assert not requests[-1].is_alive()
+
+
+@pytest.mark.parametrize(("timeout", "longest"), [(600, 16), (10, 6)])
+def test_brief_throttles_do_not_add_up_to_a_long_step(gke, timeout, longest):
+    set_tick(gke, 0.01)
+    blue = gke.add_pool("blue")
+    gke.add_workload("web", replicas=3, max_unavailable=1)
+    gke.add_pool("green")
+    server, timeline, seen = inside(gke).api_server, inside(gke).timeline, Counter()
+    answer, began = server.handler, timeline.time()
+
+    def throttle_most(request):
+        seen[request.path] += 1
+        refusal = Response(429, b'{"kind": "Status", "code": 429}', {"Retry-After": "1"})
+        return refusal if seen[request.path] % 4 else answer(request)
+
+    server.handler = throttle_most
+
+    assert not blue.drain(wait=False, timeout=timeout).done
+    assert 1 < timeline.time() - began < longest
 
 
 def test_a_call_that_does_not_wait_says_what_remains(box, blue, codes):

@@ -114,3 +114,15 @@ def test_it_sees_moved_pods_through_if_someone_deletes_the_old_pool(box, blue, o
 
     assert blue.replace(GREEN, old=old, on_event=delete_it).done
     assert box.ready_pods("web") == 4
+
+
+def test_the_old_pools_deletion_does_not_hide_pods_that_have_no_place(box, blue):
+    def delete_it(event):
+        if isinstance(event, PodEvicted) and "blue" in box.pools():
+            for node in box.machines("green"):
+                closed = {"spec": {"unschedulable": True}}
+                inside(box).kubernetes.request("PATCH", f"/api/v1/nodes/{node}", closed)
+            box.remove_pool("blue")
+
+    with pytest.raises(BlockedError, match="workload-unhealthy"):
+        blue.replace(GREEN, on_event=delete_it)

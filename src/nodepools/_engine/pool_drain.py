@@ -82,6 +82,7 @@ class PoolDrain:
                 break
             pool.refuse_if_deleting()
             shared.assign(self, shared.drainer.nodes() if shared.drainer else ())
+            shared.pin_nodes(self)
             # Machines that vanished by themselves leave their workloads to be seen through.
             was_emptied = self.emptied_at is not None
             has_workloads = shared.drainer and (self.node_names or shared.owed.exist)
@@ -101,6 +102,7 @@ class PoolDrain:
                 break
             if not self._is_just_draining():
                 await pool.refresh()
+        shared.unpin_nodes(self)  # From here on, nobody reads the pool when a Node comes.
         self.emptied_at = pool.ctx.clock.monotonic()
 
     async def see_the_others_off(self) -> None:
@@ -151,6 +153,7 @@ class PoolDrain:
         pool, shared = self.pool, self.shared
         if not await drainer.confirm_obstacles(self._names(drainer)):
             return False
+        shared.unpin_nodes(self)
         await shared.owed.remember(pool, drainer.what_ran())
         await self._remember_if_parking(drainer)
         await self.before_early_removal(pool)

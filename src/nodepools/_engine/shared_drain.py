@@ -71,8 +71,8 @@ class SharedDrain:
         """Whether the pools that need no controller stay in service until the others are gone."""
         self._keys: set[str] = set()
         self._going: set[str] = set()
-        self._node_uids: dict[str, str] = {}
-        """By machine, as of the last read of its pool."""
+        self._pinned: dict[str, set[str]] = {}
+        """The UIDs of each machine's Nodes, as of the last read of its pool."""
         self._began = 0.0
         self._was_cut_short = False
         """Whether a pool left before it was seen empty, as when someone else deletes it."""
@@ -99,12 +99,24 @@ class SharedDrain:
         member.machines = member.departing(nodes)
         going = (m for m in pool.machines if pool.deleting or m.state is MachineState.LEAVING)
         self._going.update(map(machine_key, going))
-        own = nodes_of(member.machines, nodes)
-        member.node_names |= {node.name for node in own}
-        if self.drainer and not all(map(self._is_known, own)):
-            self.drainer.reselect()
-        self._node_uids |= {machine_key(node): node.uid for node in own}
+        member.node_names |= {node.name for node in nodes_of(member.machines, nodes)}
         self._reselect()
+
+    def pin_nodes(self, member: Part) -> None:
+        """Until its pool is read again, a new Node in an old one's place may be a namesake's."""
+        for node in self.unpin_nodes(member):
+            self._pinned.setdefault(machine_key(node), set()).add(node.uid)
+
+    def unpin_nodes(self, member: Part) -> list[Node]:
+        """Drain whichever Nodes its machines have, and return those that they have now."""
+        if not self.drainer:
+            return []
+        nodes = nodes_of(member.machines, self.drainer.nodes())
+        if not all(map(self._selects, nodes)):
+            self.drainer.reselect()
+        for machine in member.machines:
+            self._pinned.pop(machine_key(machine), None)
+        return nodes
 
     def nodes_labelled(self, labels: Mapping[str, str]) -> list[Node]:
         """Return the nodes that have one of these labels, as far as the drain has seen them."""
@@ -117,11 +129,8 @@ class SharedDrain:
         return self._probed[0]
 
     def _selects(self, node: Node) -> bool:
-        return machine_key(node) in self._keys and self._is_known(node)
-
-    def _is_known(self, node: Node) -> bool:
-        """A new Node in an old one's place may be of a recreated pool, which only a read tells."""
-        return self._node_uids.get(machine_key(node), node.uid) == node.uid
+        key = machine_key(node)
+        return key in self._keys and node.uid in self._pinned.get(key, [node.uid])
 
     def _reselect(self) -> None:
         keys = {machine_key(each) for member in self.members for each in member.machines} - {""}

@@ -29,6 +29,8 @@ T = TypeVar("T")
 # A server that has answered once may be restarting. One that never has is likely out of reach.
 _LONGEST_SILENCE = 120.0
 _LONGEST_SILENCE_AT_FIRST = 10.0
+_LONGEST_PAUSE_IN_A_STEP = 3.0
+_LONGEST_THROTTLED_STEP = 15.0
 _THREAD_GRACE = 0.5
 _THREAD_GRACE_IF_CANCELLED = 0.1
 _CHANGES = (Changed, NodeCordoned, NodeUncordoned, PodEvicted)
@@ -130,7 +132,12 @@ class Context(Scheduler):
                 return 0
             return _LONGEST_SILENCE if server in self._answered else _LONGEST_SILENCE_AT_FIRST
 
-        return Backoff(self.runtime, server, longest_silence, waits=self.waits)
+        return Backoff(self.runtime, server, longest_silence, is_brief=self._fits_in_a_step)
+
+    def _fits_in_a_step(self, pause: float) -> bool:
+        """Each step begins with the same reads. On a scarce quota none would get past them."""
+        has_time = self.elapsed + pause <= min(_LONGEST_THROTTLED_STEP, self._timeout / 2)
+        return not self.waits and pause <= _LONGEST_PAUSE_IN_A_STEP and has_time
 
     def run(self, task: Task[object]) -> bool:
         """Run `task`, then close the call. Return False if it stopped where it would sleep."""

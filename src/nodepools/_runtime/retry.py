@@ -11,7 +11,6 @@ from nodepools._runtime.scheduler import Wait
 
 _SHORTEST_PAUSE = 0.2
 _LONGEST_PAUSE = 10.0
-_LONGEST_PAUSE_IN_A_STEP = 3.0
 _LONGEST_REASON = 1000
 
 
@@ -55,12 +54,13 @@ class Backoff:
         server: str,
         longest_silence: Callable[[], float],
         *,
-        waits: bool = True,
+        is_brief: Callable[[float], bool] = lambda pause: False,
     ) -> None:
         self._runtime = runtime
         self._server = server
         self._longest_silence = longest_silence
-        self._waits = waits
+        self._is_brief = is_brief
+        """Whether even `wait=False` sits out a throttle that lasts so long."""
         self._pause = _SHORTEST_PAUSE
         self._silent_since: float | None = None
 
@@ -72,8 +72,7 @@ class Backoff:
         if isinstance(error, RetryableError):
             self._silent_since = None
             pause += error.after or 0
-            # Each step begins with the same reads. On a scarce quota none would get past them.
-            is_brief = not self._waits and bool(error.after) and pause <= _LONGEST_PAUSE_IN_A_STEP
+            is_brief = bool(error.after) and self._is_brief(pause)
             return Wait(pause, f"{self._server} to take a request ({error})", is_request=is_brief)
         now = self._runtime.clock.monotonic()
         if self._silent_since is None:

@@ -4,7 +4,7 @@ import socket
 import threading
 import weakref
 from contextlib import suppress
-from functools import partial
+from functools import partial, update_wrapper
 from typing import TYPE_CHECKING, Any
 
 from nodepools._runtime.clock import Deadline
@@ -59,7 +59,7 @@ class Sockets:
                 # Through an https:// proxy, TLS lies within TLS.
                 note(getattr(self.sock, "socket", self.sock))
 
-        Connection.__name__ = pool.ConnectionCls.__name__  # It shows in urllib3's errors.
+        update_wrapper(Connection, pool.ConnectionCls, updated=())  # Errors show its name.
         pool.ConnectionCls = Connection
         with self._lock:
             self._pools.append(pool)

@@ -23,7 +23,6 @@ from nodepools._model.errors import (
     BlockedError,
     NodePoolError,
     OperationFailedError,
-    UnreachableError,
     refuse_blockers,
 )
 from nodepools._model.findings import Finding, FindingCode
@@ -144,7 +143,7 @@ async def _end_orphaned_surges(cluster: ClusterScope) -> None:
     if await briefly(cluster, lambda: surged_deployments(ctx, cluster.kube)):
         try:
             await take_back_surges(ctx, cluster.kube, ())
-        except (AccessDeniedError, BlockedError, UnreachableError) as error:  # The pools are gone.
+        except NodePoolError as error:  # The pools are gone.
             message = f"A replica that a drain has added may be left. {error.message}"
             ctx.notice(Finding(FindingCode.SURGE, message, fix="Repeat this call."))
 

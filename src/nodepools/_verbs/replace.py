@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 from nodepools._engine import record_copy
+from nodepools._engine.call import is_blocked_by
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.creation import Creation, find_pool
 from nodepools._engine.operation import RESTORE, Operation, accept
@@ -249,11 +250,16 @@ class Replace(Operation[ClusterScope]):
         )
 
     async def _drain_old(self, old: PoolScope) -> None:
+        is_drained = False
         try:
             if not old.absence:
                 await self._drain(old).run(old.cluster)
+                is_drained = True
                 await self._mark_as_retired(old)
         except NodePoolError as error:
+            is_going = is_blocked_by(error, FindingCode.BEING_DELETED)
+            if not (is_drained or is_going or isinstance(error, NotFoundError)):
+                raise
             try:  # A twin, or an earlier run, may be removing it already.
                 await old.refresh()
             except NotFoundError:
