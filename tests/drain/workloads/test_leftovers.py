@@ -3,6 +3,8 @@
 import pytest
 
 from nodepools import BlockedError, DeadlineError
+from nodepools.testing._http import Response
+from tests.inside import inside
 
 
 def replicas(stage):
@@ -30,7 +32,9 @@ def test_a_surge_is_taken_back_after_its_machine_has_gone(stage, options, verb, 
     assert replicas(stage) == 1
 
 
-def test_a_surge_is_taken_back_after_someone_else_has_deleted_the_pool(stage):
+@pytest.fixture
+def deleted(stage):
+    """A pool that someone else has deleted, while a Deployment had a replica added for it."""
     blue = stage.pool("blue")
     stage.app("cart", pace={"start": 60})
     stage.pool("green")
@@ -39,8 +43,22 @@ def test_a_surge_is_taken_back_after_someone_else_has_deleted_the_pool(stage):
     stage.box.remove_pool("blue")
     stage.box.advance(300)
     assert replicas(stage) == 2
-    assert blue.delete().changed
+    return blue
+
+
+def test_a_surge_is_taken_back_after_someone_else_has_deleted_the_pool(stage, deleted):
+    assert deleted.delete().changed
     assert replicas(stage) == 1
+
+
+def test_a_webhook_that_keeps_the_surge_does_not_fail_that_delete(stage, deleted, codes):
+    server = inside(stage.box).api_server
+    answer = server.handler
+    denial = {"kind": "Status", "code": 400, "message": 'admission webhook "freeze" denied it'}
+    server.handler = lambda r: Response.json(denial, 400) if r.method == "PATCH" else answer(r)
+
+    assert "surge" in codes(deleted.delete())
+    assert replicas(stage) == 2
 
 
 @pytest.mark.parametrize("verb", ["delete", "drain", "uncordon"])
