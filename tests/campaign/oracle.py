@@ -7,17 +7,12 @@ from itertools import chain
 from nodepools import Autoscaling, BlockedError
 from tests.campaign import kinds
 from tests.campaign.availability import Availability
-from tests.campaign.goals import has_no_record
-from tests.campaign.scenarios import GIVE_UP
+from tests.campaign.late_refusals import is_excused
 from tests.campaign.violation import Violation
-from tests.campaign.world import FOREIGN_LABELS, FOREIGN_TAGS, SLOW_START, portrait
+from tests.campaign.world import FOREIGN_LABELS, FOREIGN_TAGS, portrait
 from tests.inside import inside
 
 _RECORD = re.compile(r"v[12]\.\w+\.size(\d+)(?:\.min(\d+)\.max(\d+))?\.")
-_DOUBTS = {"needs-growth", "capacity-doubt", "workload-unhealthy"}
-"""With these, a plan says that only the call can tell."""
-_WAITS_FOR_RECOVERY = {"workload-degraded", "budget-closed"}
-"""These are doubts too, where pods start so slowly that they come to count as broken."""
 _MOST_FOR_A_NODE = 7
 _ROUNDING = 1e-6
 _SCHEDULING = 2.0
@@ -59,45 +54,12 @@ class Oracle:
             raise Violation("change not told", changes)
         if not call.scenario.writes and (sent := [w.what for w in call.writes if w.in_cloud]):
             raise Violation("bystander changed", f"needless writes {sent}")
-        is_late = call.writes and isinstance(answer, BlockedError) and not self._had_news(call)
-        if is_late and not (
-            self._has_woken_in_vain(call, answer) or self._has_undone_its_steps(call)
+        if (
+            call.writes
+            and isinstance(answer, BlockedError)
+            and not is_excused(self._world, call, answer)
         ):
             raise Violation("refused after a change", answer)
-
-    def _has_woken_in_vain(self, call, error):
-        """A restore has done its part, and the scheduler still has no node for a workload."""
-        world, scenario = self._world, call.scenario
-        pending = {pod.labels["app"] for pod in world.unschedulable()}
-        blamed = {(f.code, f.objects[0].split("/")[-1]) for f in error.findings if f.objects}
-        is_true = blamed and blamed <= {("workload-unhealthy", app) for app in pending}
-        restores = scenario.wakes or scenario.call is GIVE_UP.call
-        goals = scenario.goals(world, world.pools_of(scenario)) if restores else {}
-        return is_true and goals and all(goals.values())
-
-    def _has_undone_its_steps(self, call):
-        """A step that is refused lifts the pause that earlier steps have left, and does no more."""
-        world, pools = self._world, self._world.pools_of(call.scenario)
-        earlier = (each for each in world.calls[: call.number] if each.scenario is call.scenario)
-        is_on_pools = all(w.in_cloud or w.is_note or "NodePool" in w.what for w in call.writes)
-        are_as_found = all(
-            has_no_record(world, pool)
-            and pool.autoscaling == world.original[pool.name].autoscaling
-            and kinds.settings(pool) == kinds.settings_due(pool, world.first_settings[pool.name])
-            for pool in pools
-        )
-        return pools and are_as_found and is_on_pools and any(each.writes for each in earlier)
-
-    def _had_news(self, call):
-        world = self._world
-        others = (write for each in world.calls if each is not call for write in each.writes)
-        is_stirred = max([world.stirred_at, *(write.at for write in others)]) >= call.began_at
-        is_slow = world.kubernetes.pod_start_seconds > SLOW_START
-        doubts = _DOUBTS | _WAITS_FOR_RECOVERY if is_slow else _DOUBTS
-        had_doubts = any(each.code in doubts for each in call.findings)
-        machines = (each for pool in world.pools_of(call.scenario) for each in pool.machines)
-        arrivals = world.emulator.movable_pods(m for m in machines if m.node in call.joining)
-        return is_stirred or arrivals or world.replacements.are_failing or had_doubts
 
     # When all have ended
 
