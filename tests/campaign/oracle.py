@@ -54,11 +54,8 @@ class Oracle:
             raise Violation("change not told", changes)
         if not call.scenario.writes and (sent := [w.what for w in call.writes if w.in_cloud]):
             raise Violation("bystander changed", f"needless writes {sent}")
-        if (
-            call.writes
-            and isinstance(answer, BlockedError)
-            and not is_excused(self._world, call, answer)
-        ):
+        is_late = call.writes and isinstance(answer, BlockedError)
+        if is_late and not is_excused(self._world, call, answer):
             raise Violation("refused after a change", answer)
 
     # When all have ended

@@ -16,8 +16,10 @@ def a_slice():
 
 
 ON_THE_REAL_CLOCK = ["gke/delete/real1", "eks/scale_to_zero/real2"]
-# A pool grows again during its park, and the autoscaler removes that machine once it is empty.
-RARE = ["eks/ensure-new/3402"]
+RARE = [
+    "eks/ensure-new/3402",  # A pool grows during its park, and the autoscaler shrinks it again.
+    "aks/drain-nodes/3508",  # An operator's pod stops two seconds after the others were created.
+]
 
 
 @pytest.mark.parametrize("seed", [*ON_THE_REAL_CLOCK, *RARE, *a_slice()])

@@ -20,6 +20,9 @@ class Stop(NamedTuple):
     uid: str
     node: str
     at: float
+    """At the earliest."""
+    lag: float = 0
+    """How much later it may have been."""
 
     @classmethod
     def parse(cls, event: Object) -> Self:
@@ -27,7 +30,12 @@ class Stop(NamedTuple):
         pod, meta, kubelet = event["involvedObject"], event["metadata"], event.get("source") or {}
         at = (moment(event.get("lastTimestamp") or meta["creationTimestamp"]) or 0) - _KUBELET_LAG
         names = (meta["namespace"], pod.get("name", ""), pod.get("uid", ""))
-        return cls(*names, kubelet.get("host", ""), at)
+        return cls(*names, kubelet.get("host", ""), at, _KUBELET_LAG)
+
+    def may_have_led_to(self, pod: Pod) -> bool:
+        created, latest = moment(pod.created) or 0, self.at + self.lag
+        was_ready = pod.ready and created < latest and (moment(pod.ready_changed) or 0) <= latest
+        return created >= self.at and not was_ready
 
 
 class Restarts:
@@ -62,12 +70,12 @@ class Restarts:
 def without_successor(stops: Iterable[Stop], live: Sequence[Pod], now: float) -> list[Stop]:
     """Return the recent ones for which there is no pod of the same name, and no later one."""
     recent = {stop.name: stop for stop in stops if now < stop.at + TIME_TO_RESTART}
-    created = {pod.name: moment(pod.created) or 0 for pod in live}
-    gone = (stop for name, stop in recent.items() if name not in created)
-    newest_last = sorted(at for name, at in created.items() if name not in recent)
+    names = {pod.name for pod in live}
+    gone = (stop for name, stop in recent.items() if name not in names)
+    newest_last = sorted((p for p in live if p.name not in recent), key=lambda p: p.created or "")
     missing = []
     for stop in sorted(gone, key=lambda each: each.at, reverse=True):
-        if newest_last and newest_last[-1] >= stop.at:
+        if newest_last and stop.may_have_led_to(newest_last[-1]):
             newest_last.pop()
         else:
             missing.append(stop)
