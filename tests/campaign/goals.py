@@ -78,9 +78,13 @@ def has_lost_the_named(change):
 
 
 def is_released(world, pool):
-    """A rival that removes machines may hold the pool in its turn."""
+    """A rival may hold the pool in its turn."""
     is_given = world.first_nodes[pool.name][0] in world.given_to_rival
-    return has_no_record(world, pool) or is_given or _is_paused_by_rival(world, pool)
+    on_pool = (call for call in world.calls if pool in world.pools_of(call.scenario))
+    writers = {id(call.scenario) for call in on_pool if call.writes}
+    is_taken_over = len(writers) > 1 and ".removing." not in pool.tags.get(RECORD, "")
+    is_held = is_given or is_taken_over or _is_paused_by_rival(world, pool)
+    return has_no_record(world, pool) or is_held
 
 
 def _is_paused_by_rival(world, pool):
