@@ -139,18 +139,19 @@ class Oracle:
             acting = [
                 call.scenario for call in world.calls if pool in world.pools_of(call.scenario)
             ]
+            self._note_kept_successors(pool, acting)
             if acting and acting[0].keeps_record and not self._is_recoverable(pool):
                 self._seen_on_the_way.append(Violation("record lost", portrait(pool)))
             self._watch_size(pool, running, pool in contested)
-            self._note_kept_successors(pool, acting)
 
     def _note_kept_successors(self, pool, acting):
-        """A restore that finishes keeps the machines that a `replace_nodes` has added."""
+        """A park, or a restore that finishes, counts the machines that a `replace_nodes` added."""
         record, sizes = pool.tags.get("nodepools-record", ""), self._world.sizes_seen[pool.name]
         last, self._records[pool] = self._records.get(pool, ""), record
         has_finished = ".restoring." in last and not record
+        is_kept = has_finished or (last and ".parking." in record and record != last)
         is_swap = any(each.adds_successors for each in acting)
-        if has_finished and is_swap and pool.size <= int(_RECORD.match(last)[1]) + _MOST_FOR_A_NODE:
+        if is_kept and is_swap and pool.size <= int(_RECORD.match(last)[1]) + _MOST_FOR_A_NODE:
             sizes.add(pool.size)
             self._note_widened_bounds(pool)
 
