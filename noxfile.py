@@ -16,6 +16,9 @@ PROJECT = nox.project.load_toml("pyproject.toml")
 OLDEST, *_, NEWEST = nox.project.python_versions(PROJECT)
 CLOUDS = ("eks", "gke", "aks", "ack")
 UV = uv.find_uv_bin()
+# The control plane's tests mostly wait, so there are more workers than cores. They come last,
+# and in large batches one worker would be left with most of them.
+IN_PARALLEL = ("--numprocesses=4", "--maxschedchunk=5")
 
 # These sessions take their Python, and their Node.js, from conda-forge.
 on_oldest = nox.session(python=OLDEST, venv_backend="rattler")
@@ -40,8 +43,7 @@ def install(session, extras, *groups, pins=()):
 def tests(session):
     """All tests but the CDK's and Terraform's. Those of the core take turns on the clouds."""
     install(session, "all,testing,pulumi", "test")
-    # The control plane's tests mostly wait, so there are more workers than cores.
-    session.run("pytest", *(session.posargs or ["--numprocesses=4", "--one-cloud"]))
+    session.run("pytest", *(session.posargs or [*IN_PARALLEL, "--one-cloud"]))
 
 
 @on_newest
@@ -131,7 +133,7 @@ def quick(session):
 def full(session):
     """What `tests` runs, on every cloud. `--force-python` chooses another Python."""
     install(session, "all,testing,pulumi", "test")
-    session.run("pytest", "--numprocesses=4", *session.posargs)
+    session.run("pytest", *IN_PARALLEL, *session.posargs)
 
 
 @nox.session(default=False)

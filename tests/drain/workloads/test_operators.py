@@ -306,7 +306,9 @@ def test_other_stops_do_not_hold_it_up(stage, name, age):
 
 def test_a_member_stays_missed_once_its_kubelet_has_removed_it(real):
     """A watch shows the kubelet's deletion, whose timestamp is later than the cordon."""
-    blue, owner = real.pool("blue"), real.owned_by("Quorum", "db")
+    define_quorums(real)
+    uid = real.create("Quorum", "db")["metadata"]["uid"]
+    blue, owner = real.pool("blue"), real.owned_by("Quorum", "db", uid)
     for name in ("db-1", "db-2"):
         real.operators_pod(name, "db", owner)
     real.until_ready("db", 2)
