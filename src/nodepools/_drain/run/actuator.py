@@ -43,6 +43,9 @@ class Actuator:
             if not node.standing_cordon
             or (node.name in state.unrecorded and not cordon.is_recorded(state.sim, node, now))
         ]
+        # A call that removes machines has a ConfigMap for this.
+        if not (found or state.sim.request.may_remove):
+            found = cordon.heirs(state.sim, nodes, state.recovery.shortages)
         state.unrecorded, state.has_node_news = {node.name for node in found}, False
         return found
 

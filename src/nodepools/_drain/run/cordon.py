@@ -31,6 +31,19 @@ def is_recorded(sim: Simulation, node: Node, now: float) -> bool:
     return all(key_of(owner) in counts and not _has_gained(sim, owner) for owner in moving)
 
 
+def heirs(sim: Simulation, nodes: list[Node], short: Iterable[Ref]) -> list[Node]:
+    """Return a node to take over the counts that have gone with others, as by an autoscaler."""
+    homes, present = sim.baseline.homes, sim.snapshot.nodes.items.keys()
+    orphans = (owner for owner in short if not present >= homes.get(owner, set()))
+    recorded = [node.cordon.ready_before for node in nodes if node.cordon]
+    lost = [owner for owner in orphans if not any(key_of(owner) in each for each in recorded)]
+    if not (lost and nodes):
+        return []
+    for owner in lost:
+        homes[owner].add(nodes[0].name)
+    return [nodes[0]]
+
+
 def was_short(sim: Simulation, owner: Ref) -> bool:
     """Whether it was counted while some of its pods were not Ready."""
     return owner in sim.baseline.ready and sim.baseline.ready[owner] < sim.replicas(owner)
