@@ -436,7 +436,7 @@ def test_a_failure_is_remembered_when_its_node_vanishes(stage):
 
 def test_a_count_outlives_a_node_that_vanishes_before_a_timeout(stage):
     blue = stage.pool("blue", 2)
-    stage.app("db", kind="StatefulSet", pace={"start": 200})
+    stage.app("db", kind="StatefulSet", pace={"start": 100})
     stage.pool("green")
     (home,) = stage.homes("db")
     scale_in = stage.at_first_eviction(
@@ -444,10 +444,9 @@ def test_a_count_outlives_a_node_that_vanishes_before_a_timeout(stage):
     )
     with pytest.raises(DeadlineError):
         blue.drain(on_event=scale_in, timeout=60)
-
-    blue.drain()
-
-    assert stage.box.ready_pods("db") == 1
+    with pytest.raises(DeadlineError) as caught:
+        blue.drain(timeout=10)
+    assert list(stage.unhealthy(caught.value)) == ["statefulset/default/db"]
 
 
 def test_giving_up_on_a_workload_does_not_wait_for_its_budget(stage, blue):
