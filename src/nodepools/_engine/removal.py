@@ -50,6 +50,7 @@ async def remove_all_machines(drain: PoolDrain) -> None:
         await until_shut_down(pool, lambda: not pool.machines or pool.state.sizing.size > 0)
         if not pool.state.sizing.size:
             return
+        drain.emptied_at = None  # However recent, that was before it grew.
     raise OperationFailedError(
         f"{pool.id} was emptied {1 + _REGROWTHS} times, and something grew it again each time. "
         "Stop the autoscaler, or the pending pods that it is making room for."

@@ -229,8 +229,12 @@ class RemovalJob:
 
         return self._if_still_ours(await self._log.update(edit))
 
-    async def end_batch(self, gone: Sequence[NamedMachine]) -> None:
+    async def end_batch(self, gone: Sequence[NamedMachine], spares: Collection[str] = ()) -> None:
+        """It stays under way if a twin has noted spares besides these, which have yet to go."""
+
         def edit(log: Log) -> Log:
+            if self._replaces and log.job and log.job.batch and {*log.job.batch.spares} - {*spares}:
+                return log
             left = log.job.machines if log.job else ()
             return log.without([m for m in gone if m in left], self.pool.ctx.clock.time())
 

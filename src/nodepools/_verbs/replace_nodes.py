@@ -30,7 +30,7 @@ class ReplaceNodes(NodesOperation):
             swap = await add_successors(removal, job)
             await self._remove_strays(removal.pool, swap)
             await self._remove_machines(swap.old, swap.departing).run(cluster)
-            await removal.end_batch(swap.old)
+            await removal.end_batch(swap.old, swap.batch.spares)
 
     async def _remove_strays(self, pool: PoolScope, swap: Swap) -> None:
         nodes = await list_nodes(pool.ctx, pool.cluster.kube) if swap.batch.spares else []
