@@ -36,6 +36,8 @@ class Availability:
         self._created_at = defaultdict(float)
         self._uncounted = defaultdict(int)
         """An operator's pods that others took, and that may not have existed at the cordon."""
+        self._surge_lost_at = defaultdict(lambda: -math.inf)
+        """When someone else took a pod of an app that had an added replica, and was still whole."""
         world.store.listeners.append(self._observe)
 
     def check_budgets(self):
@@ -107,10 +109,13 @@ class Availability:
             self._created_at[app.name] = world.now
             is_after_a_loss = app.has_operator and any(not each.call for each in losses)
             self._uncounted[app.name] += is_after_a_loss and bool(world.cordons())
+        is_lost = before and before.is_serving and (change.gone or not pod.is_serving)
         if serving >= app.replicas:
             losses.clear()
             self._before[app.name] = app.replicas
-        elif before and before.is_serving and (change.gone or not pod.is_serving):
+            if is_lost and not world.acting and self._is_surged(app):
+                self._surge_lost_at[app.name] = world.now
+        elif is_lost:
             is_doomed = pod.uid in world.doomed_pods and not world.acting
             if not (is_doomed or self._is_asked_to_stop(app) or self._may_go(app, pod, serving)):
                 detail = f"{pod.name} went at {world.now:.1f}, and left {serving} of {app.replicas}"
@@ -125,6 +130,7 @@ class Availability:
         if app.has_budget and not scenario.breaks_budgets:
             return False
         serving += sum(self._is_unknowable(app, loss) for loss in self._losses[app.name])
+        serving += world.now - self._surge_lost_at[app.name] < _ONE_READING
         if scenario.parks and self._was_told(app, scenario, _NOWHERE_TO_GO):
             # There is no pace to keep for pods that have no node, or that wait behind such a one.
             nodes = (n for n in world.store.all("Node") if not n["spec"].get("unschedulable"))
@@ -134,6 +140,10 @@ class Availability:
                 is_certain = self._was_told(app, scenario, ["no-capacity", "budget-starved"])
                 return is_certain or serving + stranded >= app.floor
         return serving >= app.floor
+
+    def _is_surged(self, app):
+        owner = self._world.store.find("Deployment", "default", app.name)
+        return owner and owner["spec"]["replicas"] > app.replicas
 
     def _stranded(self, app):
         return sum(pod.labels["app"] == app.name for pod in self._world.unschedulable())
