@@ -139,10 +139,18 @@ class Oracle:
             acting = [
                 call.scenario for call in world.calls if pool in world.pools_of(call.scenario)
             ]
+            self._note_partial_growth(pool)
             self._note_kept_successors(pool, acting)
             if acting and acting[0].keeps_record and not self._is_recoverable(pool):
                 self._seen_on_the_way.append(Violation("record lost", portrait(pool)))
             self._watch_size(pool, running, pool in contested)
+
+    def _note_partial_growth(self, pool):
+        """A pool may grow zone by zone, and a rival may find it halfway."""
+        world, sizes = self._world, self._world.sizes_seen[pool.name]
+        is_halfway = world.original[pool.name].size < pool.size < max(sizes)
+        if is_halfway and pool is world.named.get(world.shared_pool):
+            sizes.add(pool.size)
 
     def _note_kept_successors(self, pool, acting):
         """A park, or a restore that finishes, counts the machines that a `replace_nodes` added."""
