@@ -144,8 +144,9 @@ class Aftermath:
     def _delete_the_stillborn(self, scenario, error):
         """No cloud mends a pool whose creation failed, and we never delete one unasked."""
         broken = {each.objects for each in error.findings if each.code == "pool-broken"}
+        made_again = [pool.name for pool in self._world.taken_away if scenario.by_name]
         if "fail_an_operation" in self._world.happened:
-            for name in _SUCCESSORS:
+            for name in (*_SUCCESSORS, *made_again):
                 if broken == {(f"{self._caller.cluster.id}/{name}",)}:
                     self._world.box.open_pool(name).delete(progress=False)
                     return True
