@@ -170,6 +170,8 @@ class Oracle:
         if bounds and pool.size > bounds.max and "bounds-widened" in {f.code for f in chain(*told)}:
             widened = Autoscaling(bounds.min, pool.size)
             world.original[pool.name] = replace(world.original[pool.name], autoscaling=widened)
+            if "bounds" in (first := world.first_settings[pool.name]):
+                first["bounds"] = widened
 
     def _has_a_rival(self, call):
         """Whether a call with another aim is at work on its pool, or the cloud on its behalf."""
