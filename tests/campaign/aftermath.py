@@ -99,8 +99,10 @@ class Aftermath:
         return True
 
     def _call(self, scenario):
-        timeout = 180 if self._world.is_real else 7200
-        return self._calls.make(self._caller, scenario, timeout=timeout)
+        world, had_cluster = self._world, not self._world.lost_cluster
+        error = self._calls.make(self._caller, scenario, timeout=180 if world.is_real else 7200)
+        # A scene's own deletion of the cluster may come after the other faults.
+        return self._call(scenario) if error and had_cluster and world.lost_cluster else error
 
     # When it cannot succeed
 

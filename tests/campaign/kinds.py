@@ -2,6 +2,7 @@
 
 import copy
 
+from nodepools.provider.marks import EMPTY
 from nodepools.testing._karpenter.manifests import FINALIZER, POOL
 from nodepools.testing._kubernetes.objects import dig
 from tests.inside import CLOUDS, inside
@@ -55,12 +56,13 @@ def kind_of(pool):
 
 def settings(pool):
     """Return all that a call may borrow and must give back, apart from the size."""
+    tags = {key: value for key, value in pool.tags.items() if pool.size or key != EMPTY}
     if isinstance(pool, NodePool):
         spec = pool.spec | {"replicas": None, "limits": pool.spec.get("limits") or None}
-        return {"spec": spec, "annotations": dict(pool.tags), "labels": dict(pool.object.labels)}
+        return {"spec": spec, "annotations": tags, "labels": dict(pool.object.labels)}
     if kind_of(pool) == ASG:
         bounds = pool.autoscaling or ("its size" if pool.bounds[0] == pool.size else pool.bounds)
-        return {"bounds": bounds, "suspended": set(pool.suspended), "tags": dict(pool.tags)}
+        return {"bounds": bounds, "suspended": set(pool.suspended), "tags": tags}
     return {}
 
 

@@ -106,3 +106,10 @@ def test_growth_keeps_the_bounds_that_someone_sets_meanwhile(sandbox, kind):
     pool.scale(4)
 
     assert pool.describe().autoscaling == Autoscaling(2, 9)
+
+
+def test_a_pool_that_grows_is_no_longer_marked_as_empty(box):
+    pool = box.add_pool("blue", size=0)
+    emulated_pool(box, "blue").tags["nodepools-empty"] = "v1"
+    pool.scale(1)
+    assert "nodepools-empty" not in emulated_pool(box, "blue").tags

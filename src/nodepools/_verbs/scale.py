@@ -39,7 +39,7 @@ from nodepools._model.values import counted
 from nodepools._model.wording import Advice, Verb
 from nodepools._verbs.scale_to_zero import ScaleToZero
 from nodepools.provider import Change, Intent, Machine, PoolState, Sizing
-from nodepools.provider.marks import RECORD
+from nodepools.provider.marks import EMPTY, RECORD
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +80,8 @@ class Scale(PoolOperation):
         pool = drain.pool
         if goal.size:
             await self._reach_size(drain, goal)
+            if EMPTY in pool.state.marks:
+                await pool.reconcile(lambda: pool.set_empty(False))
         elif pool.machines or pool.state.sizing.size:
             await remove_all_machines(drain)
 
