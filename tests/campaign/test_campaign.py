@@ -20,6 +20,7 @@ RARE = [
     "eks/ensure-new/3402",  # A pool grows during its park, and the autoscaler shrinks it again.
     "aks/drain-nodes/3508",  # An operator's pod stops two seconds after the others were created.
     "eks/asg-replace_nodes/3707",  # A twin adds a spare machine while the old one is drained.
+    "aks/restore-set/3732",  # A twin finishes first, and the autoscaler shrinks the pool at once.
 ]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from nodepools._engine import parked_workloads, record_copy
@@ -154,13 +155,18 @@ class Restore(PoolOperation):
         return with_bounds_of(state.sizing, record) if state.sizing.autoscaling else record
 
     async def _acquire_record(self, pool: PoolScope) -> None:
-        if planned := pool.record:
-            await acquire_record(
-                pool,
-                (Phase.RESTORING,),
-                store=False,
-                choose=lambda: self._record_of(pool) or planned,
-            )
+        if not (planned := pool.record):
+            return
+        acquire = partial(
+            acquire_record,
+            pool,
+            (Phase.RESTORING,),
+            choose=lambda: self._record_of(pool) or planned,
+        )
+        await acquire(store=False)
+        # It has gone since the plan. Growth may pause the autoscaling, which it must remember.
+        if self.needs_record and not pool.owned_phases and pool.state.sizing.size < planned.size:
+            await acquire(store=True)
 
     async def _look_for_late_record(self, pool: PoolScope) -> None:
         """The operation that is under way may be an earlier park, writing its record."""
