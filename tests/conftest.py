@@ -37,8 +37,16 @@ def pytest_collection_modifyitems(config, items):
     kept = slices.on_one_cloud(items) if config.getoption("one_cloud") else items
     kept = slices.sample(kept, config.getoption("sample"))
     config.hook.pytest_deselected(items=list(set(items) - set(kept)))
-    # A control plane burns CPU from its start to the end of the run, so it starts late.
-    items[:] = sorted(kept, key=lambda item: bool(item.get_closest_marker("control_plane")))
+    items[:] = sorted(kept, key=_turn)
+
+
+def _turn(item):
+    """A control plane burns CPU from its start to the end of the run, so it starts late.
+
+    Its longest tests lead, or one worker would run them while the rest are idle.
+    """
+    is_real = bool(item.get_closest_marker("control_plane"))
+    return is_real, is_real and item.path.name != "test_sequence.py"
 
 
 @pytest.fixture(autouse=True)

@@ -325,6 +325,21 @@ def test_a_member_stays_missed_once_its_kubelet_has_removed_it(real):
     assert real.pods("db", leaving=True).keys() == {"db-1", "db-2"}
 
 
+def test_a_member_created_in_the_second_of_a_stop_is_no_successor_if_it_was_ready(stage):
+    blue, owner = stage.pool("blue"), stage.owned_by("Quorum", "db")
+    stage.pool("green")
+    (old,), (new,) = stage.box.machines("blue"), stage.box.machines("green")
+    for name, node in {"db-0": new, "db-1": old, "db-2": old}.items():
+        stage.operators_pod(name, "db", owner, nodeName=node, pace={"start": 0, "stop": 3})
+    stage.box.advance(0.1)
+    stage.remove("Pod", "db-0")
+
+    with pytest.raises(DeadlineError):
+        blue.drain(timeout=30)
+
+    assert stage.pods("db", leaving=True).keys() == {"db-1", "db-2"}
+
+
 def test_a_member_that_never_finishes_stopping_is_not_awaited_for_good(stage):
     blue = stage.pool("blue", 2)
     owner = stage.owned_by("Quorum", "db")

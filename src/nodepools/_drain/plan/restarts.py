@@ -33,9 +33,9 @@ class Stop(NamedTuple):
         return cls(*names, kubelet.get("host", ""), at, _KUBELET_LAG)
 
     def may_have_led_to(self, pod: Pod) -> bool:
-        created, latest = moment(pod.created) or 0, self.at + self.lag
-        was_ready = pod.ready and created < latest and (moment(pod.ready_changed) or 0) <= latest
-        return created >= self.at and not was_ready
+        """Times are in whole seconds. One that was Ready in the same second is no successor."""
+        was_ready = pod.ready and (moment(pod.ready_changed) or 0) <= self.at + self.lag
+        return (moment(pod.created) or 0) >= self.at and not was_ready
 
 
 class Restarts:
