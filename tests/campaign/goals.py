@@ -2,6 +2,7 @@
 
 from nodepools import Autoscaling
 from nodepools.provider.marks import RECORD, REPLACES
+from nodepools.testing._kubernetes.objects import dig
 from tests.campaign.kinds import DYNAMIC, kind_of
 from tests.campaign.world import machines
 
@@ -30,7 +31,8 @@ def is_drained(world, pool):
 
 def has_no_cordon_of_ours(world, pool):
     """A machine that is going may keep it."""
-    return world.cordons().isdisjoint(machine.node for machine in pool.active)
+    going = {dig(claim, "status.nodeName") for claim in _claims(pool) if claim.is_terminating}
+    return (world.cordons() - going).isdisjoint(machine.node for machine in pool.active)
 
 
 def is_parked(world, pool):
