@@ -318,6 +318,22 @@ def test_a_repeat_that_overtakes_a_restore_buys_no_second_successor(box, blue):
     assert_gone(box, before, before[2:], 3)
 
 
+@pytest.mark.parametrize(
+    ("verb", "size", "phase"),
+    [("scale", (2,), "shrinking"), ("scale_to_zero", (), "parking")],
+)
+def test_nor_does_one_that_overtakes_a_shrink(box, blue, verb, size, phase):
+    before = box.machines("blue")
+    step_until(box, lambda: blue.replace_nodes(before[2:], wait=False), lambda now: now.size == 4)
+    other = getattr(blue, verb)
+    step_until(box, lambda: other(*size, wait=False), lambda now: now.parked.phase == phase)
+
+    blue.replace_nodes(before[2:])
+
+    after = box.machines("blue")
+    assert (len(after), set(before) - set(after), box.casualties()) == (3, {before[2]}, [])
+
+
 def test_the_way_back_leaves_size_and_bounds_as_they_were(box, interrupt):
     blue = box.add_pool("blue", autoscaling=Autoscaling(1, 3))
     box.add_workload("web", replicas=3, max_unavailable=1)

@@ -35,6 +35,7 @@ from nodepools.provider import Change, Machine, Sizing
 
 _NAME_IS_OURS_FOR = 24 * 3600.0
 """So long after its removal, a name still means the machine that went."""
+_INTERRUPTIONS = (Phase.RESTORING, Phase.SHRINKING, Phase.PARKING)
 
 
 class RemovalJob:
@@ -125,7 +126,9 @@ class RemovalJob:
     def _claim(self, log: Log) -> Log:
         """Return the log with this call's job, which takes up an unfinished one."""
         pool = self.pool
-        is_held = is_in(pool.state, [Phase.REMOVING]) or self._takes_back(log.job)
+        is_held = is_in(pool.state, [Phase.REMOVING])
+        if log.job and not is_held and self._takes_back(log.job):
+            log, is_held = replace(log, job=replace(log.job, found_in=self._found_in())), True
         if log.job and not is_held:  # A job ends with its record, which any verb may take.
             gone = [each for each in log.job.machines if not self._exists(each)]
             log = replace(log.without(gone, pool.ctx.clock.time()), job=None)
@@ -134,19 +137,21 @@ class RemovalJob:
         fresh = list(self._fresh(log, job.machines))
         return replace(log, job=self._taken_up(job, fresh)) if fresh or is_held else log
 
-    def _takes_back(self, job: Job | None) -> bool:
-        """Whether a restore has only begun to undo it. A new job would buy successors again."""
+    def _takes_back(self, job: Job) -> bool:
+        """Whether another verb has only begun to undo it. A new job would buy successors again."""
         state = self.pool.state
-        if not (job and job.batch and self._replaces and is_in(state, [Phase.RESTORING])):
+        if not (job.batch and self._replaces and is_in(state, _INTERRUPTIONS)):
             return False
         added = state.sizing.size - job.size
         is_as_left = 0 < added <= len(job.under_way) + len(job.batch.spares)
         return job.replaces and is_as_left and all(map(self._names_it, job.machines))
 
     def _new_job(self) -> Job:
+        return Job(self.pool.state.sizing.size, self._replaces, self._found_in(), [])
+
+    def _found_in(self) -> str:
         record = self.pool.standing_record
-        found_in = record.phase if record and record.phase in (Phase.PARKING, Phase.PARKED) else ""
-        return Job(self.pool.state.sizing.size, self._replaces, found_in, [])
+        return record.phase if record and record.phase in (Phase.PARKING, Phase.PARKED) else ""
 
     def _taken_up(self, job: Job, fresh: Sequence[NamedMachine]) -> Job:
         """Return it with these machines too, and as this call's verb."""

@@ -87,9 +87,11 @@ async def add_successors(removal: RemovalJob, job: Job) -> "Swap":
         await pool.reconcile(next_change)
         ready = swap.ready_successors(pool, nodes)
         if len(ready) == len(swap.old):
-            # A stopped machine comes back with the cordon that it had.
-            if parked := [node for node in ready.values() if node.cordoned_for is Purpose.PARK]:
-                await uncordon(pool.ctx, pool.cluster.kube, parked)
+            # A stopped machine comes back with its cordon, and an overruled call leaves its own.
+            if shut := [
+                n for n in ready.values() if n.cordoned_for in (Purpose.PARK, Purpose.SCALE)
+            ]:
+                await uncordon(pool.ctx, pool.cluster.kube, shut)
             break
         raise_if_hopeless(pool)
         waiting = [old.title for old in swap.old if old.id not in ready]
