@@ -21,6 +21,8 @@ RARE = [
     "aks/drain-nodes/3508",  # An operator's pod stops two seconds after the others were created.
     "eks/asg-replace_nodes/3707",  # A twin adds a spare machine while the old one is drained.
     "aks/restore-set/3732",  # A twin finishes first, and the autoscaler shrinks the pool at once.
+    "eks/mixed-sleep/3817",  # Both pods of a surge are on nodes that are parked.
+    "aks/park-set/3819",  # A removal has left the count as it was, and its call has timed out.
 ]
 
 

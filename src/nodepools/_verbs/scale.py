@@ -18,7 +18,7 @@ from nodepools._engine.pool_report import PoolPlan
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.pool_set import PoolOperation
 from nodepools._engine.preflight import preflight
-from nodepools._engine.record import can_grow, record_to_keep
+from nodepools._engine.record import can_grow, is_in, record_to_keep
 from nodepools._engine.refs import PoolRef
 from nodepools._engine.removal import reconcile_drained, remove_all_machines, until_shut_down
 from nodepools._engine.resize import (
@@ -64,7 +64,7 @@ class Scale(PoolOperation):
         pool.keeps_pause = pool.is_paused_by_drain
         wakes = RECORD in pool.state.marks and not pool.state.sizing.size
         self._choose_undo(pool)
-        await self._call_off_failed_growth(pool)
+        await self._call_off_growth(pool)
         goal = await self._acquire_record(pool, planned)
         await drain.start()
         await unless_twin_finishes(
@@ -160,8 +160,8 @@ class Scale(PoolOperation):
             is_idle = not pool.active and can_grow(pool.state.sizing, pool.capabilities)
             pool.ctx.undo = "" if is_idle else Advice(Verb("scale", (len(pool.active),)))
 
-    async def _call_off_failed_growth(self, pool: PoolScope) -> None:
-        """On AKS every write asks for that size again, so the record's would fail too."""
+    async def _call_off_growth(self, pool: PoolScope) -> None:
+        """A failure or a removal may leave a size set. On AKS the record's write asks for it."""
 
         async def next_change() -> Change | None:
             sizing = pool.state.sizing
@@ -172,7 +172,8 @@ class Scale(PoolOperation):
                 else None
             )
 
-        if pool.state.state is State.FAILED and RECORD in pool.state.marks:
+        has_failed = pool.state.state is State.FAILED and RECORD in pool.state.marks
+        if has_failed or is_in(pool.state, [Phase.SHRINKING]):
             await pool.reconcile(next_change)
 
     async def _acquire_record(self, pool: PoolScope, goal: Sizing) -> Sizing:

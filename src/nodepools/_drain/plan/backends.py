@@ -150,7 +150,8 @@ def _karpenter_needs(sim: Simulation, pod: Pod) -> bool:
 
 def _is_lost(sim: Simulation, pod: Pod) -> bool:
     moving = sum(len(each.evictees.get(pod.owner, ())) for each in (sim, sim.others))
-    return not sim.is_replaced(pod) or sim.unschedulable(pod.owner) >= moving > 0
+    to_place = min(moving, sim.replicas(pod.owner) or moving)  # A surge's pod needs no node.
+    return not sim.is_replaced(pod) or sim.unschedulable(pod.owner) >= to_place > 0
 
 
 @per_simulation
