@@ -1,5 +1,7 @@
 """What must be true of a pool, or of the cluster, when a call says that it has succeeded."""
 
+import json
+
 from nodepools import Autoscaling
 from nodepools.provider.marks import RECORD, REPLACES
 from nodepools.testing._kubernetes.objects import dig
@@ -33,6 +35,13 @@ def has_no_cordon_of_ours(world, pool):
     """A machine that is going may keep it."""
     going = {dig(claim, "status.nodeName") for claim in _claims(pool) if claim.is_terminating}
     return (world.cordons() - going).isdisjoint(machine.node for machine in pool.active)
+
+
+def has_no_cordon_of_a_removal(world, pool):
+    """Those of a rival's `drain` were asked for, and only `uncordon` or `restore` lifts them."""
+    nodes = (world.store.find("Node", "", machine.node) for machine in pool.active)
+    cordons = (node.annotations.get("nodepools/cordon") for node in nodes if node)
+    return all(json.loads(each)["purpose"] == "drain" for each in cordons if each)
 
 
 def is_parked(world, pool):

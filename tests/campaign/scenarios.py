@@ -286,7 +286,7 @@ SCENARIOS = {
 
 # The same scenes, on the other kinds of pool
 
-_SCALE_BACK = Scenario(scale_back, _IS_IN_SERVICE)
+_SCALE_BACK = Scenario(scale_back, each_pool(goals.has_no_record, goals.has_no_cordon_of_a_removal))
 _STOP_GROWTH = Scenario(
     on_pool("drain", stop_growth=True),
     each_pool(goals.is_drained),
