@@ -155,7 +155,7 @@ class KarpenterDriver(UnmanagedPoolDriver[InClusterClient]):
         return self._delete_claims(claims)
 
     def delete(self, state: PoolState) -> Change:
-        # In the foreground, it stays for as long as a claim does.
+        # In the foreground, it stays for the claims that the garbage collector knows of.
         send = partial(self._delete, self._path, str(state.uid), propagationPolicy="Foreground")
         return Change("delete the NodePool", send)
 

@@ -114,6 +114,9 @@ def test_pods_get_machines_and_a_deleted_pool_is_drained(either):
     karpenter.delete("default", propagationPolicy="Foreground")
     assert karpenter.pool("default").is_terminating
     until(either, lambda: not karpenter.pool("default"))
+    # A garbage collector that is just hearing of the CRDs may release the pool before its claims.
+    if inside(either).kubernetes.collects_new_kinds_late:
+        until(either, lambda: not karpenter.claims("default"))
     assert karpenter.claims("default") == []
     assert sorted(karpenter.evicted) == sorted(f"default/{pod.name}" for pod in pods)
     assert (either.casualties(), either.fewest_ready("web")) == ([], 4)
