@@ -32,16 +32,20 @@ def is_drained(world, pool):
 
 
 def has_no_cordon_of_ours(world, pool):
-    """A machine that is going may keep it."""
-    going = {dig(claim, "status.nodeName") for claim in _claims(pool) if claim.is_terminating}
-    return (world.cordons() - going).isdisjoint(machine.node for machine in pool.active)
+    return not _our_cordons(world, pool)
 
 
 def has_no_cordon_of_a_removal(world, pool):
     """Those of a rival's `drain` were asked for, and only `uncordon` or `restore` lifts them."""
-    nodes = (world.store.find("Node", "", machine.node) for machine in pool.active)
-    cordons = (node.annotations.get("nodepools/cordon") for node in nodes if node)
-    return all(json.loads(each)["purpose"] == "drain" for each in cordons if each)
+    nodes = (world.store.get("Node", "", name) for name in _our_cordons(world, pool))
+    cordons = (json.loads(node.annotations.get("nodepools/cordon", "{}")) for node in nodes)
+    return all(each.get("purpose") == "drain" for each in cordons)
+
+
+def _our_cordons(world, pool):
+    """Return the pool's cordoned nodes, less those that are going."""
+    going = {dig(claim, "status.nodeName") for claim in _claims(pool) if claim.is_terminating}
+    return (world.cordons() - going) & {machine.node for machine in pool.active}
 
 
 def is_parked(world, pool):
