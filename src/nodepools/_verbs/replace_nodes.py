@@ -1,6 +1,6 @@
 """`replace_nodes`: batch by batch, new machines first, and then exactly the named ones go."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -28,17 +28,11 @@ class ReplaceNodes(NodesOperation):
             # A restore would keep the new machines, or wait for them.
             cluster.ctx.undo = Advice(Verb("uncordon"), " and then ", Verb("scale", (job.size,)))
             swap = await add_successors(removal, job)
-            await self._remove_strays(removal.pool, swap)
+            if strays := await _strays(removal.pool, swap):
+                await self._remove_machines((), _among(strays)).run(cluster)
+                continue  # That takes minutes, in which a successor may fail.
             await self._remove_machines(swap.old, swap.departing).run(cluster)
             await removal.end_batch(swap.old, swap.batch.spares)
-
-    async def _remove_strays(self, pool: PoolScope, swap: Swap) -> None:
-        nodes = await list_nodes(pool.ctx, pool.cluster.kube) if swap.batch.spares else []
-        if ids := {machine.id for machine in swap.strays(pool, nodes)}:
-            step = self._remove_machines(
-                (), lambda pool, _: [m for m in pool.active if m.id in ids]
-            )
-            await step.run(pool.cluster)
 
     async def _plan(self, removal: RemovalJob) -> Plan:
         """Judge all batches as one, with a copy of each old node for its successor."""
@@ -95,6 +89,15 @@ class ReplaceNodes(NodesOperation):
             allow=self.consent,
             policy=self.policy,
         )
+
+
+async def _strays(pool: PoolScope, swap: Swap) -> set[str]:
+    nodes = await list_nodes(pool.ctx, pool.cluster.kube) if swap.batch.spares else []
+    return {machine.id for machine in swap.strays(pool, nodes)}
+
+
+def _among(ids: Collection[str]) -> Choice:
+    return lambda pool, _: [machine for machine in pool.active if machine.id in ids]
 
 
 async def _offer(pool: PoolScope) -> Sequence[Finding]:

@@ -3,7 +3,7 @@
 import pytest
 
 from nodepools import Autoscaling, BlockedError, DeadlineError, DrainPolicy, PoolSpec
-from nodepools.events import Changed
+from nodepools.events import Changed, NodeCordoned
 from tests.drain.workloads.conftest import ZONE, Stage, hard_spread, step_by_step
 from tests.inside import CLOUDS
 
@@ -298,3 +298,24 @@ def test_an_extra_machine_in_a_zone_of_its_own_is_gone_before_a_spread_pod_moves
 
     assert (set(seen), zones()) == (set(before), before)
     assert (stage.box.ready_pods("web"), stage.box.casualties()) == (4, [])
+
+
+@pytest.mark.parametrize("stage", ["eks", "aks", "ack"], indirect=True)
+def test_a_successor_that_fails_while_an_extra_machine_goes_is_waited_for(stage):
+    blue = stage.pool("blue", 2)
+    stage.app("web", 4, pod_spec=hard_spread("web", ZONE))
+    old, _ = first = stage.box.machines("blue")
+
+    def zone(node):
+        return stage.nodes()[node]["metadata"]["labels"][ZONE]
+
+    def break_the_successor(event):
+        if isinstance(event, NodeCordoned) and event.node not in first:
+            for node in set(stage.nodes()) - {*first}:
+                if zone(node) == zone(old):
+                    stage.break_node(node)
+
+    with pytest.raises(DeadlineError, match="a Ready successor"):
+        blue.replace_nodes([old], on_event=break_the_successor, timeout=900)
+
+    assert (stage.box.cordoned(), stage.box.fewest_ready("web")) == ([], 4)
