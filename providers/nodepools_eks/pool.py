@@ -156,7 +156,9 @@ class EksPoolDriver(PoolDriver[EksClient]):
         races = wanted != now and now.max > max(now.desired, wanted.desired)
         if caps and (taking := hold.take()):
             return taking
-        if not (caps or races) and (release := hold.release()):
+        # A twin's cap may be on its way. EKS takes one update at a time, so ours will show that.
+        pins = wanted != now and wanted == Scaling.of(Sizing(now.desired))
+        if not (caps or races or pins) and (release := hold.release()):
             return release
         config, kept = max_unavailable.fitted(max_unavailable.intended(state.raw), wanted.max)
         # The tag comes before the value is lowered, and goes after it is back.

@@ -17,6 +17,7 @@ from nodepools_eks.groups import suspended_in, tag_on
 
 ACTIONS = "autoscaling:SuspendProcesses, ResumeProcesses, CreateOrUpdateTags and DeleteTags"
 _VERSION = "v1"
+_NEVER_OURS = ("AddToLoadBalancer", "HealthCheck")
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,15 @@ class Suspension:
     def _suspend(self) -> None:
         with self._doing_without(self._right):
             if not self.is_ours():
-                self._resume()  # That changes nothing, and proves that it can be lifted.
+                self._prove_it_can_be_lifted()
                 self._api.tag({self.tag: _VERSION})
             self._api.suspend([self.process])
+
+    def _prove_it_can_be_lifted(self) -> None:
+        """Try the rights on another process and another tag: a twin may just have set ours."""
+        running = (each for each in _NEVER_OURS if each not in suspended_in(self.group))
+        self._api.resume([next(running, self.process)])
+        self._api.untag([f"{self.tag}-check"])
 
     def _resume(self) -> None:
         self._api.resume([self.process])

@@ -149,6 +149,34 @@ def test_any_later_call_undoes_a_park_that_was_killed_in_its_hold(box, after, si
     assert (hold(box), info.raw["tags"], box.cordoned()) == (([], {}), {}, [])
 
 
+def test_a_twin_that_suspends_a_moment_later_never_lifts_the_hold(box, wire):
+    blue, seen = autoscaled(box), []
+
+    def as_the_first_caller(exchange):
+        if seen:
+            seen.append(("Launch" in hold(box)[0], "nodepools-hold" in hold(box)[1]))
+        elif wire.action_of(exchange.request) == "autoscaling:ResumeProcesses":
+            emulated_pool(box, "blue").set_suspended(["Launch"])
+            hold(box)[1]["nodepools-hold"] = "v1"
+            seen.append((True, True))
+
+    before_each_request(box, as_the_first_caller)
+    blue.scale_to_zero(wait=False)
+
+    assert set(seen) == {(True, True)}
+
+
+def test_a_twin_that_finds_the_pool_at_its_maximum_keeps_the_hold_through_its_update(box):
+    """The first caller has read a size of 3, and its cap may be on its way."""
+    kill_park(box, autoscaled(box), "suspend its launches")
+    box.resize_pool("blue", 5)
+
+    box.open_pool("blue").scale_to_zero(wait=False)
+    box.advance(60)
+
+    assert (emulated_pool(box, "blue").bounds, hold(box)[0]) == ((5, 5), ["Launch"])
+
+
 def test_restore_lifts_a_hold_without_a_record_too(box):
     kill_park(box, autoscaled(box), "suspend its launches", record=False)
     box.open_pool("blue").restore()
