@@ -112,4 +112,9 @@ def _share(world, pool, *scenarios):
         if scenario.resizes:
             world.sizes_seen[pool.name] |= set(map(scenario.resizes, world.sizes_seen[pool.name]))
     if all(each.resizes or each.parks or each.deletes for each in scenarios):
-        world.given_to_rival.update(machine.node for machine in pool.machines)
+
+        def give(**_):
+            world.given_to_rival.update(machine.node for machine in pool.machines)
+
+        give()
+        world.watchers.append(give)  # Either may also remove the machines that the other adds.
