@@ -3,6 +3,7 @@
 import pytest
 
 from nodepools import Autoscaling, DrainPolicy, InvalidInputError, Taint
+from nodepools.events import Changed
 
 # Jobs and claims
 
@@ -320,3 +321,28 @@ def test_no_waiver_covers_everything(stage, waiver):
     with pytest.raises(InvalidInputError):
         stage.pool("blue").delete(allow={waiver})
     assert stage.box.writes() == []
+
+
+# What comes after the plan
+
+
+@pytest.mark.parametrize(
+    ("options", "code"),
+    [
+        ({"spec": {"strategy": {"type": "Recreate"}}}, "single-replica"),
+        ({"kind": "Job", "pace": {"run": 3000}}, "job-interrupted"),
+    ],
+)
+def test_a_pod_that_lands_after_the_plan_gets_its_warning_too(stage, options, code):
+    blue = stage.pool("blue", autoscaling=Autoscaling(1, 3))
+    stage.pool("green")
+    pending = [options]
+
+    def deploy(event):
+        if isinstance(event, Changed) and pending:
+            with stage.closed("green"):
+                stage.app("late", **pending.pop())
+
+    result = blue.scale_to_zero(on_event=deploy)
+
+    assert [f.objects[0].rpartition("/")[2] for f in result.findings if f.code == code] == ["late"]

@@ -3,6 +3,7 @@
 import pytest
 
 from nodepools import BlockedError, DeadlineError, PoolSpec, UnreachableError
+from nodepools.events import Changed
 from tests.inside import inside, together
 
 KEPT = {"karpenter.sh/do-not-disrupt": "true"}
@@ -59,6 +60,22 @@ def test_a_folder_that_many_nodes_match_is_where_its_pod_is(stage):
     green = stage.pool("green", labels={"disks": "fast"})
     stage.assert_refused(blue, "local-data")
     assert not green.plan("delete").blocked
+
+
+@pytest.mark.parametrize("has_pod", [True, False])
+def test_a_local_volume_that_is_made_after_the_plan_is_data_too(stage, has_pod):
+    blue = stage.pool("blue", labels={"disks": "fast"})
+    pending = ["db"]
+
+    def deploy(event):
+        if isinstance(event, Changed) and pending:
+            mount = stage.disk(pending.pop(), zone="fast", zone_key="disks", local={"path": "/db"})
+            stage.app("db", int(has_pod), kind="StatefulSet", pod_spec=mount)
+            stage.box.advance(60)  # A cloud takes its time over the pool's record.
+
+    with pytest.raises(BlockedError, match="local-data"):
+        blue.scale_to_zero(on_event=deploy)
+    assert (len(stage.box.machines("blue")), stage.box.ready_pods("db")) == (1, has_pod)
 
 
 def test_a_waiver_by_workload_holds_once_its_pod_has_left(stage):

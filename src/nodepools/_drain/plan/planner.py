@@ -4,7 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from nodepools._drain.consent import waiver_for
-from nodepools._drain.plan import annotations, backends, blockers, daemons, obstacles, surge
+from nodepools._drain.plan import (
+    annotations,
+    backends,
+    blockers,
+    daemons,
+    interruptions,
+    obstacles,
+    surge,
+)
 from nodepools._drain.plan.blockers import BUDGET_CODES
 from nodepools._drain.plan.budgets import verdict_on, waits_for_operator
 from nodepools._drain.plan.caller import Caller
@@ -20,7 +28,6 @@ from nodepools._drain.plan.shortage import (
     spare_pods,
 )
 from nodepools._drain.plan.simulation import Simulation, is_put_there
-from nodepools._drain.policy import WAIT_FOR_JOBS
 from nodepools._kube import Pod, Purpose, Ref
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.results import Plan, PodMove
@@ -89,7 +96,7 @@ def _warnings(sim: Simulation, now: float) -> Iterator[Finding]:
     for pods in sim.evictees.values():
         sim.snapshot.check()
         healthiest = max(pods, key=lambda pod: pod.ready)
-        yield from _about_gap(sim, healthiest)
+        yield from interruptions.of_service(sim, healthiest)
         yield from _about_waiting(sim, healthiest, now)
     yield from _about_room(sim)
     yield from obstacles.foreseen(sim)
@@ -112,27 +119,6 @@ def _warnings(sim: Simulation, now: float) -> Iterator[Finding]:
         yield Finding(
             FindingCode.MAY_REGROW, message, fix=stop if request.may_regrow else "Cap it first."
         )
-
-
-def _about_gap(sim: Simulation, pod: Pod) -> Iterator[Finding]:
-    owner, workload = pod.owner, sim.snapshot.workload(pod.owner)
-    if not (workload and workload.own_replicas == 1 and pod.ready) or sim.unschedulable(owner):
-        return
-    who, objects = owner.title, (workload.ref,)
-    if surge.surges(sim, pod):
-        if rival := surge.rival(sim, workload):
-            message = f"{rival} manages {who}, and may take back the replica that is added."
-            fix = "Pause it during the drain."
-            yield Finding(FindingCode.SURGE_CONTESTED, message, objects, fix)
-        return
-    message = f"{who} has one replica, and will be down until its replacement is Ready."
-    obstacle, way = surge.obstacle(sim, owner), surge.way_to_get(sim, workload)
-    if sim.policy.surge:
-        yield Finding(FindingCode.SURGE_UNSAFE, f"{who} gets no second pod: {obstacle}.", objects)
-    elif sim.policy.surge is None and owner.kind == "Deployment":
-        why = obstacle or surge.why_not_by_default(sim, workload)
-        message += f" It gets no second pod: {why}."
-    yield Finding(FindingCode.SINGLE_REPLICA, message, objects, "" if obstacle else way + ".")
 
 
 def _about_waiting(sim: Simulation, pod: Pod, now: float) -> Iterator[Finding]:
@@ -245,9 +231,8 @@ def _about_single_pods(sim: Simulation, now: float) -> Iterator[Finding]:
         elif key := sim.timed_protection(pod, now):
             message = f"The drain waits until {key} on {who} has expired."
             yield Finding(FindingCode.PROTECTED, message, objects)
-        elif pod.finite and pod.has_controller and not annotations.is_skipped(pod):
-            message = f"{who} loses the work of its running pods, and may count them as failed."
-            yield Finding(FindingCode.JOB_INTERRUPTED, message, objects, WAIT_FOR_JOBS + ".")
+        elif not annotations.is_skipped(pod):
+            yield from interruptions.of_work(pod)
 
 
 def ignores_cordon(pod: Pod) -> Finding:

@@ -1,7 +1,7 @@
 """All that a drain knows of a cluster, indexed so that no decision has to scan it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -81,6 +81,14 @@ class Snapshot:
         """Return the stores that a drain must keep current."""
         optional: list[Store[Any]] = [*self.workloads.values(), self.attachments, self.claims]
         return [self.nodes, self.pods, self.budgets, *(each for each in optional if each.items)]
+
+    def unfollowed(self, pods: Collection[Pod]) -> list[Store[Any]]:
+        """Return the other stores, in which what belongs to these new pods would be missing."""
+        kinds = {pod.owner.kind for pod in pods}
+        stores: list[Store[Any]] = [s for kind, s in self.workloads.items() if kind in kinds]
+        if any(pod.claims for pod in pods):
+            stores += [self.attachments, self.claims]
+        return [each for each in stores if each not in self.changing()]
 
     def surged(self) -> list[Workload]:
         """Return the Deployments that bear our record of an added replica."""

@@ -273,6 +273,7 @@ class Drainer:
         clock = self._ctx.clock
         if clock.monotonic() - self._informer.heard_at > _FRESH_FOR:
             await self._reread()
+            self._vetted_nodes.clear()  # A local volume may have been made since the plan.
         await self._until_nodes_have_started()
         read_at = clock.monotonic()
         await self._cordon_and_look_again()
@@ -400,15 +401,17 @@ class Drainer:
             refuse_blockers("go on draining", blockers.to_guessing(sim))
             if newcomers := sim.evictees.keys() - self._vetted_owners:
                 pods = [pod for owner in newcomers for pod in sim.evictees[owner]]
+                await self._ctx.together(map(self._loader.fill, self._snapshot.unfollowed(pods)))
                 await self._loader.read_for(self._request, pods)
                 self._ctx.notice(*self._loader.findings)
                 self._vetted_owners |= newcomers
+                self._vetted_nodes -= {pod.node for pod in pods if pod.claims}  # For local data.
                 self._state.stale = True
             elif not sim.departing <= self._vetted_nodes:
                 await self._informer.refresh([self._snapshot.volumes])
                 findings = list(blockers.to_emptying(self._sim, self._caller))
-                refuse_blockers("drain the nodes that have joined", findings)
-                self._ctx.notice(*findings)
+                refuse_blockers("go on draining", findings)
+                self._queue.notice(findings)
                 self._vetted_nodes |= sim.departing & self._sim.departing
             else:
                 self._vetted = sim

@@ -12,7 +12,7 @@ from enum import Enum, auto
 from functools import partial
 from typing import NamedTuple
 
-from nodepools._drain.plan import blockers
+from nodepools._drain.plan import blockers, interruptions
 from nodepools._drain.plan.simulation import Simulation, Tier
 from nodepools._drain.policy import passes_gate, seconds
 from nodepools._drain.run.patches import unanswered
@@ -185,6 +185,7 @@ class EvictionQueue:
             message = f"Pods of {pod.owner.title} were deleted without asking their budget."
             ctx.notice(Finding(FindingCode.BUDGET_BYPASSED, message, (str(pod.owner),)))
         self.notice(blockers.to_evicting(sim, pod, budgets))
+        self.notice([*interruptions.of_service(sim, pod), *interruptions.of_work(pod)])
         grace = math.ceil(seconds(policy.grace_period)) if policy.grace_period else None
         request = partial(delete if action is Action.DELETE else evict, self._client, pod, grace)
         self._sent[ctx.spawn(request)] = eviction
