@@ -7,6 +7,7 @@ import math
 from dataclasses import replace
 
 from nodepools import (
+    DeadlineError,
     InvalidInputError,
     NotFoundError,
     PartialFailureError,
@@ -15,6 +16,7 @@ from nodepools import (
 )
 from tests.campaign.kinds import MANAGED, kind_of
 from tests.campaign.scenarios import GIVE_UP
+from tests.campaign.topology import has_rules
 from tests.campaign.violation import Violation
 from tests.campaign.world import FOREIGN_LABELS, SLOW_START
 
@@ -172,9 +174,17 @@ class Aftermath:
     def _add_nodes(self, scenario, error):
         world = self._world
         is_tight = any(app.is_choosy for app in world.apps.values())
-        if has_cause := lacks_room(error) and (is_tight or self._has_rival or world.taken_away):
+        is_short = lacks_room(error) or self._has_waited_for_karpenter(error)
+        if has_cause := is_short and (is_tight or self._has_rival or world.taken_away):
             add_nodes(world, 6)
         return has_cause
+
+    def _has_waited_for_karpenter(self, error):
+        """Its stand-in ignores topology. On the real clock, the call ends before its patience."""
+        world, codes = self._world, {each.code for each in error.findings}
+        has_run_out = world.is_real and world.node_pools and isinstance(error, DeadlineError)
+        is_barred = any(map(has_rules, world.unschedulable()))
+        return has_run_out and is_barred and "workload-unhealthy" in codes
 
 
 def lacks_room(error):

@@ -8,11 +8,16 @@ from nodepools.testing._kubernetes.embedded.selectors import selects
 from nodepools.testing._kubernetes.objects import dig
 
 _APART = "spec.affinity.podAntiAffinity.requiredDuringSchedulingIgnoredDuringExecution"
+_SPREAD = "spec.topologySpreadConstraints"
 
 
 def enforced():
     """For a `with`."""
     return mock.patch.object(scheduler, "_place", _place)
+
+
+def has_rules(pod):
+    return bool(dig(pod, _APART) or dig(pod, _SPREAD))
 
 
 def _place(store, pod, hosts, usual=scheduler._place):
@@ -40,7 +45,7 @@ def _objections(store, pod, nodes):
         for name, count in crowd(rule, leaving=True)[1].items():
             if count:
                 yield name, "node(s) didn't match pod anti-affinity rules"
-    for rule in dig(pod, "spec.topologySpreadConstraints", ()):
+    for rule in dig(pod, _SPREAD, ()):
         domains, by_node = crowd(rule, leaving=False)
         for name, count in by_node.items():
             if count + 1 - min(domains.values()) > rule["maxSkew"]:
