@@ -23,6 +23,7 @@ RARE = [
     "aks/restore-set/3732",  # A twin finishes first, and the autoscaler shrinks the pool at once.
     "eks/mixed-sleep/3817",  # Both pods of a surge are on nodes that are parked.
     "aks/park-set/3819",  # A removal has left the count as it was, and its call has timed out.
+    "aks/replace/3920",  # A twin puts the successor in service, and the autoscaler shrinks it.
 ]
 
 

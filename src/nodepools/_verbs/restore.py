@@ -165,7 +165,7 @@ class Restore(PoolOperation):
         )
         await acquire(store=False)
         # It has gone since the plan. Growth may pause the autoscaling, which it must remember.
-        if self.needs_record and not pool.owned_phases and pool.state.sizing.size < planned.size:
+        if self.to is None and not pool.owned_phases and pool.state.sizing.size < planned.size:
             await acquire(store=True)
 
     async def _look_for_late_record(self, pool: PoolScope) -> None:
@@ -182,9 +182,12 @@ class Restore(PoolOperation):
         """Grow the pool, wait for its nodes, put its autoscaling back, and remove its record."""
         assert pool.record
         recorded = sizing_of(pool.record)
+        # A twin has finished, so a smaller size would be an autoscaler's choice or a later call's.
+        is_released = self.to is None and not pool.owned_phases
 
         async def grow_if_smaller() -> Change | None:
-            return await grow(pool, recorded) if pool.state.sizing.size < recorded.size else None
+            is_due = pool.state.sizing.size < recorded.size and not is_released
+            return await grow(pool, recorded) if is_due else None
 
         while True:
             await pool.reconcile(grow_if_smaller)
