@@ -7,6 +7,7 @@ the counts are copied to a ConfigMap first.
 from collections.abc import Collection, Iterable, Sequence
 
 from nodepools._drain import Baseline, Drainer
+from nodepools._engine import changes
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.config_map import MACHINES, ConfigMap
 from nodepools._engine.nodes import nodes_of
@@ -42,8 +43,9 @@ async def remove_obstacles(pool: PoolScope, drainer: Drainer, among: Sequence[Ma
 
     async def next_change() -> Change | Wait | None:
         if not (machines := machines_of(confirmed)):
-            return await pool.stop_growth()  # On EKS, a removal leaves room below the maximum.
-        change = await pool.remove_machines(machines)
+            # On EKS, a removal leaves room below the maximum.
+            return await changes.stop_growth(pool)
+        change = await changes.remove_machines(pool, machines)
         has_news = not confirmed <= drainer.obstacles()
         return Wait(0, until=lambda: True) if has_news else change
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from nodepools._engine import changes
 from nodepools._engine.operation import RESTORE
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.record import has_loose_cap, is_in, looks_parked, record_to_keep, sizing_of
@@ -37,7 +38,7 @@ async def pause_autoscaling(
     """Record size and autoscaling, then stop the pool's growth."""
     await acquire_record(pool, (Phase.PARKING, Phase.PARKED), store=store, choose=choose)
     warn_if_unrecorded(pool)
-    await pool.reconcile(pool.stop_growth)
+    await pool.reconcile(lambda: changes.stop_growth(pool))
 
 
 async def acquire_record(
@@ -71,10 +72,10 @@ async def acquire_record(
             pool.owned_phases = phases  # A later call has been quicker than our read. It wins.
             pool.check_ownership(has_seen_record=False)
         if phases[0] is Phase.PARKING and has_loose_cap(state, pool.capabilities):
-            return await pool.set_autoscaling(Sizing(state.sizing.size))
+            return await changes.set_autoscaling(pool, Sizing(state.sizing.size))
         record = choose() if choose else record_to_keep(state, pool.capabilities)
         pool.record = replace(record, phase=phases[0])
-        change = await pool.set_record(pool.record) if on_pool else None
+        change = await changes.set_record(pool, pool.record) if on_pool else None
         return change and replace(change, send=partial(send, change))
 
     def send(change: Change) -> Poll | None:
@@ -105,8 +106,20 @@ async def resume_autoscaling(pool: PoolScope, record: ParkedRecord) -> None:
     """Take back `pause_autoscaling`."""
 
     async def next_change() -> Change | None:
-        return await pool.set_autoscaling(sizing_of(record)) or await pool.set_record(None)
+        bounds = await changes.set_autoscaling(pool, sizing_of(record))
+        return bounds or await changes.set_record(pool, None)
 
     pool.owned_phases = (Phase.PARKING, None)
     await pool.reconcile(next_change)
     pool.record = None
+
+
+async def resume_unrecorded(pool: PoolScope) -> None:
+    """Take back a pause, or a hold, for which there is no record."""
+
+    async def next_change() -> Change | None:
+        is_due = pool.state.held or pool.state.paused
+        return await changes.set_autoscaling(pool, pool.state.sizing) if is_due else None
+
+    if pool.state.held or pool.state.paused:
+        await pool.reconcile(next_change)

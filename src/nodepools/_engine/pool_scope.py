@@ -4,14 +4,12 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from operator import methodcaller
 from typing import Any, NoReturn, TypeVar
 
 from nodepools._engine.cluster_scope import ClusterScope, recreated
 from nodepools._engine.identity import Match
 from nodepools._engine.reconcile import NextChange, Reconciler
-from nodepools._engine.record import can_grow, cap_detail, is_retired, standing_record
+from nodepools._engine.record import standing_record
 from nodepools._engine.refs import PoolRef
 from nodepools._model.errors import (
     AccessDeniedError,
@@ -25,14 +23,11 @@ from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.info import ParkedRecord, Phase, State
 from nodepools._model.wording import Advice, Option, Verb
 from nodepools._runtime import RetryableError, Task, Wait
-from nodepools.provider import Change, Machine, MachineState, PoolDriver, PoolState, Sizing
+from nodepools.provider import Change, Machine, MachineState, PoolDriver, PoolState
 from nodepools.provider.marks import (
-    EMPTY,
     RECORD,
-    RETIRED,
     read_record,
     refuse_later_formats,
-    with_record,
 )
 
 T = TypeVar("T")
@@ -40,13 +35,12 @@ T = TypeVar("T")
 _REMOVING = (Phase.PARKING, Phase.PARKED, Phase.SHRINKING, Phase.REMOVING)
 _SECOND_READS = 2
 _JUST_NOW = 0.5
-_SOONER_THAN_A_PERSON = 3600.0
 _FRESH_SECONDS = 3.0
 """How old a read may be when a write is sent on it. No pool or node comes up that fast."""
 
 
 class PoolScope:
-    """Reads a pool, makes sure that it is still the same one and still ours, and changes it."""
+    """Reads a pool, makes sure that it is still the same one and still ours, and sends changes."""
 
     state: PoolState
     """The pool at the last read."""
@@ -321,97 +315,6 @@ class PoolScope:
             await self.list_machines()
             if seen != {machine.id for machine in self.active}:
                 raise RetryableError("the pool's machines have changed")
-
-    async def resume(self) -> None:
-        """Take back a pause, or a hold, for which there is no record."""
-
-        async def next_change() -> Change | None:
-            is_due = self.state.held or self.state.paused
-            return await self.set_autoscaling(self.state.sizing) if is_due else None
-
-        if self.state.held or self.state.paused:
-            await self.reconcile(next_change)
-
-    # Changes, for `reconcile` to send. Each is None if the pool is already so.
-
-    async def set_autoscaling(self, goal: Sizing) -> Change | None:
-        return await self.call(lambda driver: driver.set_autoscaling(self.state, goal))
-
-    async def stop_growth(self) -> Change | None:
-        if self.capabilities.pauses:
-            return await self._pause()
-        is_due = self.may_grow or self.state.held
-        return await self.set_autoscaling(Sizing(self.state.sizing.size)) if is_due else None
-
-    async def _pause(self) -> Change | None:
-        # The pods of a few named nodes may have nowhere to go but new machines of the same pool.
-        keep_growing = not self.state.has_size and Phase.REMOVING in self.owned_phases
-        change = await self.call(methodcaller("pause", self.state, keep_growing=keep_growing))
-        if not isinstance(change, Change):
-            self.has_paused = not keep_growing
-            return None
-        self._refuse_to_take_turns()
-
-        def send() -> None:
-            change.send()
-            self.has_paused = not keep_growing
-
-        return replace(change, send=send)
-
-    def _refuse_to_take_turns(self) -> None:
-        """Calls that do not wait would pause it, and another tool undo that, for ever."""
-        is_recent = self.ctx.clock.time() - self.state.paused_at < _SOONER_THAN_A_PERSON
-        if self.cluster.stepping and is_recent and (reverted := self.state.reverted):
-            way = Advice(" Then call ", Verb("restore"), ", or pass ", Option("wait", True), ".")
-            finding = replace(reverted, fix=reverted.fix + way)
-            raise BlockedError(f"{self.id} does not stay paused.", findings=[finding])
-
-    async def resize(self, goal: Sizing) -> Change | None:
-        change = await self.call(lambda driver: driver.resize(self.state, goal))
-        return change and replace(change, starts_machines=goal.size > len(self.active))
-
-    async def add_machines(self, zones: Sequence[str]) -> Change | None:
-        change = await self.call(lambda driver: driver.add_machines(self.state, zones))
-        return change and replace(change, starts_machines=True)
-
-    async def remove_machines(self, machines: Sequence[Machine]) -> Change | None:
-        sizing = self.state.sizing
-        if sizing.size > len(self.machines):  # Or the cloud would replace what goes.
-            return await self.resize(Sizing(len(self.machines)))
-        record = read_record(self.state.marks) if self.owned_phases else None
-        cap = sizing.autoscaling.max if sizing.autoscaling else sizing.size
-        if record and cap != record.size and not self.capabilities.autoscaler_switch:
-            marks = with_record(self.state.marks, replace(record, detail=cap_detail(cap)))
-            if noting := await self.set_marks(marks, f"record a maximum of {cap} as ours"):
-                return noting
-        return await self.call(lambda driver: driver.remove_machines(self.state, machines))
-
-    async def set_record(self, record: ParkedRecord | None) -> Change | None:
-        marks, sizing = with_record(self.state.marks, record), self.state.sizing
-        if record is None and not (sizing.size or can_grow(sizing, self.capabilities)):
-            marks[EMPTY] = "v1"  # It is back as it was, which was empty.
-        rests = record is not None and record.phase in (Phase.PARKING, Phase.PARKED, Phase.REMOVING)
-        if not (rests and is_retired(self.state, self.capabilities)):
-            marks.pop(RETIRED, None)
-        words = f"record it as {record.phase}" if record else "remove its record"
-        return await self.set_marks(marks, words)
-
-    async def set_retired(self, retired: bool) -> Change | None:
-        return await self._set_flag(RETIRED, retired, "retired" if retired else "in service")
-
-    async def set_empty(self, empty: bool) -> Change | None:
-        return await self._set_flag(EMPTY, empty, "empty before the park" if empty else "in use")
-
-    async def _set_flag(self, mark: str, is_set: bool, meaning: str) -> Change | None:
-        others = {key: value for key, value in self.state.marks.items() if key != mark}
-        marks = {mark: "v1", **self.state.marks} if is_set else others
-        return await self.set_marks(marks, f"mark it as {meaning}")
-
-    async def set_marks(self, marks: Mapping[str, str], description: str) -> Change | None:
-        if marks == self.state.marks:
-            return None
-        change = await self.call(lambda driver: driver.set_marks(self.state, marks))
-        return change and replace(change, description=description)
 
     # Doubts
 

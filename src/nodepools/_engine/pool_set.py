@@ -14,7 +14,7 @@ from nodepools._engine.call import is_blocked_by
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.lookalikes import confirmed_absence
 from nodepools._engine.operation import Operation, accept
-from nodepools._engine.pause import resume_autoscaling
+from nodepools._engine.pause import resume_autoscaling, resume_unrecorded
 from nodepools._engine.pool_drain import PoolDrain
 from nodepools._engine.pool_report import Member, PoolPlan, PoolReport
 from nodepools._engine.pool_scope import PoolScope
@@ -200,7 +200,7 @@ class PoolSet:
                 if is_blocked_by(member.error, FindingCode.OPPOSITE_CALL):
                     await self._stand_down(pool, member.drain.node_names)
                 elif pool.state.held and not member.error.retryable:
-                    await pool.resume()
+                    await resume_unrecorded(pool)
 
     async def _confirm_pauses(self, members: Sequence[Member]) -> None:
         """GitOps may have undone that of a pool which finished long before the others."""

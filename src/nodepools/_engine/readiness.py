@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from nodepools._drain import webhooks_in_the_way
+from nodepools._engine import changes
 from nodepools._engine.nodes import machine_key, nodes_of
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._kube import Node, list_nodes
@@ -54,11 +55,11 @@ async def resume_growth(pool: PoolScope, *, lacking: Callable[[], int] | None = 
 
     async def next_change() -> Change | None:
         sizing = pool.state.sizing
-        again = await pool.resize(sizing) if sizing.size else None
+        again = await changes.resize(pool, sizing) if sizing.size else None
         if again and lacking:
             await pool.list_machines()
             if (enough := len(pool.active) + lacking()) < sizing.size:
-                return await pool.resize(Sizing(enough))
+                return await changes.resize(pool, Sizing(enough))
         return again
 
     if pool.state.state is State.FAILED or len(pool.active) < pool.state.sizing.size:

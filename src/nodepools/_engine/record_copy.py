@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple, Self
 
+from nodepools._engine import changes
 from nodepools._engine.briefly import briefly
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.config_map import PARKED, ConfigMap
@@ -136,7 +137,8 @@ async def put_back(pool: PoolScope) -> None:
     """Write the record that `recover` found to the pool, so that all goes on as if never lost."""
 
     async def next_change() -> Change | None:
-        return await pool.set_marks(_with_lost(pool, pool.lost_marks), "put back its record")
+        marks = _with_lost(pool, pool.lost_marks)
+        return await changes.set_marks(pool, marks, "put back its record")
 
     if RECORD in pool.lost_marks:
         await pool.reconcile(next_change)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from nodepools._engine import changes
 from nodepools._engine.pool_drain import PoolDrain
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.reconcile import NextChange
@@ -42,7 +43,7 @@ async def remove_all_machines(drain: PoolDrain) -> None:
     pool = drain.pool
 
     async def next_change() -> Change | None:
-        return await pool.stop_growth() or await pool.resize(Sizing(0))
+        return await changes.stop_growth(pool) or await changes.resize(pool, Sizing(0))
 
     for _ in range(1 + _REGROWTHS):
         await reconcile_drained(drain, next_change)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+from nodepools._engine import changes
 from nodepools._engine.call import is_blocked_by
 from nodepools._engine.machine_names import machine_named, names_of, pool_with
 from nodepools._engine.nodes import checked_nodes, nodes_of, zone_of
@@ -203,7 +204,7 @@ class RemovalJob:
         try:
             await acquire_record(pool, (Phase.REMOVING,), store=bool(self._claimed))
             if self._claimed:  # Else an earlier call may have put the bounds back.
-                await pool.reconcile(pool.stop_growth)
+                await pool.reconcile(lambda: changes.stop_growth(pool))
                 await remove_batches()
             await self._release()
         except BlockedError as error:
@@ -279,15 +280,16 @@ class RemovalJob:
             """Never below the machines that it has: the cloud would choose which go."""
             await pool.list_machines()
             size = max(job.size, len(pool.active))
-            return None if size == pool.state.sizing.size else await pool.resize(Sizing(size))
+            is_due = size != pool.state.sizing.size
+            return await changes.resize(pool, Sizing(size)) if is_due else None
 
         record = pool.record or record_to_keep(pool.state, pool.capabilities)
         if not (record.autoscaling and record.autoscaling == pool.state.sizing.autoscaling):
             await pool.reconcile(set_size)
         if job.found_in:
-            await pool.reconcile(pool.stop_growth)
+            await pool.reconcile(lambda: changes.stop_growth(pool))
             pool.owned_phases = (Phase.REMOVING, phase := Phase(job.found_in))
-            await pool.reconcile(lambda: pool.set_record(replace(record, phase=phase)))
+            await pool.reconcile(lambda: changes.set_record(pool, replace(record, phase=phase)))
         else:
             await release_pool(
                 pool, lambda: replace(sizing_of(record), size=pool.state.sizing.size)

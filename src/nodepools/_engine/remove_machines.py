@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from nodepools._drain import DrainRequest
+from nodepools._engine import changes
 from nodepools._engine.pool_drain import PoolDrain
 from nodepools._engine.pool_report import PoolPlan
 from nodepools._engine.pool_scope import PoolScope
@@ -33,7 +34,7 @@ class RemoveMachines(PoolOperation):
 
     async def run_pool(self, pool: PoolScope, drain: PoolDrain, plan: PoolPlan) -> None:
         async def next_change() -> Change | None:
-            return await pool.remove_machines(drain.machines) if drain.machines else None
+            return await changes.remove_machines(pool, drain.machines) if drain.machines else None
 
         pool.owned_phases, pool.record = (Phase.REMOVING,), pool.standing_record
         await drain.start()

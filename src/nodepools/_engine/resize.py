@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from nodepools._drain import Baseline, uncordon
-from nodepools._engine import parked_workloads, record_copy
+from nodepools._engine import changes, parked_workloads, record_copy
 from nodepools._engine.nodes import checked_nodes, nodes_of, still_cordoned
 from nodepools._engine.pool_drain import PoolDrain
 from nodepools._engine.pool_scope import PoolScope
@@ -27,8 +27,8 @@ async def check_before_growing(drain: PoolDrain) -> list[Finding]:
 
 
 async def grow(pool: PoolScope, goal: Sizing) -> Change | None:
-    pause = None if pool.capabilities.resizes_while_autoscaling else await pool.stop_growth()
-    return pause or await pool.resize(goal)
+    pause = None if pool.capabilities.resizes_while_autoscaling else await changes.stop_growth(pool)
+    return pause or await changes.resize(pool, goal)
 
 
 async def until_in_service(drain: PoolDrain, *, restoring: bool) -> None:
@@ -66,8 +66,8 @@ async def release_pool(pool: PoolScope, goal: Callable[[], Sizing]) -> None:
 
     async def next_change() -> Change | None:
         """The record goes only on a read that shows the bounds back: a twin may pause them."""
-        bounds = None if pool.keeps_pause else await pool.set_autoscaling(goal())
-        return bounds or (await pool.set_record(None) if holds_record else None)
+        bounds = None if pool.keeps_pause else await changes.set_autoscaling(pool, goal())
+        return bounds or (await changes.set_record(pool, None) if holds_record else None)
 
     await pool.reconcile(next_change)
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 from nodepools._drain import nodes_tied_to_zone, uncordon
+from nodepools._engine import changes
 from nodepools._engine.nodes import machine_key, nodes_of, zone_of
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.readiness import raise_if_hopeless, resume_growth
@@ -73,10 +74,10 @@ async def add_successors(removal: RemovalJob, job: Job) -> "Swap":
         if not lacking:
             return None
         if swap.awaits_machines(pool, nodes):  # They do not come while its launches are paused.
-            return await pool.resize(pool.state.sizing) if pool.state.paused else None
+            return await changes.resize(pool, pool.state.sizing) if pool.state.paused else None
         if spares := swap.unpaired(pool, nodes):
             swap = Swap.of(await removal.note_spares([each.id for each in spares]))
-        return await pool.add_machines([old.zone for old in lacking])
+        return await changes.add_machines(pool, [old.zone for old in lacking])
 
     await resume_growth(pool, lacking=lambda: len(swap.lacking(pool, removal.nodes)))
     while True:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from nodepools._drain import DrainRequest
+from nodepools._engine import changes
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.operation import RESTORE
 from nodepools._engine.pause import pause_autoscaling, pause_steps
@@ -57,7 +58,7 @@ class Drain(PoolOperation):
             if plan.intent and self.stop_growth:
                 await pause_autoscaling(pool, store=True)
             elif plan.intent:
-                await pool.reconcile(pool.stop_growth)
+                await pool.reconcile(lambda: changes.stop_growth(pool))
             await drain.start()
             await drain.until_empty()
         except NodePoolError:

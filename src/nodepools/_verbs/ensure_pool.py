@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from nodepools._drain import uncordon
-from nodepools._engine import record_copy
+from nodepools._engine import changes, record_copy
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.creation import Creation, find_pool
 from nodepools._engine.nodes import checked_nodes, still_cordoned
@@ -123,9 +123,9 @@ class EnsurePool(Operation[ClusterScope]):
 
     async def _update_settings(self, pool: PoolScope) -> None:
         async def next_change() -> Change | None:
-            if not (changes := changed_settings(pool, self.spec)):
+            if not (settings := changed_settings(pool, self.spec)):
                 return None
-            return await pool.call(lambda driver: driver.update(pool.state, changes))
+            return await pool.call(lambda driver: driver.update(pool.state, settings))
 
         if changed_settings(pool, self.spec):
             await pool.reconcile(next_change)
@@ -134,9 +134,8 @@ class EnsurePool(Operation[ClusterScope]):
         async def next_change() -> Change | None:
             """Bounds that exclude the size would have the cloud remove machines undrained."""
             goal = self._goal(pool, least)
-            return (
-                await pool.set_autoscaling(goal) if goal and not self._scale(pool, least) else None
-            )
+            is_due = not self._scale(pool, least)
+            return await changes.set_autoscaling(pool, goal) if goal and is_due else None
 
         if pool.state.held or sizing_differences(pool, self.spec):
             await pool.reconcile(next_change)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, get_args
 
-from nodepools._engine import record_copy
+from nodepools._engine import changes, record_copy
 from nodepools._engine.call import is_blocked_by
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.creation import Creation, find_pool
@@ -271,7 +271,7 @@ class Replace(Operation[ClusterScope]):
         """Before its successor loses its record, or a rerun would make another successor."""
         takes_no_mark = old.state.state in (State.STOPPED, State.FAILED)
         if not (takes_no_mark and self.old == "delete"):
-            await old.reconcile(lambda: old.set_retired(True))
+            await old.reconcile(lambda: changes.set_retired(old, True))
 
     async def _retire(self, old: PoolScope) -> None:
         if self.old != "keep" and not old.absence:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from nodepools._drain import DrainPolicy
+from nodepools._engine import changes
 from nodepools._engine.nodes import nodes_of
 from nodepools._engine.nodes_operation import NodesOperation
 from nodepools._engine.pool_scope import PoolScope
@@ -103,7 +104,7 @@ def _among(ids: Collection[str]) -> Choice:
 async def _offer(pool: PoolScope) -> Sequence[Finding]:
     """Return what the cloud has to say of one more machine. It raises if there can be none."""
     zones = [machine.zone for machine in pool.active[:1]] or [""]
-    change = await pool.cluster.with_retry(lambda: pool.add_machines(zones))
+    change = await pool.cluster.with_retry(lambda: changes.add_machines(pool, zones))
     return change.findings if change else ()
 
 

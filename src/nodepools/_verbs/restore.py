@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from nodepools._engine import parked_workloads, record_copy
-from nodepools._engine.pause import RESUME_STEP, acquire_record
+from nodepools._engine import changes, parked_workloads, record_copy
+from nodepools._engine.pause import RESUME_STEP, acquire_record, resume_unrecorded
 from nodepools._engine.pool_drain import PoolDrain
 from nodepools._engine.pool_report import PoolPlan
 from nodepools._engine.pool_scope import PoolScope
@@ -77,7 +77,7 @@ class Restore(PoolOperation):
         elif self.stays_paused:
             await until_in_service(drain, restoring=True)
         else:  # An unfinished delete of a fixed-size pool leaves no record, and only cordons.
-            await pool.resume()
+            await resume_unrecorded(pool)
             await lift_cordons(drain, restoring=True)
         if not self.stays_paused:
             await self._update_marks(pool)
@@ -201,9 +201,9 @@ class Restore(PoolOperation):
     async def _update_marks(self, pool: PoolScope) -> None:
         record = pool.record if self.to is not None else None
         if record and not (record.size or can_grow(sizing_of(record), pool.capabilities)):
-            await pool.reconcile(lambda: pool.set_record(None))  # It is meant to be empty.
+            await pool.reconcile(lambda: changes.set_record(pool, None))  # It is meant to be empty.
         if RETIRED in pool.state.marks:
-            await pool.reconcile(lambda: pool.set_retired(False))
+            await pool.reconcile(lambda: changes.set_retired(pool, False))
 
     async def _why_no_record(self, pool: PoolScope) -> list[Finding]:
         """Another tool may have removed the record. Then only the cluster remembers the park."""

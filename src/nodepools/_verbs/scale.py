@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from nodepools._engine import parked_workloads
+from nodepools._engine import changes, parked_workloads
 from nodepools._engine.operation import RESTORE
 from nodepools._engine.pause import (
     acquire_record,
@@ -81,7 +81,7 @@ class Scale(PoolOperation):
         if goal.size:
             await self._reach_size(drain, goal)
             if EMPTY in pool.state.marks:
-                await pool.reconcile(lambda: pool.set_empty(False))
+                await pool.reconcile(lambda: changes.set_empty(pool, False))
         elif pool.machines or pool.state.sizing.size:
             await remove_all_machines(drain)
 
@@ -167,7 +167,7 @@ class Scale(PoolOperation):
             sizing = pool.state.sizing
             is_short = len(await pool.list_machines()) <= self.size < sizing.size
             return (
-                await pool.resize(Sizing(self.size))
+                await changes.resize(pool, Sizing(self.size))
                 if is_short and not sizing.autoscaling
                 else None
             )
@@ -187,7 +187,7 @@ class Scale(PoolOperation):
         warn_if_unrecorded(pool)
         goal = self._goal(pool) if pool.record else goal
         if self._surplus(pool):
-            pausing = pool.reconcile(pool.stop_growth)
+            pausing = pool.reconcile(lambda: changes.stop_growth(pool))
             await unless_twin_finishes(pool, pausing, partial(_has_sizing, pool, goal))
             if pool.owned_phases and pool.state.sizing.size > before.size:
                 # The record must cover the cap, or that would pass for someone's new bounds.
@@ -216,7 +216,7 @@ class Scale(PoolOperation):
 
     async def _remove_surplus(self, drain: PoolDrain) -> Change | None:
         pool = drain.pool
-        return await pool.remove_machines(drain.machines) if self._surplus(pool) else None
+        return await changes.remove_machines(pool, drain.machines) if self._surplus(pool) else None
 
     async def _set_size(self, pool: PoolScope, goal: Sizing, before: int) -> Change | None:
         await pool.list_machines()
@@ -225,7 +225,7 @@ class Scale(PoolOperation):
         # With machines to spare, a new size would let the cloud choose which go, undrained.
         if pool.state.sizing.size == goal.size or self._surplus(pool):
             return None
-        old_bounds = await pool.stop_growth() if self.ensured else None
+        old_bounds = await changes.stop_growth(pool) if self.ensured else None
         return old_bounds or await grow(pool, goal)
 
 

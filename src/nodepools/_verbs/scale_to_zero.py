@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from nodepools._engine import parked_workloads, record_copy
+from nodepools._engine import changes, parked_workloads, record_copy
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.operation import RESTORE
 from nodepools._engine.pause import pause_autoscaling, pause_steps, refuse_to_step_unrecorded
@@ -94,7 +94,7 @@ class ScaleToZero(PoolOperation):
 
     async def _leave_empty(self, pool: PoolScope, drain: PoolDrain) -> None:
         if self._marks_as_empty(pool):
-            await pool.reconcile(lambda: pool.set_empty(True))
+            await pool.reconcile(lambda: changes.set_empty(pool, True))
         if {RECORD, EMPTY} & {*pool.state.marks}:
             await self._copy_record(pool)
         await drain.start()
@@ -107,11 +107,11 @@ class ScaleToZero(PoolOperation):
     async def _drop_old_marks(self, pool: PoolScope, drain: PoolDrain) -> None:
         """Drop what is left of an earlier park or replacement, which someone has undone by hand."""
         if EMPTY in pool.state.marks and not self.record:
-            await pool.reconcile(lambda: pool.set_empty(False))
+            await pool.reconcile(lambda: changes.set_empty(pool, False))
         if drain.was_in_service and not pool.standing_record:
             await parked_workloads.forget(pool.cluster, pool.state)
         if drain.was_in_service and RETIRED in pool.state.marks:
-            await pool.reconcile(lambda: pool.set_retired(False))
+            await pool.reconcile(lambda: changes.set_retired(pool, False))
 
     async def _stop_growth(self, pool: PoolScope) -> None:
         sizing = pool.state.sizing
@@ -124,7 +124,7 @@ class ScaleToZero(PoolOperation):
 async def _record_as_parked(pool: PoolScope) -> None:
     pool.record = pool.record and replace(pool.record, phase=Phase.PARKED)
     if pool.owned_phases:
-        await pool.reconcile(lambda: pool.set_record(pool.record))
+        await pool.reconcile(lambda: changes.set_record(pool, pool.record))
 
 
 def _may_regrow(pool: PoolScope) -> list[Finding]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from nodepools._drain import uncordon
 from nodepools._engine import parked_workloads
 from nodepools._engine.nodes import checked_nodes, nodes_of
-from nodepools._engine.pause import RESUME_STEP
+from nodepools._engine.pause import RESUME_STEP, resume_unrecorded
 from nodepools._engine.pool_drain import PoolDrain
 from nodepools._engine.pool_report import PoolPlan
 from nodepools._engine.pool_scope import PoolScope
@@ -25,7 +25,7 @@ class Uncordon(PoolOperation):
         else:
             await drain.take_back_surges()
         if await _was_paused_by_drain(pool):
-            await pool.resume()
+            await resume_unrecorded(pool)
 
     async def _lift_cordons(self, pool: PoolScope) -> None:
         nodes = await checked_nodes(pool.cluster, [pool])
