@@ -14,7 +14,7 @@ from nodepools import (
     RecreatedError,
     UnreachableError,
 )
-from tests.campaign.kinds import MANAGED, kind_of
+from tests.campaign.kinds import DYNAMIC, MANAGED, kind_of
 from tests.campaign.scenarios import GIVE_UP
 from tests.campaign.topology import has_rules
 from tests.campaign.violation import Violation
@@ -181,10 +181,13 @@ class Aftermath:
 
     def _has_waited_for_karpenter(self, error):
         """Its stand-in ignores topology. On the real clock, the call ends before its patience."""
-        world, codes = self._world, {each.code for each in error.findings}
-        has_run_out = world.is_real and world.node_pools and isinstance(error, DeadlineError)
-        is_barred = any(map(has_rules, world.unschedulable()))
-        return has_run_out and is_barred and "workload-unhealthy" in codes
+        world = self._world
+        has_run_out = world.is_real and isinstance(error, DeadlineError)
+        may_launch = any(kind_of(pool) == DYNAMIC and pool.may_launch for pool in world.node_pools)
+        barred = {pod.labels["app"] for pod in world.unschedulable() if has_rules(pod)}
+        awaited = (f.objects[0] for f in error.findings if f.code == "workload-unhealthy")
+        is_barred = any(name.rpartition("/")[2] in barred for name in awaited)
+        return has_run_out and may_launch and is_barred and not world.cordons()
 
 
 def lacks_room(error):

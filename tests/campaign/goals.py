@@ -65,7 +65,7 @@ def is_restored(world, pool):
 
 def has_size(size, *, may_stay_paused=False):
     def holds(world, pool):
-        by_others = {*world.scaled_in, *world.given_to_rival}
+        by_others = {*world.scaled_in, *world.churned, *world.given_to_rival}
         there = [m for m in machines(pool) if m in pool.active or m.node not in by_others]
         added = sum(each in world.autoscaled for each in there)
         is_sized = len(there) - added <= size <= len(there)

@@ -75,6 +75,8 @@ class World:
         """When an autoscaler added each of its machines."""
         self.scaled_in = {}
         """The nodes that it removed."""
+        self.churned = set()
+        """The nodes that ACK starts and ends by itself, as autoscaling is turned on."""
         self.given_to_rival = set()
         """The nodes that a second caller has been asked to remove, or may choose to."""
         self.orphaned_by_others = set()
