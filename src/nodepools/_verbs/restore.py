@@ -202,6 +202,8 @@ class Restore(PoolOperation):
         record = pool.record if self.to is not None else None
         if record and not (record.size or can_grow(sizing_of(record), pool.capabilities)):
             await pool.reconcile(lambda: changes.set_record(pool, None))  # It is meant to be empty.
+        elif record and EMPTY in pool.state.marks:
+            await pool.reconcile(lambda: changes.set_empty(pool, False))
         if RETIRED in pool.state.marks:
             await pool.reconcile(lambda: changes.set_retired(pool, False))
 
