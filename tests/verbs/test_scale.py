@@ -1,10 +1,12 @@
+import itertools
 from collections import Counter
 
 import pytest
 
 from nodepools import Autoscaling, BlockedError, InvalidInputError
 from nodepools.events import NodeCordoned, Waiting
-from tests.inside import emulated_pool, inside
+from nodepools.testing import Sandbox
+from tests.inside import before_each_request, emulated_pool, inside
 from tests.support.console import set_bounds
 
 
@@ -108,8 +110,23 @@ def test_growth_keeps_the_bounds_that_someone_sets_meanwhile(sandbox, kind):
     assert pool.describe().autoscaling == Autoscaling(2, 9)
 
 
-def test_a_pool_that_grows_is_no_longer_marked_as_empty(box):
+@pytest.mark.parametrize("cloud", ["aks", "ack"])
+def test_the_bounds_survive_an_autoscaler_that_shrinks_a_pool_of_the_right_size(cloud):
+    with Sandbox(cloud, clock="virtual") as box:
+        blue = box.add_pool("blue", size=3, autoscaling=Autoscaling(1, 5))
+        requests = itertools.count()
+        before_each_request(box, lambda _: next(requests) == 4 and box.resize_pool("blue", 2))
+
+        blue.scale(3)
+
+        assert (blue.describe().size, blue.describe().autoscaling) == (2, Autoscaling(1, 5))
+
+
+@pytest.mark.parametrize(
+    "grow", [lambda pool: pool.scale(1), lambda pool: pool.restore(to={"size": 1})]
+)
+def test_a_pool_that_grows_is_no_longer_marked_as_empty(box, grow):
     pool = box.add_pool("blue", size=0)
     emulated_pool(box, "blue").tags["nodepools-empty"] = "v1"
-    pool.scale(1)
+    grow(pool)
     assert "nodepools-empty" not in emulated_pool(box, "blue").tags

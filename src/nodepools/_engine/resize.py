@@ -28,6 +28,8 @@ async def check_before_growing(drain: PoolDrain) -> list[Finding]:
 
 async def grow(pool: PoolScope, goal: Sizing) -> Change | None:
     pause = None if pool.capabilities.resizes_while_autoscaling else await changes.stop_growth(pool)
+    if pause and not pool.record:
+        return None  # Its autoscaler has shrunk it since the plan, and the bounds would be lost.
     return pause or await changes.resize(pool, goal)
 
 

@@ -121,6 +121,10 @@ class Scale(PoolOperation):
     def departing(self, drain: PoolDrain, nodes: Collection[Node]) -> Sequence[Machine]:
         return choose_surplus(drain.pool.active, nodes, self.size, drain.shared.protected_nodes)
 
+    async def before_early_removal(self, pool: PoolScope) -> None:
+        if not pool.record:  # Its autoscaler has added the surplus since the plan.
+            await self._acquire_record(pool, self._goal(pool))
+
     async def check_kubernetes(self, drain: PoolDrain, plan: PoolPlan) -> Sequence[Finding]:
         drain.grows = self.size > drain.pool.state.sizing.size
         awaits_nodes = plan.intent is Intent.UPDATE and self.size
@@ -178,8 +182,8 @@ class Scale(PoolOperation):
 
     async def _acquire_record(self, pool: PoolScope, goal: Sizing) -> Sizing:
         """Take the pool over, stop its growth if it is to shrink, and return its final sizing."""
-        if not self._needs_record(pool):
-            pool.yields_to_park = True
+        pool.yields_to_park = not self._needs_record(pool)
+        if pool.yields_to_park:
             return goal
         phases, before = (self._phase(pool),), record_to_keep(pool.state, pool.capabilities)
         acquiring = acquire_record(pool, phases, store=self.record)

@@ -1,11 +1,14 @@
 """Empty machines stay until the workloads have recovered, unless they are the obstacle."""
 
+import itertools
+
 import pytest
 
 from nodepools import Autoscaling, BlockedError, DeadlineError, DrainPolicy, PoolSpec
 from nodepools.events import Changed, NodeCordoned
+from tests.campaign import topology
 from tests.drain.workloads.conftest import ZONE, Stage, hard_spread, step_by_step
-from tests.inside import CLOUDS
+from tests.inside import CLOUDS, before_each_request
 
 every_cloud = pytest.mark.parametrize("stage", CLOUDS, indirect=True)
 
@@ -319,3 +322,23 @@ def test_a_successor_that_fails_while_an_extra_machine_goes_is_waited_for(stage)
         blue.replace_nodes([old], on_event=break_the_successor, timeout=900)
 
     assert (stage.box.cordoned(), stage.box.fewest_ready("web")) == ([], 4)
+
+
+@pytest.mark.parametrize("stage", ["aks", "ack"], indirect=True)
+def test_the_bounds_outlast_an_early_removal_of_machines_that_came_after_the_plan(stage):
+    blue = stage.pool("blue", 2, autoscaling=Autoscaling(1, 5))
+    requests = itertools.count()
+
+    def autoscale(_):
+        if next(requests) == 5:
+            stage.box.resize_pool("blue", 4)
+            stage.until(lambda: len(stage.nodes()) == 4)
+            stage.app("web", 4, pod_spec=hard_spread("web"), max_unavailable=1)
+            stage.pool("green")
+
+    before_each_request(stage.box, autoscale)
+    with topology.enforced():
+        blue.scale(2)
+
+    assert (blue.describe().size, blue.describe().autoscaling) == (2, Autoscaling(1, 5))
+    assert (stage.box.ready_pods("web"), stage.box.casualties()) == (4, [])
