@@ -9,6 +9,8 @@ import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor, as_completed
 
+from darabonba.core import DaraCore
+
 from tests.campaign.scenarios import SCENARIOS
 from tests.campaign.schedule import DRAWN, KILL, REAL, Seed, run
 from tests.inside import CLOUDS
@@ -81,6 +83,7 @@ def sweep(pair):
 def run_quietly(seed):
     """A violation on the real clock may not come again in a replay, so it keeps its story."""
     outcome = run(seed)
+    DaraCore._sessions.clear()  # ACK's SDK keeps one for each port, and each sandbox has its own.
     if not (seed.mode == REAL and outcome.violation):
         outcome.story.clear()
     return outcome
