@@ -1,9 +1,9 @@
 """Auto Scaling's requests about one group, whoever manages it."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 
-from nodepools.provider import Json, RetryableError
+from nodepools.provider import Change, Json, RetryableError
 from nodepools_eks.client import EksClient
 from nodepools_eks.groups import groups_named, serving_in
 
@@ -13,6 +13,11 @@ class GroupApi:
     client: EksClient
     pool: str
     name: str
+    _accepted: list[str] = field(default_factory=list, init=False)
+
+    def change(self, description: str, send: Callable[[], None]) -> Change:
+        """For a `send` that takes several writes."""
+        return Change(description, send, has_begun=lambda: bool(self._accepted))
 
     def describe(self) -> Json:
         """It is empty if the group does not exist."""
@@ -49,4 +54,6 @@ class GroupApi:
         return {"ResourceId": self.name, "ResourceType": "auto-scaling-group"}
 
     def _send(self, method: str, **request: object) -> Json:
-        return self.client.call("autoscaling", method, self.pool, **request)
+        reply = self.client.call("autoscaling", method, self.pool, **request)
+        self._accepted.append(method)
+        return reply

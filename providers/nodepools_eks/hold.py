@@ -36,17 +36,17 @@ class LaunchHold(Suspension):
         """Offer nothing once a read shows launches suspended: that read's size is safe to cap."""
         if not self.group or self._is_suspended or self._is_denied:
             return None
-        return Change("suspend its launches", self._suspend)
+        return self._api.change("suspend its launches", self._suspend)
 
     def grow(self, size: int) -> Change | None:
         """The group takes a size at once, so this hold is over within one write of ours."""
         is_refused = self._is_denied or _SET_SIZE in self.client.refused
         if is_refused or not (self.take() or self.is_ours()):
             return None
-        return Change(f"resize to {size}", partial(self._grow, size))
+        return self._api.change(f"resize to {size}", partial(self._grow, size))
 
     def release(self) -> Change | None:
-        return Change("resume its launches", self._resume) if self.is_ours() else None
+        return self._api.change("resume its launches", self._resume) if self.is_ours() else None
 
     def abandon(self) -> None:
         """Release it if that can be done at once, when the update that it was for has failed."""

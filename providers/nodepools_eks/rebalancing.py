@@ -18,12 +18,13 @@ class RebalancingHold(Suspension):
     def take(self, going: Sequence[Machine]) -> Change | None:
         if self._is_denied or not self._would_rebalance(going):
             return None
-        return Change("suspend its zone rebalancing, until its zones are even", self._suspend)
+        words = "suspend its zone rebalancing, until its zones are even"
+        return self._api.change(words, self._suspend)
 
     def release(self) -> Change | None:
         if self._is_denied or not (self.is_ours() and self._is_even(without=())):
             return None
-        return Change("resume its zone rebalancing", self._resume_if_allowed)
+        return self._api.change("resume its zone rebalancing", self._resume_if_allowed)
 
     def next_to_go(self, going: Sequence[Machine]) -> Machine:
         """They go one by one. Fullest zone first, the zones are even all the way to an even end."""

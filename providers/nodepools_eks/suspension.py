@@ -6,6 +6,7 @@ A tag on the group tells our suspension from anyone else's, so that any later ca
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 from nodepools import AccessDeniedError
@@ -34,7 +35,7 @@ class Suspension:
             raise unknown_tag(self.pool, self.tag, mark)
         return mark is not None
 
-    @property
+    @cached_property
     def _api(self) -> GroupApi:
         return GroupApi(self.client, self.pool, self.group["AutoScalingGroupName"])
 

@@ -42,7 +42,7 @@ class Writes:
                 raise
 
         words = f"suspend {', '.join(sorted(processes))}" if processes else "record its pause"
-        return Change(words, send)
+        return self.api.change(words, send)
 
     def resume(self, left: Note) -> Change | None:
         """Resume those of our processes that `left` does not name."""
@@ -51,12 +51,12 @@ class Writes:
 
         def send() -> None:
             if processes:
-                self._confirm()
+                self._confirm_note(was)
                 self.api.resume(processes)
             self._replace_note(was, left)
 
         words = f"resume {', '.join(processes)}" if processes else "record what is paused"
-        return None if was == left else Change(words, send)
+        return None if was == left else self.api.change(words, send)
 
     def terminate(self, instance: str, *, decrement: bool) -> Change:
         send = partial(self.api.terminate, instance, decrement=decrement)
@@ -84,14 +84,17 @@ class Writes:
         return Note.on(self.api.pool, self.group)
 
     def _replace_note(self, old: Note, new: Note) -> None:
-        if Note.on(self.api.pool, self._confirm()) != old:  # We would disown that call's processes.
-            raise RetryableError("another call has paused or resumed the pool")
+        self._confirm_note(old)
         if new == old:
             return
         if text := new.encode():
             self.api.tag({TAG: text})
         else:
             self.api.untag([TAG])
+
+    def _confirm_note(self, note: Note) -> None:
+        if Note.on(self.api.pool, self._confirm()) != note:  # Those are that call's processes.
+            raise RetryableError("another call has paused or resumed the pool")
 
     def _update(self, **sizes: int) -> None:
         if scaling_of(self._confirm()) != scaling_of(self.group):

@@ -10,7 +10,7 @@ from functools import partial
 from typing import TypeAlias
 
 from nodepools._engine.cluster_scope import ClusterScope
-from nodepools._model.errors import OperationFailedError, UnreachableError
+from nodepools._model.errors import NodePoolError, OperationFailedError, UnreachableError
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.info import State
 from nodepools._model.wording import Advice, Option, allow
@@ -129,6 +129,10 @@ class Reconciler:
             poll = await self.cluster.request(change.send, cost=cost, server=self.server)
         except (UnreachableError, Expired, GeneratorExit):
             report(f"{change.description} (sent, but not answered)")
+            raise
+        except (RetryableError, NodePoolError):
+            if change.has_begun():
+                report(f"{change.description} (in part)")
             raise
         report(change.description)
         ctx.notice(*change.findings)

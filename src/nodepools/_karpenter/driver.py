@@ -190,15 +190,19 @@ class KarpenterDriver(UnmanagedPoolDriver[InClusterClient]):
             self.client.kube.request("PATCH", self._path, query=query, body=body)
 
     def _delete_claims(self, claims: Sequence[Object]) -> Change:
+        deleted: list[Object] = []
+
         def delete(claim: Object) -> None:
             meta = claim["metadata"]
             with suppress(Mismatch):  # It has gone by itself.
                 self._delete(f"{_CLAIMS}/{meta['name']}", meta["uid"])
+                deleted.append(claim)
 
         def send() -> None:
             self.client.connection.map(delete, claims)
 
-        return Change(f"delete {counted(len(claims), 'NodeClaim')}", send)
+        words = f"delete {counted(len(claims), 'NodeClaim')}"
+        return Change(words, send, has_begun=lambda: bool(deleted))
 
     def _delete(self, path: str, uid: str, **options: str) -> None:
         with self._translated():

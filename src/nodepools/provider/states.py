@@ -237,6 +237,8 @@ class Change:
 
     A call that waits sends it first. One that does not would leave it in place, and skips it.
     """
+    has_begun: Callable[[], bool] = lambda: False
+    """Where `send` takes several requests and has been refused: whether one had been accepted."""
     starts_machines: bool = False
     """The core sets this."""
 

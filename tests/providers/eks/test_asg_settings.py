@@ -1,6 +1,7 @@
 """Each setting of a group is handled, or refused before the first change."""
 
 import math
+import re
 from functools import partial
 
 import pytest
@@ -209,6 +210,14 @@ def test_a_suspension_that_is_denied_is_not_claimed(box, spoil):
     with pytest.raises(AccessDeniedError):
         pool.drain(stop_growth=True)
     assert (traces(box), box.cordoned()) == (([], ["nodepools-record"]), [])
+
+
+@pytest.mark.parametrize("kind", ["asg", "managed"])
+def test_a_suspension_that_is_cut_short_after_its_tag_is_told(box, spoil, kind):
+    pool = box.add_pool("blue", kind=kind, size=2, autoscaling=Autoscaling(1, 5))
+    spoil(box, "autoscaling:SuspendProcesses", "throttle", math.inf)
+    changes = pool.scale_to_zero(wait=False).changes
+    assert re.search(r"suspend .* \(in part\)$", changes[-1])
 
 
 def test_a_refresh_that_cannot_be_looked_for_is_a_warning(box, spoil):
