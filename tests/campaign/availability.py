@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
-from nodepools.testing._kubernetes.embedded.scheduler import matches
+from nodepools.testing._kubernetes.embedded.scheduler import matches, untolerated
 from tests.campaign.violation import Violation
 
 _ONE_READING = 10.0
@@ -20,6 +20,12 @@ class Loss:
     """None if it went with someone else's machine, or before the first call."""
     has_event: bool
     """Whether its kubelet has stopped it, and said so."""
+
+
+def _would_take(node, pod):
+    """A node that Karpenter or an autoscaler is removing has a taint, and no cordon."""
+    is_shut = node["spec"].get("unschedulable") or untolerated(pod["spec"], node, "NoSchedule")
+    return matches(pod["spec"], node) and not is_shut
 
 
 class Availability:
@@ -133,8 +139,7 @@ class Availability:
         serving += world.now - self._surge_lost_at[app.name] < _ONE_READING
         if scenario.parks and self._was_told(app, scenario, _NOWHERE_TO_GO):
             # There is no pace to keep for pods that have no node, or that wait behind such a one.
-            nodes = (n for n in world.store.all("Node") if not n["spec"].get("unschedulable"))
-            if not any(matches(pod["spec"], node) for node in nodes):
+            if not any(_would_take(node, pod) for node in world.store.all("Node")):
                 return True
             if stranded := self._stranded(app):
                 is_certain = self._was_told(app, scenario, ["no-capacity", "budget-starved"])
