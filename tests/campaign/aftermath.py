@@ -132,7 +132,10 @@ class Aftermath:
             has_nodes = any(world.exists(pool) and pool.active for pool in pools)
             return None if has_nodes else "its pool is gone"
         named = {nodes[0] for nodes in world.first_nodes.values()}
-        if isinstance(error, NotFoundError) and named & {*world.scaled_in, *world.given_to_rival}:
+        gone = {*world.scaled_in, *world.given_to_rival}
+        if not scenario.writes:  # Then it has removed none itself.
+            gone |= named - {machine.node for pool in pools for machine in pool.active}
+        if isinstance(error, NotFoundError) and named & gone:
             return "its node is gone"
         if "outside-bounds" in codes and any(map(self._was_shrunk_to_its_minimum, pools)):
             return "its pool is at its minimum"
