@@ -45,6 +45,8 @@ def has_no_cordon_of_a_removal(world, pool):
 def _our_cordons(world, pool):
     """Return the pool's cordoned nodes, less those that are going."""
     going = {dig(claim, "status.nodeName") for claim in _claims(pool) if claim.is_terminating}
+    if world.may_be_deleting(pool) or (kind_of(pool) != DYNAMIC and not pool.size):
+        return set()
     return (world.cordons() - going) & {machine.node for machine in pool.active}
 
 

@@ -1,6 +1,7 @@
 """Opposite calls on one pool: the later one wins, and the pool's record is never lost."""
 
 import math
+import re
 
 import pytest
 
@@ -103,3 +104,13 @@ def test_a_call_that_a_restore_overtakes_lifts_its_cordons(gke, verb):
     with pytest.raises(BlockedError, match="opposite-call"):
         getattr(blue, verb)(on_event=restore_once)
     assert gke.cordoned() == []
+
+
+@pytest.mark.parametrize("verb", ["scale_to_zero", "delete"])
+def test_an_uncordon_opens_no_node_that_the_cloud_is_about_to_remove(box, blue, verb):
+    def step():
+        box.advance(30)
+        return " ".join(getattr(blue, verb)(wait=False).changes)
+
+    assert any(re.search("size to 0|delete the pool", step()) for _ in range(50))
+    assert box.open_pool("blue").uncordon().changes == ()

@@ -1,6 +1,6 @@
 """`uncordon`: it lifts our cordons, and nobody else's."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from nodepools._drain import uncordon
@@ -12,6 +12,9 @@ from nodepools._engine.pool_report import PoolPlan
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.pool_set import PoolOperation
 from nodepools._engine.stopped import end_surges, stopped_nodes
+from nodepools._kube import Node, Purpose
+from nodepools._model.findings import FindingCode
+from nodepools._model.values import listed
 from nodepools.provider import PoolState
 
 
@@ -29,13 +32,29 @@ class Uncordon(PoolOperation):
 
     async def _lift_cordons(self, pool: PoolScope) -> None:
         nodes = await checked_nodes(pool.cluster, [pool])
-        await uncordon(pool.ctx, pool.cluster.kube, nodes_of(pool.active, nodes))
+        if pool.busy and _cordoned_for_removal(pool, nodes):  # That operation may be the removal.
+            await pool.reconcile()
+            await pool.refresh()
+            nodes = await checked_nodes(pool.cluster, [pool])
+        is_going = pool.deleting or (pool.state.has_size and not pool.state.sizing.size)
+        doomed = _cordoned_for_removal(pool, nodes) if is_going else []
+        if doomed:
+            names = listed(node.name for node in doomed)
+            message = f"{pool.cloud} is about to remove {names}, so our cordon stays."
+            pool.ctx.notice(pool.finding(FindingCode.BEING_DELETED, message))
+        spared = [node for node in nodes_of(pool.active, nodes) if node not in doomed]
+        await uncordon(pool.ctx, pool.cluster.kube, spared)
         if stopped_nodes(pool, nodes):
             await end_surges(pool, nodes)
 
     async def plan_pool(self, pool: PoolScope, others: Sequence[PoolState]) -> PoolPlan:
         resumes = [RESUME_STEP] if await _was_paused_by_drain(pool) else []
         return PoolPlan(after_drain=["lift the cordons that nodepools placed", *resumes])
+
+
+def _cordoned_for_removal(pool: PoolScope, nodes: Collection[Node]) -> list[Node]:
+    removals = (Purpose.SCALE, Purpose.PARK, Purpose.DELETE)
+    return [node for node in nodes_of(pool.active, nodes) if node.cordoned_for in removals]
 
 
 async def _was_paused_by_drain(pool: PoolScope) -> bool:
