@@ -52,10 +52,11 @@ def evict(client: KubeClient, pod: Pod, grace_period: int | None) -> Answer:
     return _evict(client, pod, _options(pod, grace_period))
 
 
-def evict_if_unchanged(client: KubeClient, pod: Pod) -> Answer:
-    """Evict a Pending pod, unless it has since been given a node, or another verdict."""
-    preconditions = {"uid": pod.uid, "resourceVersion": str(pod.version)}
-    return _evict(client, pod, {"preconditions": preconditions})
+def evict_if_unchanged(client: KubeClient, pod: Pod, grace_period: int | None = None) -> Answer:
+    """Evict a pod that serves nobody, unless it has since been given a node or turned Ready."""
+    options = _options(pod, grace_period)
+    options["preconditions"]["resourceVersion"] = str(pod.version)
+    return _evict(client, pod, options)
 
 
 def delete(client: KubeClient, pod: Pod, grace_period: int | None) -> Answer:

@@ -3,7 +3,7 @@
 import pytest
 
 from nodepools import Autoscaling, BlockedError, DeadlineError, DrainPolicy, PoolSpec
-from nodepools.events import NodeCordoned
+from nodepools.events import NodeCordoned, PodEvicted
 
 WEB = "deployment/default/web"
 SIX = ("ant", "bee", "cat", "dog", "eel", "fox")
@@ -564,3 +564,28 @@ def test_steps_wait_for_the_scheduler_to_look_again_at_a_pod_that_another_repell
 
     assert in_steps(stage, VERBS["drain"])
     assert stage.box.ready_pods("db") == 1
+
+
+@pytest.mark.parametrize("where", ["stage", pytest.param("real", marks=pytest.mark.control_plane)])
+def test_pods_that_turn_ready_just_before_their_eviction_keep_their_pace(request, where):
+    stage = request.getfixturevalue(where)
+    blue = stage.pool("blue")
+    stage.app("web", 3)
+    stage.pool("green")
+    _, *unready = stage.pods("web").values()
+    for pod in unready:
+        stage.report(pod, ready=False)
+    ready_counts = []
+
+    def recover(_):
+        while unready:
+            stage.report(unready.pop(), ready=True)
+        return True
+
+    def count(event):
+        if isinstance(event, PodEvicted):
+            ready_counts.append(stage.box.ready_pods("web"))
+
+    blue.drain(policy=DrainPolicy(gate=recover), allow={"workload-degraded"}, on_event=count)
+
+    assert [count >= 2 for count in ready_counts] == [True] * 3

@@ -18,7 +18,7 @@ from nodepools._drain.policy import passes_gate, seconds
 from nodepools._drain.run.patches import unanswered
 from nodepools._kube import API_SERVER, Budget, KubeClient, Pod, Ref
 from nodepools._kube.listing import is_in_doubt, retryable_among, until_done
-from nodepools._kube.writes import Answer, Outcome, delete, evict
+from nodepools._kube.writes import Answer, Outcome, delete, evict, evict_if_unchanged
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.results import Hold, PodMove
 from nodepools._runtime import Context
@@ -187,8 +187,10 @@ class EvictionQueue:
         self.notice(blockers.to_evicting(sim, pod, budgets))
         self.notice([*interruptions.of_service(sim, pod), *interruptions.of_work(pod)])
         grace = math.ceil(seconds(policy.grace_period)) if policy.grace_period else None
-        request = partial(delete if action is Action.DELETE else evict, self._client, pod, grace)
-        self._sent[ctx.spawn(request)] = eviction
+        # An unready pod keeps no pace, and with no budget nothing else would see it turn Ready.
+        skips_pace = not (pod.ready or budgets) and sim.comes_back(pod)
+        ask = delete if action is Action.DELETE else evict_if_unchanged if skips_pace else evict
+        self._sent[ctx.spawn(partial(ask, self._client, pod, grace))] = eviction
         eviction.stage, eviction.reservation = Stage.ASKED, None
         self.begin(eviction)
         for budget in budgets[:1] if action is Action.EVICT else ():
