@@ -6,7 +6,7 @@ import re
 import pytest
 
 from nodepools import Autoscaling, BlockedError, RecreatedError
-from nodepools.events import PodEvicted
+from nodepools.events import NodeUncordoned, PodEvicted
 from tests.inside import inside, together
 
 BOUNDS = Autoscaling(1, 6)
@@ -114,3 +114,22 @@ def test_an_uncordon_opens_no_node_that_the_cloud_is_about_to_remove(box, blue, 
 
     assert any(re.search("size to 0|delete the pool", step()) for _ in range(50))
     assert box.open_pool("blue").uncordon().changes == ()
+
+
+@pytest.mark.parametrize("verb", ["uncordon", "restore"])
+def test_a_cordon_that_lands_while_the_others_are_lifted_is_lifted_too(box, blue, verb):
+    blue.drain()
+    path = f"/api/v1/nodes/{box.machines('blue')[0]}"
+    request = inside(box).kubernetes.request
+    annotations = dict(request("GET", path)["metadata"]["annotations"])
+    late = [{"metadata": {"annotations": annotations}, "spec": {"unschedulable": True}}]
+    lifted = {"annotations": {"nodepools/cordon": None}}
+    request("PATCH", path, {"metadata": lifted, "spec": {"unschedulable": None}})
+
+    def land(event):
+        if isinstance(event, NodeUncordoned) and late:
+            request("PATCH", path, late.pop())
+
+    getattr(blue, verb)(on_event=land)
+
+    assert (late, box.cordoned()) == ([], [])

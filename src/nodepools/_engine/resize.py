@@ -97,7 +97,8 @@ async def _lift(drain: PoolDrain, nodes: list[Node], *, restoring: bool) -> None
         drain.node_names |= {node.name for node in ours}
         if restoring:
             await _remember_what_ran(pool, ours)
-        await uncordon(pool.ctx, pool.cluster.kube, ours)
+        readable = [node for node in nodes if not node.unreadable]
+        await uncordon(pool.ctx, pool.cluster.kube, readable if restoring else ours)
     pool.ctx.notice(*still_cordoned(pool, (node for node in nodes if node not in ours)))
 
 

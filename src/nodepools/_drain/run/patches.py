@@ -83,7 +83,11 @@ async def uncordon(ctx: Context, client: KubeClient, nodes: Iterable[Node]) -> N
     refuse_blockers("uncordon", (unreadable_record(node) for node in nodes if node.unreadable))
     # Replicas first: once its cordon is lifted, no later call would look at a node again.
     await take_back_surges(ctx, client, nodes)
-    await _insist(ctx, client, nodes, Node.parse, _undo_cordon)
+    while any(node.cordon for node in nodes):
+        await _insist(ctx, client, nodes, Node.parse, _undo_cordon)
+        # A drain may have been halfway through its cordons. It stops, and leaves the last ones.
+        rest = {node.uid for node in nodes if not node.cordon}
+        nodes = [node for node in await list_nodes(ctx, client) if node.uid in rest] if rest else []
 
 
 async def take_back_surges(ctx: Context, client: KubeClient, nodes: Iterable[Node]) -> None:
