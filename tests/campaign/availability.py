@@ -86,6 +86,10 @@ class Availability:
         since = max(self._asleep.get(pool, -math.inf) for pool in pools)
         others = (write for pool in pools for write in world.other_writes(scenario, pool))
         if since == -math.inf or any(write.at > since for write in others):
+            wakers = (call for call in world.calls if call.scenario.wakes)
+            ours = (call for call in wakers if {*pools} & {*world.pools_of(call.scenario)})
+            lifts = (w.at for call in ours for w in call.writes if w.what.startswith("Node "))
+            since = max([since, *lifts])  # A restore may have undone an unfinished park.
             for name, app in world.apps.items():
                 stopped = sum(loss.at > since for loss in self._losses[name])
                 self._awake[name] = min(world.serving(name) + stopped, app.replicas)
