@@ -24,6 +24,7 @@ RARE = [
     "eks/mixed-sleep/3817",  # Both pods of a surge are on nodes that are parked.
     "aks/park-set/3819",  # A removal has left the count as it was, and its call has timed out.
     "aks/replace/3920",  # A twin puts the successor in service, and the autoscaler shrinks it.
+    "aks/karpenter-park/4227",  # An operator's pod comes back just as a rival evicts the next.
 ]
 
 

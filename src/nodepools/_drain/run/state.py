@@ -246,6 +246,8 @@ class DrainState:
             return
         if old and old.node and old.owner in self._owners and not (new and new.uid == old.uid):
             self.pods_gone += 1
+            if old.ready:  # It went between two lists, so its controller has had no time yet.
+                self.snapshot.baseline.missing_since.pop(old.owner, None)
         for pod in filter(None, (old, new)):
             self._changed.add(pod.owner)
             if pod.owner in self._owners and _may_let_others_go(pod):
