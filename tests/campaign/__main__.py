@@ -1,6 +1,7 @@
 """`python -m tests.campaign`: run many schedules, or replay one."""
 
 import argparse
+import gc
 import itertools
 import multiprocessing
 import os
@@ -8,12 +9,14 @@ import resource
 import sys
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor, as_completed
+from contextlib import nullcontext
 
 from darabonba.core import DaraCore
 
 from tests.campaign.scenarios import SCENARIOS
 from tests.campaign.schedule import DRAWN, KILL, REAL, Seed, run
 from tests.inside import CLOUDS
+from tests.support.cores import on_one_core
 
 _NO_METADATA_SERVERS = (
     "AWS_EC2_METADATA_DISABLED",
@@ -21,6 +24,7 @@ _NO_METADATA_SERVERS = (
     "NO_GCE_CHECK",
 )
 _MOST_MEGABYTES = 500
+_worker = 0
 
 
 def main():
@@ -32,8 +36,8 @@ def main():
     parser.add_argument("--no-sweep", action="store_true", help="skip dying after every request")
     parser.add_argument("--clouds", nargs="+", choices=CLOUDS, default=CLOUDS)
     parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
-    # One more than the cores, since a schedule on the real clock mostly waits.
-    parser.add_argument("--workers", type=int, default=os.cpu_count() + 1)
+    # More than the cores, since a schedule on the real clock mostly waits.
+    parser.add_argument("--workers", type=int, default=3 * os.cpu_count())
     options = parser.parse_args()
     # The SDKs scan the environment at every request, and must find no proxy or credentials there.
     os.environ.clear()
@@ -57,12 +61,21 @@ def campaign(options):
     if not pairs:
         sys.exit("Those clouds have none of those scenarios' kinds of pool.")
     # Python 3.14's default starts a fresh process, which has neither our hash seed nor this module.
-    with ProcessPoolExecutor(options.workers, multiprocessing.get_context("fork")) as workers:
+    context = multiprocessing.get_context("fork")
+    with ProcessPoolExecutor(options.workers, context, set_up, [context.Value("i")]) as workers:
         for outcomes in workers.map(sweep, [] if options.no_sweep else pairs):
             yield from outcomes
         seeds = itertools.islice(draw(pairs, options.first, options.real), options.schedules)
         for future in as_completed(workers.submit(run_quietly, seed) for seed in seeds):
             yield future.result()
+
+
+def set_up(started):
+    global _worker
+    with started.get_lock():
+        _worker = started.value = started.value + 1
+    gc.freeze()
+    gc.set_threshold(50_000)  # The SDKs make millions of objects.
 
 
 def draw(pairs, first, real_share):
@@ -82,7 +95,8 @@ def sweep(pair):
 
 def run_quietly(seed):
     """A violation on the real clock may not come again in a replay, so it keeps its story."""
-    outcome = run(seed)
+    with nullcontext() if seed.mode == REAL else on_one_core(_worker):
+        outcome = run(seed)
     DaraCore._sessions.clear()  # ACK's SDK keeps one for each port, and each sandbox has its own.
     if not (seed.mode == REAL and outcome.violation):
         outcome.story.clear()
