@@ -121,10 +121,12 @@ async def fetch_each(
     requests: Sequence[Callable[[], T]],
     take: Callable[[int, T], object],
     in_doubt: Callable[[int], object] = lambda index: None,
+    settles: Callable[[int, T], bool] = lambda index, answer: True,
 ) -> None:
     """Hand over each answer with its request's index, however the task ends.
 
     `in_doubt` is then told of each request that may have had its effect, and got no answer.
+    The answer to its repeat ends that doubt only if it `settles` it.
     """
     unanswered = dict(enumerate(requests))
     backoff = ctx.backoff(API_SERVER)
@@ -143,11 +145,13 @@ async def fetch_each(
                         doubtful.add(index)
                     elif not future.exception():
                         del unanswered[index]
+                        if index in doubtful and settles(index, future.result()):
+                            doubtful.remove(index)
                         take(index, future.result())
             if retryable := retryable_among(sent.values()):
                 await backoff.after(retryable)
     finally:
-        for index in sorted(doubtful & unanswered.keys()):
+        for index in sorted(doubtful):
             in_doubt(index)
 
 

@@ -46,13 +46,18 @@ async def apply(
         request = partial(patch_if_unchanged, client, target.path, target.version, patch.body)
         return answer_or_refusal(request) if patch.optional else request()
 
+    def has_landed(index: int, outcome: Patched | ApiError) -> bool:
+        """A conflict may be with our own first attempt, whose answer was lost."""
+        if isinstance(outcome, ApiError) or not outcome.current:
+            return False
+        return outcome.applied or _shows(outcome.current, patches[index].body)
+
     def take(index: int, outcome: Patched | ApiError) -> None:
-        target, body, event, _ = patches[index]
+        target, _, event, _ = patches[index]
         if isinstance(outcome, ApiError):
             refusals[target.key] = outcome.said
             return
-        # A conflict may be with our own first attempt, whose answer was lost.
-        if event and outcome.current and (outcome.applied or _shows(outcome.current, body)):
+        if event and has_landed(index, outcome):
             ctx.emit(event)
         keep(target, outcome.current)
 
@@ -64,7 +69,7 @@ async def apply(
             verb = "cordon" if isinstance(event, NodeCordoned) else "uncordon"
             ctx.emit(unanswered(target.ref, f"{verb} it"))
 
-    await fetch_each(ctx, [partial(send, patch) for patch in patches], take, in_doubt)
+    await fetch_each(ctx, [partial(send, patch) for patch in patches], take, in_doubt, has_landed)
     return refusals
 
 

@@ -56,9 +56,12 @@ class Requeuer:
             elif answer.outcome is Outcome.UNKNOWN:
                 in_doubt(index)
 
+        def is_told(index: int, answer: Answer) -> bool:
+            return answer.outcome in (Outcome.ACCEPTED, Outcome.UNKNOWN)
+
         requests = [partial(evict_if_unchanged, self._client, pod) for pod in pods]
         with if_permitted():  # Another user may have drained. The scheduler retries in the end.
-            await fetch_each(ctx, requests, take, in_doubt)
+            await fetch_each(ctx, requests, take, in_doubt, is_told)
 
     def _overlooked(self) -> list[Pod]:
         state, now = self._state, self._ctx.clock.time()
