@@ -37,17 +37,21 @@ def has_no_cordon_of_ours(world, pool):
 
 def has_no_cordon_of_a_removal(world, pool):
     """Those of a rival's `drain` were asked for, and only `uncordon` or `restore` lifts them."""
-    nodes = (world.store.get("Node", "", name) for name in _our_cordons(world, pool))
-    cordons = (json.loads(node.annotations.get("nodepools/cordon", "{}")) for node in nodes)
-    return all(each.get("purpose") == "drain" for each in cordons)
+    return all(_purpose(world, name) == "drain" for name in _our_cordons(world, pool))
 
 
 def _our_cordons(world, pool):
     """Return the pool's cordoned nodes, less those that are going."""
     going = {dig(claim, "status.nodeName") for claim in _claims(pool) if claim.is_terminating}
+    ours = (world.cordons() - going) & {machine.node for machine in pool.active}
     if world.may_be_deleting(pool) or (kind_of(pool) != DYNAMIC and not pool.size):
-        return set()
-    return (world.cordons() - going) & {machine.node for machine in pool.active}
+        return {name for name in ours if _purpose(world, name) not in ("scale", "park", "delete")}
+    return ours
+
+
+def _purpose(world, name):
+    node = world.store.get("Node", "", name)
+    return json.loads(node.annotations.get("nodepools/cordon", "{}")).get("purpose")
 
 
 def is_parked(world, pool):

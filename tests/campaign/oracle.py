@@ -139,8 +139,6 @@ class Oracle:
             acting = [
                 call.scenario for call in world.calls if pool in world.pools_of(call.scenario)
             ]
-            if pool.autoscaling and "autoscaler-churns" in world.emulator.quirks:
-                world.churned.update(machine.node for machine in pool.active[pool.size :])
             self._note_partial_growth(pool)
             self._note_kept_successors(pool, acting)
             if acting and acting[0].keeps_record and not self._is_recoverable(pool):

@@ -25,6 +25,8 @@ RARE = [
     "aks/park-set/3819",  # A removal has left the count as it was, and its call has timed out.
     "aks/replace/3920",  # A twin puts the successor in service, and the autoscaler shrinks it.
     "aks/karpenter-park/4227",  # An operator's pod comes back just as a rival evicts the next.
+    "ack/restore-set/4231",  # ACK starts and ends machines of its own while a rival moves pods.
+    "aks/karpenter-uncordon/4302",  # A patch's reply is lost, and its Node goes before the repeat.
 ]
 
 

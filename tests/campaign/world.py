@@ -93,6 +93,8 @@ class World:
         for server in (self.emulator, self.api_server):
             server.handle = functools.partial(self._serve, server, server.handle)
         self.store.listeners.append(self._note_change)
+        if "autoscaler-churns" in quirks:
+            self.emulator._churning = functools.partial(self._note_churn, self.emulator._churning)
 
     # Time
 
@@ -216,6 +218,26 @@ class World:
         earlier = len(self.box.casualties())
         yield
         self.outside_casualties.update(range(earlier, len(self.box.casualties())))
+
+    def _note_churn(self, churning, pool):
+        """Follow the machines that ACK starts beyond a pool's size, until it has removed them."""
+        before, steps = set(pool.active), churning(pool)
+        pause = next(steps)
+        extra = [each.node for each in pool.active[pool.size :] if each not in before]
+        self.churned.update(extra)
+        yield pause
+        while True:
+            pods = [pod for node in extra for pod in self.store.pods_on(node)]
+            earlier, pause = len(self.box.casualties()), next(steps, None)
+            theirs = {f"{pod.namespace}/{pod.name}": pod.uid for pod in pods}
+            for number, name in enumerate(self.box.casualties()[earlier:], start=earlier):
+                if name in theirs:
+                    self.outside_casualties.add(number)
+                    self.doomed_pods.add(theirs[name])
+                    self.stirred_at = self.now
+            if pause is None:
+                return
+            yield pause
 
     def _before_someone_else(self, pools):
         for watch in self.watchers:
