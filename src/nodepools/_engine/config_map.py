@@ -1,26 +1,34 @@
 """Our ConfigMaps in `kube-system`, for what must outlive the nodes that it is about."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
+from typing import Protocol
 
-from nodepools._engine.cluster_scope import ClusterScope
-from nodepools._kube import API_SERVER, ApiError
+from nodepools._kube import API_SERVER, ApiError, KubeClient
 from nodepools._kube.client import RBAC_DENIAL, Object, answer_or_refusal
 from nodepools._model.errors import BlockedError
 from nodepools._model.findings import Finding, FindingCode
+from nodepools._runtime import Context
 
 MACHINES = "nodepools-machines"
 PARKED = "nodepools-parked"
 COLLECTION = "/api/v1/namespaces/kube-system/configmaps"
 
 
+class InCluster(Protocol):
+    """A call that can reach Kubernetes."""
+
+    ctx: Context
+
+    @property
+    def kube(self) -> KubeClient: ...
+
+
 class ConfigMap:
     """Each pool has its own keys, so calls on different pools never overwrite each other."""
 
-    def __init__(
-        self, cluster: ClusterScope, name: str, loss: str, *, retries: bool = True
-    ) -> None:
+    def __init__(self, cluster: InCluster, name: str, loss: str, *, retries: bool = True) -> None:
         """`loss` says what follows if we are refused."""
         self._cluster = cluster
         self._send = cluster.ctx.fetch if retries else cluster.ctx.request
@@ -44,6 +52,10 @@ class ConfigMap:
             while await self._request("PATCH", {"data": data}) == {}:
                 if await self._request("POST", {"metadata": {"name": self._name}}) is None:
                     return
+
+    async def remove(self, keys: Iterable[str]) -> None:
+        if await self.read():
+            await self.write(dict.fromkeys(keys))
 
     async def write_if_unchanged(self, key: str, text: str) -> bool:
         """Return False if someone else has written since the last read, or we may not."""

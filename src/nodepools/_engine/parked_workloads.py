@@ -109,7 +109,7 @@ def _parked_with(
 
 
 def _entry(stored: ConfigMap, pool: PoolState) -> ReadyCounts | None:
-    return counts_in(stored, own_key(pool), pool)
+    return counts_in(stored, own_key(pool), pool.uid)
 
 
 async def _read(cluster: ClusterScope) -> ConfigMap:

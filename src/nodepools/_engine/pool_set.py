@@ -123,7 +123,7 @@ class PoolOperation(Operation[ClusterScope]):
             self.consent,
             self.policy or DrainPolicy(),
             stops_growth=self.stop_growth,
-            may_remove=self.purpose in (Purpose.SCALE, Purpose.PARK, Purpose.DELETE),
+            may_remove=self.purpose.removes_machines,
         )
 
     async def before_early_removal(self, pool: PoolScope) -> None:

@@ -1,13 +1,12 @@
 """How Ready some workloads were, as a ConfigMap keeps it for a pool whose nodes are gone."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self
 
 from nodepools._drain import Baseline, key_of
 from nodepools._engine.config_map import ConfigMap
 from nodepools._kube.nodes import maps_to
-from nodepools.provider import PoolState
 
 _FORMAT = 1
 
@@ -17,9 +16,12 @@ class ReadyCounts(NamedTuple):
     incarnation: str | None
     ready_before: Mapping[str, int]
     api_versions: Mapping[str, str]
+    nodes: Sequence[str] = ()
+    """For a copy of what is on cordons, the UIDs of their nodes."""
 
     def encode(self) -> str:
-        return json.dumps({"v": _FORMAT, **self._asdict()}, separators=(",", ":"))
+        stored = {key: value for key, value in self._asdict().items() if value or key != "nodes"}
+        return json.dumps({"v": _FORMAT, **stored}, separators=(",", ":"))
 
     @classmethod
     def decode(cls, text: str) -> Self | None:
@@ -32,8 +34,11 @@ class ReadyCounts(NamedTuple):
                     "incarnation": str() | None as incarnation,
                     "ready_before": ready,
                     "api_versions": apis,
+                    **rest,
                 } if maps_to(int, ready) and maps_to(str, apis):
-                    return cls(at, incarnation, ready, apis)
+                    nodes = rest.get("nodes", [])
+                    if isinstance(nodes, list) and all(isinstance(uid, str) for uid in nodes):
+                        return cls(at, incarnation, ready, apis, nodes)
         except ValueError:
             pass
         return None
@@ -50,10 +55,10 @@ class ReadyCounts(NamedTuple):
         baseline.since = min(baseline.since, self.at)
 
 
-def counts_in(stored: ConfigMap, key: str, pool: PoolState) -> ReadyCounts | None:
+def counts_in(stored: ConfigMap, key: str, incarnation: str | None) -> ReadyCounts | None:
     """Return what is stored under `key`, unless that is about an earlier pool of the same name."""
     if key not in stored.data:
         return None
     if not (counts := ReadyCounts.decode(stored.data[key])):
         raise stored.unreadable(key)
-    return counts if counts.incarnation == pool.uid else None
+    return counts if counts.incarnation == incarnation else None

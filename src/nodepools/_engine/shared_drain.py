@@ -7,10 +7,10 @@ from typing import Protocol
 
 from nodepools._drain import Baseline, Drainer, DrainRequest, nodes_to_spare
 from nodepools._engine.cluster_scope import ClusterScope
-from nodepools._engine.early_removal import OwedWorkloads
 from nodepools._engine.node_groups import as_expected_group, headroom, with_growth
 from nodepools._engine.nodes import checked_nodes, machine_key, missing_nodes, nodes_of
 from nodepools._engine.order import Order
+from nodepools._engine.owed import OwedWorkloads
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.preflight import preflight
 from nodepools._engine.stopped import has_stopped_machines, nodes_if_reachable, stopped_data
@@ -152,10 +152,12 @@ class SharedDrain:
         keeps = request.purpose in (Purpose.PARK, Purpose.SCALE) or not request.precedes_removal
         doomed = [] if keeps else [pool for pool in pools if not pool.deleting]
         drains = any(member.departing(()) for member in self.members)
-        uncordons &= any(pool.active for pool in pools)
-        may_remove = request.may_remove and not any(member.grows for member in self.members)
-        may_owe = may_remove and not drains
-        if drains or uncordons or any(map(has_stopped_machines, doomed)):
+        reads_cordons = uncordons and any(pool.active for pool in pools)
+        grows = any(member.grows for member in self.members)
+        may_remove = request.may_remove and not grows
+        may_have_shrunk = not (grows or uncordons) and any(map(_is_autoscaled, pools))
+        may_owe = (may_remove or may_have_shrunk) and not drains
+        if drains or reads_cordons or any(map(has_stopped_machines, doomed)):
             nodes: list[Node] | None = await checked_nodes(cluster, pools)
         else:
             nodes = await self.nodes_if_reachable() if doomed or may_owe else None
@@ -164,8 +166,8 @@ class SharedDrain:
         findings = await stopped_data(cluster, doomed, nodes, request.consent)
         is_resumed = any(n.cordon for pool in pools for n in nodes_of(pool.active, nodes))
         owed = None
-        if may_remove and (is_resumed or not drains):
-            owed = await self.owed.load(pools, nodes)
+        if (may_have_removed := may_remove and (is_resumed or not drains)) or may_have_shrunk:
+            owed = await self.owed.load(pools, nodes, of_early_removals=may_have_removed)
         if not (drains or owed):
             ours = (node for pool in pools for node in nodes_of(pool.active, nodes))
             return Plan(findings=(*findings, *(unreadable_record(n) for n in ours if n.unreadable)))
@@ -280,9 +282,15 @@ class SharedDrain:
                 await checked_nodes(self._cluster, [member.pool for member in self.members])
                 await self._plan_drainer(refusing=True)
             assert self.drainer
-            await self.drainer.keep_draining()
+            await self.drainer.keep_draining(self._copy_counts)
         except NodePoolError as error:
             self.failure = error
+
+    async def _copy_counts(self) -> None:
+        """Only a mere drain leaves a pool to its autoscaler."""
+        if self.drainer and not self.request.precedes_removal:
+            for member in [each for each in self.members if _is_autoscaled(each.pool)]:
+                await self.owed.copy(member.pool, self.drainer, member.node_names)
 
     async def until_recovered(self) -> None:
         """See through the workloads that could not be whole until the machines had gone."""
@@ -304,6 +312,10 @@ class SharedDrain:
 
         self.failure = None
         await self._cluster.ctx.together([wait()], meanwhile=[self._keep_draining()])
+
+
+def _is_autoscaled(pool: PoolScope) -> bool:
+    return bool(pool.state.sizing.autoscaling)
 
 
 async def _until(wait: Wait) -> None:

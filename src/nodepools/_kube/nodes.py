@@ -35,6 +35,11 @@ class Purpose(StrEnum):
     DELETE = "delete"
     REPLACE = "replace"
 
+    @property
+    def removes_machines(self) -> bool:
+        """Whether they go once they are empty. A `replace` drains them once more for that."""
+        return self in (Purpose.SCALE, Purpose.PARK, Purpose.DELETE)
+
 
 class NodeTaint(NamedTuple):
     key: str

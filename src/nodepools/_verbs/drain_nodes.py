@@ -1,15 +1,19 @@
 """`drain` and `uncordon` for the nodes that match a selector, with no cloud."""
 
-from functools import partial
+import hashlib
+from functools import cached_property, partial
 
-from nodepools._drain import Drainer, DrainPolicy, DrainRequest, uncordon
+from nodepools._drain import Baseline, Drainer, DrainPolicy, DrainRequest, uncordon
 from nodepools._engine.operation import Operation, accept
+from nodepools._engine.owed import copy_counts, has_outlived_a_node, stored_counts
+from nodepools._engine.ready_counts import counts_in
 from nodepools._engine.scope import Scope
 from nodepools._kube import KubeClient, Node, Purpose, list_nodes
 from nodepools._kube.nodes import unreadable_record
 from nodepools._kube.selectors import matches, parse_selector
 from nodepools._model.access import Kubeconfig
 from nodepools._model.errors import InvalidInputError
+from nodepools._model.findings import FindingCode
 from nodepools._model.results import Plan
 from nodepools._model.values import counted, listed
 from nodepools._model.wording import Advice, Step, Verb
@@ -23,8 +27,12 @@ class NodesScope(Scope):
         super().__init__(ctx)
         self.text, self.selector = selector, parse_selector(selector)
         self._kubeconfig, self._context = kubeconfig, context
+        self.stored = stored_counts(self)
+        self.key = f"_selector_{hashlib.sha256(''.join(selector.split()).encode()).hexdigest()[:8]}"
+        """Under which the cordons' counts are copied, where an autoscaler may remove the nodes."""
 
-    def connect(self) -> KubeClient:
+    @cached_property
+    def kube(self) -> KubeClient:
         return KubeClient.from_kubeconfig(self.ctx, self._kubeconfig, self._context)
 
     def selects(self, node: Node) -> bool:
@@ -49,11 +57,20 @@ class DrainNodes(Operation[NodesScope]):
         ctx = scope.ctx
         drainer, plan = await self._plan(scope)
         accept(ctx, plan, f"drain the nodes that match {scope.text!r}")
+
+        async def copy() -> None:
+            if _is_autoscaled(plan):
+                names = {node.name for node in drainer.nodes() if scope.selects(node)}
+                await copy_counts(scope.stored, scope.key, None, drainer, names, ctx.clock.time())
+
         try:
-            await ctx.together([_until_empty(scope, drainer)], meanwhile=[drainer.keep_draining()])
+            draining = drainer.keep_draining(copy)
+            await ctx.together([_until_empty(scope, drainer)], meanwhile=[draining])
         finally:
             if drainer.backed_out:
                 ctx.undo = ""
+        if _is_autoscaled(plan):
+            await scope.stored.remove([scope.key])
 
     async def plan(self, scope: NodesScope) -> Plan:
         return (await self._plan(scope))[1]
@@ -67,11 +84,28 @@ class DrainNodes(Operation[NodesScope]):
             knows_pools=False,
             dead_ends=[scope.selector],
         )
-        drainer = Drainer(scope.ctx, scope.connect(), request)
+        drainer = Drainer(scope.ctx, scope.kube, request)
         plan = await drainer.plan()
         if drainer.nodes() or not plan.blocked:  # Else we lack the right to list them.
             scope.matching(drainer.nodes())
+        if _is_autoscaled(plan) and (owed := await _owed(scope, drainer.nodes())):
+            drainer = Drainer(scope.ctx, scope.kube, request, owed)
+            plan = await drainer.plan()
         return drainer, plan
+
+
+def _is_autoscaled(plan: Plan) -> bool:
+    return any(finding.code == FindingCode.MAY_REGROW for finding in plan.findings)
+
+
+async def _owed(scope: NodesScope, nodes: list[Node]) -> Baseline | None:
+    """Return what ran on the nodes, if one has gone since an earlier call."""
+    await scope.stored.read()
+    copy = counts_in(scope.stored, scope.key, None)
+    if not (copy and has_outlived_a_node(copy, nodes, scope.ctx.clock.time())):
+        return None
+    copy.add_to(owed := Baseline())
+    return owed
 
 
 async def _until_empty(scope: NodesScope, drainer: Drainer) -> None:
@@ -94,12 +128,13 @@ async def _until_empty(scope: NodesScope, drainer: Drainer) -> None:
 
 class UncordonNodes(Operation[NodesScope]):
     async def run(self, scope: NodesScope) -> None:
-        nodes = scope.matching(await list_nodes(scope.ctx, kube := scope.connect()))
+        nodes = scope.matching(await list_nodes(scope.ctx, scope.kube))
         accept(scope.ctx, _plan_uncordon(nodes), f"uncordon the nodes that match {scope.text!r}")
-        await uncordon(scope.ctx, kube, nodes)
+        await uncordon(scope.ctx, scope.kube, nodes)
+        await scope.stored.remove([scope.key])
 
     async def plan(self, scope: NodesScope) -> Plan:
-        return _plan_uncordon(scope.matching(await list_nodes(scope.ctx, scope.connect())))
+        return _plan_uncordon(scope.matching(await list_nodes(scope.ctx, scope.kube)))
 
 
 def _plan_uncordon(nodes: list[Node]) -> Plan:

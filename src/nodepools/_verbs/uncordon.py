@@ -12,7 +12,7 @@ from nodepools._engine.pool_report import PoolPlan
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.pool_set import PoolOperation
 from nodepools._engine.stopped import end_surges, stopped_nodes
-from nodepools._kube import Node, Purpose
+from nodepools._kube import Node
 from nodepools._model.findings import FindingCode
 from nodepools._model.values import listed
 from nodepools.provider import PoolState
@@ -25,6 +25,8 @@ class Uncordon(PoolOperation):
     async def run_pool(self, pool: PoolScope, drain: PoolDrain, plan: PoolPlan) -> None:
         if pool.active:
             await self._lift_cordons(pool)
+            if pool.state.sizing.autoscaling:
+                await drain.shared.owed.abandon_copy(pool)
         else:
             await drain.take_back_surges()
         if await _was_paused_by_drain(pool):
@@ -53,8 +55,8 @@ class Uncordon(PoolOperation):
 
 
 def _cordoned_for_removal(pool: PoolScope, nodes: Collection[Node]) -> list[Node]:
-    removals = (Purpose.SCALE, Purpose.PARK, Purpose.DELETE)
-    return [node for node in nodes_of(pool.active, nodes) if node.cordoned_for in removals]
+    own = nodes_of(pool.active, nodes)
+    return [node for node in own if node.cordoned_for and node.cordoned_for.removes_machines]
 
 
 async def _was_paused_by_drain(pool: PoolScope) -> bool:

@@ -137,6 +137,14 @@ class SnapshotLoader:
         if any(volume.local for volume in snapshot.volumes.items.values()):
             await self._ctx.together([self.fill(snapshot.nodes), self.fill(snapshot.pods)])
 
+    async def read_for_newcomers(self, request: DrainRequest, pods: Sequence[Pod]) -> None:
+        """Read what pods need that have come to the nodes since the plan."""
+        stores = self.snapshot.unfollowed(pods)
+        if self._claims not in self._done:  # Then `read_for` lists them.
+            stores = [each for each in stores if each is not self.snapshot.claims]
+        await self._ctx.together(map(self.fill, stores))
+        await self.read_for(request, pods)
+
     async def read_for(self, request: DrainRequest, pods: Sequence[Pod]) -> None:
         """Read what matters only if such pods are on the nodes, and has not been read yet."""
         snapshot, policy = self.snapshot, request.policy

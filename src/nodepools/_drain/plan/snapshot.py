@@ -88,7 +88,7 @@ class Snapshot:
         stores: list[Store[Any]] = [s for kind, s in self.workloads.items() if kind in kinds]
         if any(pod.claims for pod in pods):
             stores += [self.attachments, self.claims]
-        return [each for each in stores if each not in self.changing()]
+        return [each for each in stores if not each.items]
 
     def surged(self) -> list[Workload]:
         """Return the Deployments that bear our record of an added replica."""

@@ -1,7 +1,7 @@
 """The drain itself: observe, decide, act, and sleep until something happens."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -31,7 +31,7 @@ from nodepools._model.errors import BlockedError, refuse_blockers
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.results import Plan
 from nodepools._model.values import counted, listed
-from nodepools._runtime import Context, Polling, Wait
+from nodepools._runtime import Context, Polling, Task, Wait
 
 _TICK = 0.1
 _RESYNC_INTERVAL = 1.0
@@ -52,7 +52,7 @@ class Drainer:
     def __init__(
         self, ctx: Context, client: KubeClient, request: DrainRequest, owed: Baseline | None = None
     ) -> None:
-        """`owed` is what ran on the machines that an earlier call has removed early."""
+        """`owed` is what ran on the machines that have gone since an earlier call."""
         self._ctx = ctx
         self._client = client
         self._request = request
@@ -75,6 +75,7 @@ class Drainer:
         self._vetted_owners: set[Ref] = set()
         self._vetted_nodes: set[str] = set()
         self._reselected = False
+        self._has_new_counts = True
         self._planned_on: dict[str, object] = {}
         self._for_daemons: dict[str, Finding] = {}
         self._may_back_out = False
@@ -104,13 +105,18 @@ class Drainer:
         plan = replace(plan, findings=findings)
         return plan if ctx.writes else plan + forecast(self._sim)
 
-    async def keep_draining(self) -> None:
+    async def keep_draining(self, copy_counts: Callable[[], Task[None]]) -> None:
+        """`copy_counts` is called between a change to the cordons and the next eviction."""
         await self._begin()
         requeuer = Requeuer(self._ctx, self._client, self._state)
         try:
             while True:
                 await self._observe()
                 await self._cordon_all()
+                if self._has_new_counts and self._queue.evictions:
+                    self._has_new_counts = False
+                    await copy_counts()
+                    continue
                 verdicts = pacing.decide(self._ctx, self._state)
                 await self._actuator.act(verdicts)
                 if self._state.waiting_for_turn:
@@ -180,10 +186,11 @@ class Drainer:
         found = self.obstacles().intersection(names)
         return found if found and self._may_remove(found, at_once=True) else set()
 
-    def what_ran(self) -> Baseline:
+    def what_ran(self, on: Collection[str] | None = None) -> Baseline:
         """Return how Ready the workloads were, so that the counts can outlive the nodes."""
         found, baseline = Baseline(), self._snapshot.baseline
-        found.add({key_of(o): count for o, count in baseline.ready.items()}, baseline.api_versions)
+        owners = (o for o in baseline.ready if on is None or not baseline.homes[o].isdisjoint(on))
+        found.add({key_of(owner): baseline.ready[owner] for owner in owners}, baseline.api_versions)
         return found
 
     async def _read_afresh(self, names: Collection[str]) -> None:
@@ -401,8 +408,7 @@ class Drainer:
             refuse_blockers("go on draining", blockers.to_guessing(sim))
             if newcomers := sim.evictees.keys() - self._vetted_owners:
                 pods = [pod for owner in newcomers for pod in sim.evictees[owner]]
-                await self._ctx.together(map(self._loader.fill, self._snapshot.unfollowed(pods)))
-                await self._loader.read_for(self._request, pods)
+                await self._loader.read_for_newcomers(self._request, pods)
                 self._ctx.notice(*self._loader.findings)
                 self._vetted_owners |= newcomers
                 self._vetted_nodes -= {pod.node for pod in pods if pod.claims}  # For local data.
@@ -424,6 +430,7 @@ class Drainer:
             await self._update_and_vet()
             if not ((open_nodes := self._actuator.open_nodes()) or self._state.stale):
                 return
+            self._has_new_counts |= bool(open_nodes)
             await self._actuator.cordon(open_nodes)
 
     async def _act_in_turn(self) -> None:
