@@ -18,6 +18,10 @@ from nodepools.testing._http import Response
 BLUE = ["blue-1", "blue-2"]
 
 
+async def copy_nothing():
+    pass
+
+
 def drain_of_blue(scene, cancel=(), blue=BLUE):
     scene.nodes()
     ctx = Context(scene.kube.timeline.runtime, 120, cancel=cancel)
@@ -80,7 +84,7 @@ def test_nodes_are_confirmed_by_small_lists_that_show_what_a_dead_watch_hides(
 
     async def run():
         await drain.plan()
-        await ctx.together([confirm()], meanwhile=[drain.keep_draining()])
+        await ctx.together([confirm()], meanwhile=[drain.keep_draining(copy_nothing)])
 
     intercept(embedded, mute_watches)
     ctx.run(run())
@@ -101,7 +105,7 @@ def test_a_newcomer_is_not_evicted_while_another_task_still_reads_what_protects_
 
     async def drain_meanwhile():
         await Wait(60, until=asked.is_set)
-        await ctx.within(2, drain.keep_draining())
+        await ctx.within(2, drain.keep_draining(copy_nothing))
         resume.set()
 
     async def run():

@@ -27,7 +27,8 @@ def without(*rights):
 
 def missing(holder, *, blocking=True):
     found = [f for f in holder.findings if f.code == "missing-right" and f.blocking == blocking]
-    return {re.search(r"may not (\S+ [\w/]+)", finding.message)[1] for finding in found}
+    right = re.compile(r'(?:may not|cannot) (\S+) (?:resource ")?([\w/]+)')
+    return {" ".join(right.search(finding.message).groups()) for finding in found}
 
 
 def test_a_service_account_with_the_documented_role_can_do_everything(scene):
