@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 from urllib.parse import quote
 
@@ -14,7 +15,8 @@ from nodepools._kube.listing import METADATA, read_pages
 from nodepools._model.errors import AccessDeniedError, InvalidInputError, UnreachableError
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.values import listed
-from nodepools._runtime import RetryableError, Wait
+from nodepools._model.wording import UNANSWERED
+from nodepools._runtime import Expired, RetryableError, Wait
 from nodepools.events import Changed
 from nodepools.provider.documents import at
 
@@ -223,27 +225,41 @@ async def delete(cluster: ClusterScope, item: Item, propagation: str = "Backgrou
     """Ask for this very object to go, and not a later one of its name."""
     path = item.collection.path(item.namespace, item["metadata.name"])
     options = {"propagationPolicy": propagation, "preconditions": {"uid": item.uid}}
-    unanswered = 0
-
-    def send() -> None:
-        nonlocal unanswered
-        unanswered += 1
-        try:
-            cluster.kube.request("DELETE", path, body=options)
-        except (ApiError, RetryableError):
-            unanswered -= 1
-            raise
-
+    request = partial(cluster.kube.request, "DELETE", path, body=options)
     try:
-        await cluster.ctx.fetch(API_SERVER, send)
-        unanswered = 0
-        cluster.ctx.emit(Changed(str(item), "delete it"))
+        await write(cluster, item, "delete it", request)
     except ApiError as error:
         if error.status not in (404, 409):
             raise
+
+
+async def write(
+    cluster: ClusterScope, item: Item, description: str, request: Callable[[], object]
+) -> None:
+    """Repeat a request until it is answered, and report it however the task ends."""
+    ctx, backoff = cluster.ctx, cluster.ctx.backoff(API_SERVER)
+    unanswered = 0
+    try:
+        while True:
+            ctx.deadline.check()
+            unanswered += 1
+            try:
+                await ctx.request(API_SERVER, request)
+                break
+            except UnreachableError as silence:
+                await backoff.after(silence)
+            except Expired:
+                raise
+            except Exception as refusal:
+                unanswered -= 1
+                if not isinstance(refusal, RetryableError):
+                    raise
+                await backoff.after(refusal)
+        unanswered = 0
+        ctx.emit(Changed(str(item), description))
     finally:
         if unanswered:  # A refusal of the next attempt may be the effect of that one.
-            cluster.ctx.emit(Changed(str(item), "delete it (sent, but not answered)"))
+            ctx.emit(Changed(str(item), description + UNANSWERED))
 
 
 async def unavailable_apis(cluster: ClusterScope) -> list[Finding]:

@@ -13,7 +13,7 @@ from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._model.errors import NodePoolError, OperationFailedError, UnreachableError
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.info import State
-from nodepools._model.wording import Advice, Option, allow
+from nodepools._model.wording import UNANSWERED, Advice, Option, allow
 from nodepools._runtime import Expired, Mismatch, RetryableError, Task, Wait
 from nodepools.events import Changed
 from nodepools.provider import Change, ClusterState, Poll, PoolState
@@ -128,7 +128,7 @@ class Reconciler:
         try:
             poll = await self.cluster.request(change.send, cost=cost, server=self.server)
         except (UnreachableError, Expired, GeneratorExit):
-            report(f"{change.description} (sent, but not answered)")
+            report(change.description + UNANSWERED)
             raise
         except (RetryableError, NodePoolError):
             if change.has_begun():

@@ -15,6 +15,7 @@ from nodepools import (
     UnreachableError,
 )
 from nodepools.events import Changed
+from nodepools.testing._http import Disconnect
 from nodepools.testing._kubernetes.embedded import refusals
 from nodepools.testing._kubernetes.embedded.store import Store
 from tests.inside import inside
@@ -168,6 +169,23 @@ def test_one_lost_reply_does_not_undo_a_call_that_never_waits(gke):
     gke.box.inject("server-error", on="write")
     fail(gke, UnreachableError, wait=False)
     assert balancers(gke) == set()
+
+
+def test_putting_one_back_is_reported_although_no_answer_comes(gke):
+    server = inside(gke.box).api_server
+    serve = server.handler
+
+    def lose_replies_to_creations(request):
+        response = serve(request)
+        if request.method == "POST" and request.path.endswith("/services"):
+            raise Disconnect
+        return response
+
+    server.handler = lose_replies_to_creations
+    refuse(gke)
+    changes = fail(gke).changes
+    assert "service/default/web: put it back (sent, but not answered)" in changes
+    assert balancers(gke) == {"default/web"}
 
 
 def test_nothing_comes_back_to_a_cluster_that_has_begun_to_go(gke, codes):

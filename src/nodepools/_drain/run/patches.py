@@ -17,6 +17,7 @@ from nodepools._kube.workloads import (
 )
 from nodepools._kube.writes import Patched, patch_if_unchanged
 from nodepools._model.errors import refuse_blockers
+from nodepools._model.wording import UNANSWERED
 from nodepools._runtime import Context
 from nodepools.events import Changed, NodeCordoned, NodeUncordoned
 
@@ -74,7 +75,7 @@ async def apply(
 
 
 def unanswered(subject: str, description: str) -> Changed:
-    return Changed(subject, f"{description} (sent, but not answered)")
+    return Changed(subject, description + UNANSWERED)
 
 
 def unsurge(workload: Workload) -> Patch:

@@ -20,7 +20,6 @@ from nodepools._kube.client import Object
 from nodepools._model.errors import NodePoolError, refuse_blockers
 from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.values import listed
-from nodepools.events import Changed
 
 _FORMAT = 1
 _ABOUT_TO_GO = 120.0
@@ -200,25 +199,30 @@ class Undo(Reporter):
             await self._forget(uid)
 
     async def _create(self, uid: str, item: Item) -> None:
-        answer = await self._post(item, item.body)
-        if isinstance(answer, ApiError) and answer.status == 422 and item["kind"] == "Service":
-            answer = await self._post(item, _without_allocations(item.body))
-        if isinstance(answer, ApiError) and answer.status != 409:
-            self._failures[uid] = answer.said
+        refusal = await self._post(item, item.body)
+        if refusal and refusal.status == 422 and item["kind"] == "Service":
+            refusal = await self._post(item, _without_allocations(item.body))
+        if refusal:
+            self._failures[uid] = refusal.said
             return
         self._restored.append(item)
-        self._cluster.ctx.emit(Changed(str(item), "put it back"))
         await self._forget(uid)
 
-    async def _post(self, item: Item, body: Object) -> Object | ApiError:
+    async def _post(self, item: Item, body: Object) -> ApiError | None:
         post = record.request(self._cluster, "POST", item.collection.path(item.namespace), body)
 
-        def send() -> Object | ApiError:
+        def send() -> None:
             if self.lease.is_running_out:
                 raise _OutOfTime
-            return post()
+            # A conflict may be with our own first attempt, whose answer was lost.
+            if isinstance(answer := post(), ApiError) and answer.status != 409:
+                raise answer
 
-        return await self._cluster.ctx.fetch(API_SERVER, send)
+        try:
+            await objects.write(self._cluster, item, "put it back", send)
+        except ApiError as refusal:
+            return refusal
+        return None
 
     async def _forget(self, uid: str) -> None:
         del self._entries[uid]
