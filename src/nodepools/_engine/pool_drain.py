@@ -85,7 +85,8 @@ class PoolDrain:
             shared.pin_nodes(self)
             # Machines that vanished by themselves leave their workloads to be seen through.
             was_emptied = self.emptied_at is not None
-            has_workloads = shared.drainer and (self.node_names or shared.owed.exist)
+            is_owing = shared.is_owing or shared.owed.exist
+            has_workloads = shared.drainer and (self.node_names or is_owing)
             if not self.machines and (was_emptied or not has_workloads):
                 if not (was_emptied or pool.active):
                     await self.take_back_surges()
@@ -200,6 +201,8 @@ class PoolDrain:
             return polling.wait(reason, explain=lambda: drainer.explain(names))
         if not drainer.go_with_pool:
             await shared.owed.forget(pool)
+            if self in shared.copies:
+                await shared.copies[self].forget()
         return None
 
     def _may_join(self, polling: Polling) -> bool:

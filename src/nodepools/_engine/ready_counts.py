@@ -1,13 +1,15 @@
 """How Ready some workloads were, as a ConfigMap keeps it for a pool whose nodes are gone."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import NamedTuple, Self
 
 from nodepools._drain import Baseline, key_of
 from nodepools._engine.config_map import ConfigMap
 from nodepools._kube.nodes import maps_to
 
+ABANDONED_AFTER = 24 * 3600.0
 _FORMAT = 1
 
 
@@ -16,29 +18,27 @@ class ReadyCounts(NamedTuple):
     incarnation: str | None
     ready_before: Mapping[str, int]
     api_versions: Mapping[str, str]
-    nodes: Sequence[str] = ()
-    """For a copy of what is on cordons, the UIDs of their nodes."""
+    cordons: Mapping[str, float] = MappingProxyType({})
+    """If it is a copy of their counts: by each node's UID, when it was cordoned."""
 
     def encode(self) -> str:
-        stored = {key: value for key, value in self._asdict().items() if value or key != "nodes"}
+        stored = {key: value for key, value in self._asdict().items() if value or key != "cordons"}
         return json.dumps({"v": _FORMAT, **stored}, separators=(",", ":"))
 
     @classmethod
     def decode(cls, text: str) -> Self | None:
         """Return None for an entry that is damaged, or in a format that is new to us."""
         try:
-            match json.loads(text):
+            match stored := json.loads(text):
                 case {
                     "v": 1,
                     "at": int() | float() as at,
                     "incarnation": str() | None as incarnation,
                     "ready_before": ready,
                     "api_versions": apis,
-                    **rest,
                 } if maps_to(int, ready) and maps_to(str, apis):
-                    nodes = rest.get("nodes", [])
-                    if isinstance(nodes, list) and all(isinstance(uid, str) for uid in nodes):
-                        return cls(at, incarnation, ready, apis, nodes)
+                    if maps_to(int | float, cordons := stored.get("cordons", {})):
+                        return cls(at, incarnation, ready, apis, cordons)
         except ValueError:
             pass
         return None

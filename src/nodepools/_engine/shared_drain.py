@@ -7,6 +7,7 @@ from typing import Protocol
 
 from nodepools._drain import Baseline, Drainer, DrainRequest, nodes_to_spare
 from nodepools._engine.cluster_scope import ClusterScope
+from nodepools._engine.count_copy import CountCopy
 from nodepools._engine.node_groups import as_expected_group, headroom, with_growth
 from nodepools._engine.nodes import checked_nodes, machine_key, missing_nodes, nodes_of
 from nodepools._engine.order import Order
@@ -23,6 +24,7 @@ from nodepools._model.findings import FindingCode
 from nodepools._model.results import Plan
 from nodepools._runtime import Lock, Polling, Wait
 from nodepools.provider import Intent, Machine, MachineState, PoolState, kind_of
+from nodepools.provider.marks import RECORD
 
 _LONGEST_WAIT_FOR_BUSY_POOLS = 120.0
 
@@ -54,6 +56,10 @@ class SharedDrain:
             karpenter_has_work=lambda: self.ends_machines and self.order.controller_has_work(),
         )
         self.owed = OwedWorkloads(cluster)
+        self.copies: dict[Part, CountCopy] = {}
+        """For the pools whose emptied nodes an autoscaler may remove, or may have."""
+        self.is_owing = False
+        """Whether an earlier call has left workloads to see through, from nodes that are gone."""
         self.enabled = enabled
         self.members: list[Part] = []
         self.unready: set[Part] = set()
@@ -152,12 +158,13 @@ class SharedDrain:
         keeps = request.purpose in (Purpose.PARK, Purpose.SCALE) or not request.precedes_removal
         doomed = [] if keeps else [pool for pool in pools if not pool.deleting]
         drains = any(member.departing(()) for member in self.members)
-        reads_cordons = uncordons and any(pool.active for pool in pools)
-        grows = any(member.grows for member in self.members)
-        may_remove = request.may_remove and not grows
-        may_have_shrunk = not (grows or uncordons) and any(map(_is_autoscaled, pools))
-        may_owe = (may_remove or may_have_shrunk) and not drains
-        if drains or reads_cordons or any(map(has_stopped_machines, doomed)):
+        if not (uncordons or request.purpose is Purpose.SCALE):  # Those take only some nodes.
+            autoscaled = (each for each in self.members if _may_have_autoscaled(each.pool))
+            self.copies = {each: CountCopy.of_pool(each.pool) for each in autoscaled}
+        uncordons &= any(pool.active for pool in pools)
+        may_remove = request.may_remove and not any(member.grows for member in self.members)
+        may_owe = (may_remove or self.copies) and not drains
+        if drains or uncordons or any(map(has_stopped_machines, doomed)):
             nodes: list[Node] | None = await checked_nodes(cluster, pools)
         else:
             nodes = await self.nodes_if_reachable() if doomed or may_owe else None
@@ -165,9 +172,7 @@ class SharedDrain:
             return Plan()
         findings = await stopped_data(cluster, doomed, nodes, request.consent)
         is_resumed = any(n.cordon for pool in pools for n in nodes_of(pool.active, nodes))
-        owed = None
-        if (may_have_removed := may_remove and (is_resumed or not drains)) or may_have_shrunk:
-            owed = await self.owed.load(pools, nodes, of_early_removals=may_have_removed)
+        owed = await self._load_owed(nodes, may_remove and (is_resumed or not drains))
         if not (drains or owed):
             ours = (node for pool in pools for node in nodes_of(pool.active, nodes))
             return Plan(findings=(*findings, *(unreadable_record(n) for n in ours if n.unreadable)))
@@ -186,6 +191,14 @@ class SharedDrain:
                 found = await preflight(pool, Intent.SHRINK, ())
                 findings += request.consent.applied(each for each in found if each.blocking)
         return replace(plan, findings=tuple(dict.fromkeys((*findings, *plan.findings))))
+
+    async def _load_owed(self, nodes: Collection[Node], may_have_removed: bool) -> Baseline | None:
+        """Return what ran on the nodes that an earlier call, or an autoscaler, has removed."""
+        pools = [member.pool for member in self.members]
+        owed = (await self.owed.load(pools, nodes) if may_have_removed else None) or Baseline()
+        await self._cluster.ctx.together(each.recover(nodes, owed) for each in self.copies.values())
+        self.is_owing = bool(owed.ready)
+        return owed if self.is_owing else None
 
     async def _plan_in_stages(self, owed: Baseline | None) -> Plan:
         """Karpenter or DNS runs only on its machines, and has to move to those that go later."""
@@ -289,8 +302,9 @@ class SharedDrain:
     async def _copy_counts(self) -> None:
         """Only a mere drain leaves a pool to its autoscaler."""
         if self.drainer and not self.request.precedes_removal:
-            for member in [each for each in self.members if _is_autoscaled(each.pool)]:
-                await self.owed.copy(member.pool, self.drainer, member.node_names)
+            for member, copy in self.copies.items():
+                if member in self.members and member.pool.state.sizing.autoscaling:
+                    await copy.save(self.drainer, member.node_names)
 
     async def until_recovered(self) -> None:
         """See through the workloads that could not be whole until the machines had gone."""
@@ -314,8 +328,8 @@ class SharedDrain:
         await self._cluster.ctx.together([wait()], meanwhile=[self._keep_draining()])
 
 
-def _is_autoscaled(pool: PoolScope) -> bool:
-    return bool(pool.state.sizing.autoscaling)
+def _may_have_autoscaled(pool: PoolScope) -> bool:
+    return bool(pool.state.sizing.autoscaling) or RECORD in pool.state.marks
 
 
 async def _until(wait: Wait) -> None:

@@ -1,19 +1,16 @@
 """`drain` and `uncordon` for the nodes that match a selector, with no cloud."""
 
-import hashlib
 from functools import cached_property, partial
 
 from nodepools._drain import Baseline, Drainer, DrainPolicy, DrainRequest, uncordon
+from nodepools._engine.count_copy import CountCopy
 from nodepools._engine.operation import Operation, accept
-from nodepools._engine.owed import copy_counts, has_outlived_a_node, stored_counts
-from nodepools._engine.ready_counts import counts_in
 from nodepools._engine.scope import Scope
 from nodepools._kube import KubeClient, Node, Purpose, list_nodes
 from nodepools._kube.nodes import unreadable_record
 from nodepools._kube.selectors import matches, parse_selector
 from nodepools._model.access import Kubeconfig
 from nodepools._model.errors import InvalidInputError
-from nodepools._model.findings import FindingCode
 from nodepools._model.results import Plan
 from nodepools._model.values import counted, listed
 from nodepools._model.wording import Advice, Step, Verb
@@ -27,9 +24,7 @@ class NodesScope(Scope):
         super().__init__(ctx)
         self.text, self.selector = selector, parse_selector(selector)
         self._kubeconfig, self._context = kubeconfig, context
-        self.stored = stored_counts(self)
-        self.key = f"_selector_{hashlib.sha256(''.join(selector.split()).encode()).hexdigest()[:8]}"
-        """Under which the cordons' counts are copied, where an autoscaler may remove the nodes."""
+        self.copy = CountCopy.of_selector(self, selector)
 
     @cached_property
     def kube(self) -> KubeClient:
@@ -58,19 +53,18 @@ class DrainNodes(Operation[NodesScope]):
         drainer, plan = await self._plan(scope)
         accept(ctx, plan, f"drain the nodes that match {scope.text!r}")
 
-        async def copy() -> None:
-            if _is_autoscaled(plan):
+        async def copy_counts() -> None:
+            if drainer.suspects_autoscaler:
                 names = {node.name for node in drainer.nodes() if scope.selects(node)}
-                await copy_counts(scope.stored, scope.key, None, drainer, names, ctx.clock.time())
+                await scope.copy.save(drainer, names)
 
         try:
-            draining = drainer.keep_draining(copy)
+            draining = drainer.keep_draining(copy_counts)
             await ctx.together([_until_empty(scope, drainer)], meanwhile=[draining])
         finally:
             if drainer.backed_out:
                 ctx.undo = ""
-        if _is_autoscaled(plan):
-            await scope.stored.remove([scope.key])
+        await scope.copy.forget()
 
     async def plan(self, scope: NodesScope) -> Plan:
         return (await self._plan(scope))[1]
@@ -88,24 +82,12 @@ class DrainNodes(Operation[NodesScope]):
         plan = await drainer.plan()
         if drainer.nodes() or not plan.blocked:  # Else we lack the right to list them.
             scope.matching(drainer.nodes())
-        if _is_autoscaled(plan) and (owed := await _owed(scope, drainer.nodes())):
-            drainer = Drainer(scope.ctx, scope.kube, request, owed)
-            plan = await drainer.plan()
+        if drainer.suspects_autoscaler:
+            await scope.copy.recover(drainer.nodes(), owed := Baseline())
+            if owed.ready:
+                drainer = Drainer(scope.ctx, scope.kube, request, owed)
+                plan = await drainer.plan()
         return drainer, plan
-
-
-def _is_autoscaled(plan: Plan) -> bool:
-    return any(finding.code == FindingCode.MAY_REGROW for finding in plan.findings)
-
-
-async def _owed(scope: NodesScope, nodes: list[Node]) -> Baseline | None:
-    """Return what ran on the nodes, if one has gone since an earlier call."""
-    await scope.stored.read()
-    copy = counts_in(scope.stored, scope.key, None)
-    if not (copy and has_outlived_a_node(copy, nodes, scope.ctx.clock.time())):
-        return None
-    copy.add_to(owed := Baseline())
-    return owed
 
 
 async def _until_empty(scope: NodesScope, drainer: Drainer) -> None:
@@ -131,7 +113,7 @@ class UncordonNodes(Operation[NodesScope]):
         nodes = scope.matching(await list_nodes(scope.ctx, scope.kube))
         accept(scope.ctx, _plan_uncordon(nodes), f"uncordon the nodes that match {scope.text!r}")
         await uncordon(scope.ctx, scope.kube, nodes)
-        await scope.stored.remove([scope.key])
+        await scope.copy.remove()
 
     async def plan(self, scope: NodesScope) -> Plan:
         return _plan_uncordon(scope.matching(await list_nodes(scope.ctx, scope.kube)))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from nodepools._drain import uncordon
 from nodepools._engine import parked_workloads
+from nodepools._engine.count_copy import CountCopy
 from nodepools._engine.nodes import checked_nodes, nodes_of
 from nodepools._engine.pause import RESUME_STEP, resume_unrecorded
 from nodepools._engine.pool_drain import PoolDrain
@@ -25,10 +26,10 @@ class Uncordon(PoolOperation):
     async def run_pool(self, pool: PoolScope, drain: PoolDrain, plan: PoolPlan) -> None:
         if pool.active:
             await self._lift_cordons(pool)
-            if pool.state.sizing.autoscaling:
-                await drain.shared.owed.abandon_copy(pool)
         else:
             await drain.take_back_surges()
+        if pool.state.sizing.autoscaling and await _reaches_kubernetes(drain):
+            await CountCopy.of_pool(pool).remove()
         if await _was_paused_by_drain(pool):
             await resume_unrecorded(pool)
 
@@ -52,6 +53,11 @@ class Uncordon(PoolOperation):
     async def plan_pool(self, pool: PoolScope, others: Sequence[PoolState]) -> PoolPlan:
         resumes = [RESUME_STEP] if await _was_paused_by_drain(pool) else []
         return PoolPlan(after_drain=["lift the cordons that nodepools placed", *resumes])
+
+
+async def _reaches_kubernetes(drain: PoolDrain) -> bool:
+    """A pool with no machines can do without it."""
+    return bool(drain.pool.active) or await drain.shared.nodes_if_reachable() is not None
 
 
 def _cordoned_for_removal(pool: PoolScope, nodes: Collection[Node]) -> list[Node]:

@@ -356,3 +356,22 @@ def test_a_member_that_never_finishes_stopping_is_not_awaited_for_good(stage):
     blue.delete(timeout=600)
 
     stage.assert_retired(db=3)
+
+
+def test_a_step_tells_a_pod_that_has_just_gone_from_one_that_an_earlier_step_missed(stage):
+    blue, owner = stage.pool("blue", 3), stage.owned_by("Quorum", "kv")
+    names = {f"kv-{index}" for index in range(3)}
+    for name in sorted(names):
+        stage.operators_pod(name, "kv", owner)
+    stage.until_ready("kv", 3)
+    stage.pool("green", 3)
+    for _ in range(4):
+        blue.drain(wait=False)
+        stage.box.advance(15)
+    (first,) = names - stage.pods("kv", leaving=True).keys()
+    stage.operators_pod(first, "kv", owner)
+    stage.box.advance(600)
+    stage.remove("Pod", second := min(names - {first}))
+    stage.until(lambda: second not in stage.pods("kv", leaving=True))
+    assert not blue.drain(wait=False).done
+    assert stage.box.ready_pods("kv") == 2

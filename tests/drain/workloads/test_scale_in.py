@@ -1,8 +1,11 @@
 """An autoscaler may remove emptied nodes between two calls, and their cordons' counts with them."""
 
+from functools import partial
+
 import pytest
 
 from nodepools import Autoscaling, BlockedError, open_nodes
+from tests.drain.workloads.conftest import step_by_step
 
 DB = "statefulset/default/db"
 
@@ -30,6 +33,11 @@ def drain_and_die(stage, handle):
     return home
 
 
+def resize(stage, size):
+    stage.box.resize_pool("blue", size)
+    stage.box.advance(200)
+
+
 def copies(stage):
     return (stage.get("ConfigMap", "nodepools-machines", "kube-system") or {}).get("data") or {}
 
@@ -47,8 +55,7 @@ def test_a_later_call_still_owes_what_ran_on_them(stage, blue, verb, left):
     if left:
         stage.remove("Node", home)
     else:
-        stage.box.resize_pool("blue", 0)
-        stage.box.advance(120)
+        resize(stage, 0)
     assert_stopped_for_db(stage, getattr(blue, verb))
     stage.mend("db")
     assert getattr(blue, verb)().done
@@ -66,8 +73,39 @@ def test_so_does_a_drain_by_selector(stage, blue):
     assert copies(stage) == {}
 
 
-def test_uncordon_calls_the_drain_off(stage, blue):
+@pytest.mark.parametrize("stage", ["eks", "gke", "aks", "ack"], indirect=True)
+def test_so_do_the_steps_of_a_drain_that_has_stopped_the_autoscaler(stage, blue):
     drain_and_die(stage, blue)
+    resize(stage, 0)
+    assert_stopped_for_db(stage, lambda: step_by_step(stage, partial(blue.drain, stop_growth=True)))
+
+
+def test_a_call_on_another_node_leaves_the_copy(stage, blue):
+    home = drain_and_die(stage, blue)
+    blue.remove_nodes(sorted(set(stage.box.machines("blue")) - {home}))
+    resize(stage, 0)
+    assert_stopped_for_db(stage, blue.delete)
+
+
+def test_a_call_on_new_nodes_owes_nothing(stage, blue):
+    drain_and_die(stage, blue)
+    resize(stage, 0)
+    resize(stage, 2)
+    assert blue.scale(1).done
+
+
+@pytest.mark.parametrize("stage", ["eks", "gke", "aks"], indirect=True)
+def test_nor_does_a_new_pool_of_the_same_name(stage, blue):
+    drain_and_die(stage, blue)
+    stage.box.remove_pool("blue")
+    stage.box.advance(300)
+    assert stage.pool("blue", 1, autoscaling=Autoscaling(0, 2)).drain().done
+
+
+@pytest.mark.parametrize("size", [0, 2])
+def test_uncordon_calls_the_drain_off(stage, blue, size):
+    drain_and_die(stage, blue)
+    resize(stage, size)
     assert list(copies(stage)) == ["blue.drain"]
     blue.uncordon()
     assert copies(stage) == {}
@@ -77,7 +115,10 @@ def test_so_does_kubectl(stage, blue):
     stage.remove("Node", home := drain_and_die(stage, blue))
     (other,) = set(stage.box.machines("blue")) - {home}
     stage.patch("Node", other, spec={"unschedulable": None})
-    assert blue.drain().done
+    with stage.closed("green"):
+        stage.app("web", pace={"start": 10})
+    step_by_step(stage, blue.drain)
+    assert copies(stage) == {}
 
 
 def test_a_pool_without_an_autoscaler_needs_no_copy(stage):

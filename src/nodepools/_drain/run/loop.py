@@ -106,7 +106,7 @@ class Drainer:
         return plan if ctx.writes else plan + forecast(self._sim)
 
     async def keep_draining(self, copy_counts: Callable[[], Task[None]]) -> None:
-        """`copy_counts` is called between a change to the cordons and the next eviction."""
+        """`copy_counts` is called before the first eviction, and when the cordons have changed."""
         await self._begin()
         requeuer = Requeuer(self._ctx, self._client, self._state)
         try:
@@ -132,6 +132,11 @@ class Drainer:
     def arrivals(self) -> int:
         """Grows with each node that joins the cluster."""
         return self._state.arrivals
+
+    @property
+    def suspects_autoscaler(self) -> bool:
+        """Whether the cluster shows signs of one, where no cloud can be asked."""
+        return bool(self._sim.growth.on_demand)
 
     def nodes(self) -> list[Node]:
         return list(self._snapshot.nodes.items.values())

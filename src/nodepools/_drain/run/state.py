@@ -22,6 +22,7 @@ from nodepools._drain.run.queue import (
 )
 from nodepools._drain.run.recovery import Recovery
 from nodepools._kube import Budget, Node, Object, Pod, Purpose, Ref, Store, Workload
+from nodepools._kube.quantities import moment
 from nodepools._runtime import Context
 from nodepools.events import DrainProgress
 
@@ -70,7 +71,9 @@ class DrainState:
         self._busy_nodes: set[str] = set()
         for node in self.sim.departing_nodes():
             since = node.standing_cordon.missing_since if node.standing_cordon else {}
-            snapshot.baseline.missing_since |= {owner_in(key): at for key, at in since.items()}
+            for key, at in since.items():
+                if not _has_made_a_pod(snapshot, owner_in(key), since=at):
+                    snapshot.baseline.missing_since[owner_in(key)] = at
         self.recovery.update(self.sim, snapshot.baseline.ready, ctx.clock.time())
         self._touched = dict.fromkeys(pod.uid for pod in self.sim.leaving)
         self._owners = {pod.owner for pod in self.sim.leaving}
@@ -301,3 +304,9 @@ def _offer(node: Node) -> tuple[object, ...]:
 
 def _demand(workload: Workload) -> tuple[object, ...]:
     return workload.replicas, workload.surge, workload.refusal
+
+
+def _has_made_a_pod(snapshot: Snapshot, owner: Ref, *, since: float) -> bool:
+    """Then a pod that it lacks now is another than an earlier step saw missing."""
+    pods = (pod for pod in snapshot.replicas_of(owner) if pod.live)
+    return any((moment(pod.created) or 0) >= math.floor(since) for pod in pods)
