@@ -27,6 +27,7 @@ RARE = [
     "aks/karpenter-park/4227",  # An operator's pod comes back just as a rival evicts the next.
     "ack/restore-set/4231",  # ACK starts and ends machines of its own while a rival moves pods.
     "aks/karpenter-uncordon/4302",  # A patch's reply is lost, and its Node goes before the repeat.
+    "gke/restore/4406",  # A twin finishes before this call has seen a machine.
 ]
 
 

@@ -85,7 +85,7 @@ class Restore(PoolOperation):
             await record_copy.update(pool)
 
     async def verify(self, pools: Sequence[PoolScope], drain: SharedDrain) -> None:
-        states = [p.state for p in pools if p.active or p.state.sizing.on_demand or self.to]
+        states = [p.state for p in pools if p.active or _is_awake(p) or self.to]
         if states and not self.is_successor:
             await drain.owed.abandon(pools)
             for pool in () if self._wakes_controller else pools:
