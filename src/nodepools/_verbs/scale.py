@@ -80,6 +80,8 @@ class Scale(PoolOperation):
         pool = drain.pool
         if goal.size:
             await self._reach_size(drain, goal)
+            while await _has_grown_before_it_was_fixed(pool, goal):
+                await self._reach_size(drain, goal)
             if EMPTY in pool.state.marks:
                 await pool.reconcile(lambda: changes.set_empty(pool, False))
         elif pool.machines or pool.state.sizing.size:
@@ -236,6 +238,16 @@ class Scale(PoolOperation):
 def scale_to(pool: PoolRef, size: int, **options: Any) -> PoolOperation:
     size = checked_count("size", size)
     return Scale(pool, size=size, **options) if size else ScaleToZero(pool, **options)
+
+
+async def _has_grown_before_it_was_fixed(pool: PoolScope, goal: Sizing) -> bool:
+    """With no switch for autoscaling, a removal leaves room to grow until the bounds are closed."""
+    if goal.autoscaling or pool.capabilities.autoscaler_switch or pool.keeps_pause:
+        return False
+    if not pool.record:  # Then its bounds are not ours.
+        return False
+    await pool.reconcile(lambda: changes.set_autoscaling(pool, goal))
+    return pool.state.sizing.size > goal.size
 
 
 def _has_sizing(pool: PoolScope, goal: Sizing) -> bool:

@@ -287,3 +287,21 @@ def test_repeating_a_call_lifts_its_hold(box, call):
     box.advance(60)
     call(box.open_pool("blue"))
     assert hold(box) == ([], {})
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda blue: blue.scale(1),
+        lambda blue: blue.cluster.ensure_pool(PoolSpec("blue", size=1, autoscaling=False)),
+    ],
+    ids=["scale", "ensure"],
+)
+def test_a_fixed_pool_that_grows_as_its_bounds_are_closed_is_shrunk_again(box, wire, call):
+    blue = box.add_pool("blue", size=2)
+    grown = grow_at(box, wire, "autoscaling:SuspendProcesses")
+
+    call(blue)
+
+    assert grown
+    assert (blue.describe().size, len(box.machines("blue")), hold(box)) == (1, 1, ([], {}))
