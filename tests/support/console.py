@@ -24,6 +24,16 @@ def set_bounds(box, name, bounds):
         pool.autoscaling = bounds
 
 
+def scale_in(box, name, node):
+    """As an autoscaler does with an empty node, on EKS."""
+    emulator, pool = inside(box).emulator, emulated_pool(box, name)
+    (machine,) = (each for each in pool.active if each.node == node)
+    size = pool.size - 1
+    emulator.terminate(pool, machine)
+    emulator.resize_pool(pool, size)
+    box.advance(200)
+
+
 def copies(box):
     """Return the cluster's copies of records, by key."""
     maps = inside(box).kubernetes.request("GET", PARKED.rpartition("/")[0])["items"]

@@ -9,7 +9,8 @@ from nodepools._engine.config_map import MACHINES, ConfigMap, InCluster
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.ready_counts import ABANDONED_AFTER, ReadyCounts, counts_in
 from nodepools._engine.stored_keys import own_key
-from nodepools._kube import Node
+from nodepools._kube import Node, Purpose
+from nodepools.provider.marks import RECORD
 
 _LOSS = "If this call stops, the next cannot check what ran on nodes that an autoscaler has removed"
 
@@ -23,9 +24,11 @@ class CountCopy:
         self._may_exist = False
 
     @classmethod
-    def of_pool(cls, pool: PoolScope) -> Self:
+    def of_pool(cls, pool: PoolScope, *, for_removal: bool = False) -> Self:
+        """A removal ends with the pool's record, and a mere drain with its cordons."""
         incarnation = pool.state.uid or ",".join(sorted(pool.state.groups)) or None
-        return cls(pool.cluster, f"{own_key(pool.state)}.drain", incarnation)
+        key = f"{own_key(pool.state)}.{'emptying' if for_removal else 'drain'}"
+        return cls(pool.cluster, key, incarnation)
 
     @classmethod
     def of_selector(cls, cluster: InCluster, selector: str) -> Self:
@@ -71,3 +74,44 @@ class CountCopy:
         left = (node for node in nodes if node.uid in copy.cordons)
         stands = (n.standing_cordon and n.standing_cordon.at == copy.cordons[n.uid] for n in left)
         return copy if all(stands) else None
+
+
+class PoolCopies:
+    """Those that concern one call on one pool."""
+
+    def __init__(self, pool: PoolScope, purpose: Purpose) -> None:
+        drains = removals = None
+        may_have_autoscaled = pool.state.sizing.autoscaling or RECORD in pool.state.marks
+        # A scale takes only some nodes, so what a drain of them all has left is not its affair.
+        if may_have_autoscaled and purpose is not Purpose.SCALE:
+            drains = CountCopy.of_pool(pool)
+        if purpose.removes_machines and _shrinks_while_paused(pool):
+            removals = CountCopy.of_pool(pool, for_removal=True)
+        self._pool = pool
+        self._own = removals if purpose.removes_machines else drains
+        self._all = [copy for copy in (drains, removals) if copy]
+
+    def __bool__(self) -> bool:
+        return bool(self._all)
+
+    async def recover(self, nodes: Collection[Node], baseline: Baseline) -> None:
+        for copy in self._all:
+            await copy.recover(nodes, baseline)
+
+    async def save(self, drainer: Drainer, names: Collection[str]) -> None:
+        if self._own and self._pool.state.sizing.autoscaling:
+            await self._own.save(drainer, names)
+
+    async def forget(self) -> None:
+        for copy in self._all:
+            await copy.forget()
+
+
+async def abandon_removal(pool: PoolScope) -> None:
+    if _shrinks_while_paused(pool):
+        await CountCopy.of_pool(pool, for_removal=True).remove()
+
+
+def _shrinks_while_paused(pool: PoolScope) -> bool:
+    """Its pause stops launches, and leaves the bounds within which an autoscaler ends machines."""
+    return pool.capabilities.pauses and bool(pool.state.sizing.autoscaling)

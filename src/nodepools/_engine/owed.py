@@ -3,11 +3,12 @@
 Their cordons say how Ready each workload was, so the counts are copied to a ConfigMap first.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from nodepools._drain import Baseline
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.config_map import MACHINES, ConfigMap
+from nodepools._engine.count_copy import abandon_removal
 from nodepools._engine.nodes import nodes_of
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.ready_counts import ABANDONED_AFTER, ReadyCounts, counts_in
@@ -54,9 +55,11 @@ class OwedWorkloads:
         """Drop those that this call has seen: one pool's, or all."""
         await self._drop(self._keys & {_key(pool)} if pool else set(self._keys))
 
-    async def abandon(self, pools: Iterable[PoolScope]) -> None:
+    async def abandon(self, pools: Sequence[PoolScope]) -> None:
         """Drop what an earlier call has left on pools that are put back in service."""
         await self._drop(set(map(_key, pools)))
+        for pool in pools:
+            await abandon_removal(pool)
 
     async def _drop(self, keys: set[str]) -> None:
         if keys:

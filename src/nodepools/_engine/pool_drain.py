@@ -85,8 +85,7 @@ class PoolDrain:
             shared.pin_nodes(self)
             # Machines that vanished by themselves leave their workloads to be seen through.
             was_emptied = self.emptied_at is not None
-            is_owing = shared.is_owing or shared.owed.exist
-            has_workloads = shared.drainer and (self.node_names or is_owing)
+            has_workloads = shared.drainer and (self.node_names or shared.is_owing)
             if not self.machines and (was_emptied or not has_workloads):
                 if not (was_emptied or pool.active):
                     await self.take_back_surges()

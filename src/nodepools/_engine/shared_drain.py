@@ -7,7 +7,7 @@ from typing import Protocol
 
 from nodepools._drain import Baseline, Drainer, DrainRequest, nodes_to_spare
 from nodepools._engine.cluster_scope import ClusterScope
-from nodepools._engine.count_copy import CountCopy
+from nodepools._engine.count_copy import PoolCopies
 from nodepools._engine.node_groups import as_expected_group, headroom, with_growth
 from nodepools._engine.nodes import checked_nodes, machine_key, missing_nodes, nodes_of
 from nodepools._engine.order import Order
@@ -24,7 +24,6 @@ from nodepools._model.findings import FindingCode
 from nodepools._model.results import Plan
 from nodepools._runtime import Lock, Polling, Wait
 from nodepools.provider import Intent, Machine, MachineState, PoolState, kind_of
-from nodepools.provider.marks import RECORD
 
 _LONGEST_WAIT_FOR_BUSY_POOLS = 120.0
 
@@ -56,10 +55,8 @@ class SharedDrain:
             karpenter_has_work=lambda: self.ends_machines and self.order.controller_has_work(),
         )
         self.owed = OwedWorkloads(cluster)
-        self.copies: dict[Part, CountCopy] = {}
+        self.copies: dict[Part, PoolCopies] = {}
         """For the pools whose emptied nodes an autoscaler may remove, or may have."""
-        self.is_owing = False
-        """Whether an earlier call has left workloads to see through, from nodes that are gone."""
         self.enabled = enabled
         self.members: list[Part] = []
         self.unready: set[Part] = set()
@@ -73,6 +70,7 @@ class SharedDrain:
         self.protected_nodes: set[str] = set()
         """Those with a protected pod or a local volume, if there is a choice of nodes."""
         self._cluster = cluster
+        self._has_inherited = False
         self._hosts_wait = not enabled and self.ends_machines
         """Whether the pools that need no controller stay in service until the others are gone."""
         self._keys: set[str] = set()
@@ -84,6 +82,11 @@ class SharedDrain:
         """Whether a pool left before it was seen empty, as when someone else deletes it."""
         self._probe = Lock()
         self._probed: list[list[Node] | None] = []
+
+    @property
+    def is_owing(self) -> bool:
+        """Whether there are workloads to see through from nodes that are gone."""
+        return self._has_inherited or self.owed.exist
 
     def enlist(self, member: Part) -> None:
         self.members.append(member)
@@ -158,12 +161,12 @@ class SharedDrain:
         keeps = request.purpose in (Purpose.PARK, Purpose.SCALE) or not request.precedes_removal
         doomed = [] if keeps else [pool for pool in pools if not pool.deleting]
         drains = any(member.departing(()) for member in self.members)
-        if not (uncordons or request.purpose is Purpose.SCALE):  # Those take only some nodes.
-            autoscaled = (each for each in self.members if _may_have_autoscaled(each.pool))
-            self.copies = {each: CountCopy.of_pool(each.pool) for each in autoscaled}
+        grows = any(member.grows for member in self.members)
+        if not (uncordons or grows):
+            self.copies = {each: PoolCopies(each.pool, request.purpose) for each in self.members}
         uncordons &= any(pool.active for pool in pools)
-        may_remove = request.may_remove and not any(member.grows for member in self.members)
-        may_owe = (may_remove or self.copies) and not drains
+        may_remove = request.may_remove and not grows
+        may_owe = (may_remove or any(self.copies.values())) and not drains
         if drains or uncordons or any(map(has_stopped_machines, doomed)):
             nodes: list[Node] | None = await checked_nodes(cluster, pools)
         else:
@@ -197,8 +200,8 @@ class SharedDrain:
         pools = [member.pool for member in self.members]
         owed = (await self.owed.load(pools, nodes) if may_have_removed else None) or Baseline()
         await self._cluster.ctx.together(each.recover(nodes, owed) for each in self.copies.values())
-        self.is_owing = bool(owed.ready)
-        return owed if self.is_owing else None
+        self._has_inherited = bool(owed.ready)
+        return owed if owed.ready else None
 
     async def _plan_in_stages(self, owed: Baseline | None) -> Plan:
         """Karpenter or DNS runs only on its machines, and has to move to those that go later."""
@@ -300,21 +303,21 @@ class SharedDrain:
             self.failure = error
 
     async def _copy_counts(self) -> None:
-        """Only a mere drain leaves a pool to its autoscaler."""
-        if self.drainer and not self.request.precedes_removal:
-            for member, copy in self.copies.items():
-                if member in self.members and member.pool.state.sizing.autoscaling:
-                    await copy.save(self.drainer, member.node_names)
+        for member, copies in self.copies.items():
+            if self.drainer and member in self.members:
+                await copies.save(self.drainer, member.node_names)
 
     async def until_recovered(self) -> None:
         """See through the workloads that could not be whole until the machines had gone."""
         is_last = self.request.is_last_drain
         if drainer := self.drainer:
             is_open = self._was_cut_short and drainer.has_moved_pods and not self._cluster.is_going
-            if is_open or (is_last and (drainer.takes_pods_along or self.owed.exist)):
+            if is_open or (is_last and (drainer.takes_pods_along or self.is_owing)):
                 await self._until_whole(drainer)
         if is_last:
             await self.owed.forget()
+            for copies in self.copies.values():
+                await copies.forget()
 
     async def _until_whole(self, drainer: Drainer) -> None:
         async def wait() -> None:
@@ -326,10 +329,6 @@ class SharedDrain:
 
         self.failure = None
         await self._cluster.ctx.together([wait()], meanwhile=[self._keep_draining()])
-
-
-def _may_have_autoscaled(pool: PoolScope) -> bool:
-    return bool(pool.state.sizing.autoscaling) or RECORD in pool.state.marks
 
 
 async def _until(wait: Wait) -> None:

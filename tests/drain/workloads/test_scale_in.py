@@ -5,7 +5,9 @@ from functools import partial
 import pytest
 
 from nodepools import Autoscaling, BlockedError, open_nodes
+from nodepools.events import PodEvicted
 from tests.drain.workloads.conftest import step_by_step
+from tests.support.console import scale_in
 
 DB = "statefulset/default/db"
 
@@ -127,3 +129,21 @@ def test_a_pool_without_an_autoscaler_needs_no_copy(stage):
     stage.pool("green")
     drain_and_die(stage, blue)
     assert copies(stage) == {}
+
+
+@pytest.mark.parametrize("verb", ["delete", "scale_to_zero", "scale", "remove_nodes"])
+def test_a_self_managed_group_can_shrink_while_it_is_paused(stage, verb):
+    blue = stage.box.add_pool("blue", kind="asg", size=2, autoscaling=Autoscaling(0, 2))
+    stage.fragile_app("db", 2, kind="StatefulSet")
+    stage.pool("green")
+    stage.spoil("db", "crashes")
+    arguments = {"scale": [1], "remove_nodes": [sorted(stage.homes("db"))[:1]]}.get(verb, [])
+    call, evictions = partial(getattr(blue, verb), *arguments), []
+    call(wait=False, on_event=evictions.append)
+    stage.box.advance(60)
+    (emptied,) = {event.node for event in evictions if isinstance(event, PodEvicted)}
+    scale_in(stage.box, "asg:blue", emptied)
+    assert_stopped_for_db(stage, call)
+    stage.mend("db")
+    blue.restore()
+    assert not {"drain", "emptying"} & {key.rpartition(".")[2] for key in copies(stage)}
