@@ -3,7 +3,7 @@
 from tests.campaign import kinds
 from tests.campaign.goals import has_no_record
 from tests.campaign.scenarios import GIVE_UP
-from tests.campaign.world import SLOW_START
+from tests.campaign.world import CALL_HEADER, SLOW_START
 
 _DOUBTS = {"needs-growth", "capacity-doubt", "workload-unhealthy"}
 """With these, a plan says that only the call can tell."""
@@ -27,7 +27,13 @@ def _had_news(world, call):
     is_stirred = max([world.stirred_at, *(write.at for write in others)]) >= call.began_at
     machines = (each for pool in world.pools_of(call.scenario) for each in pool.machines)
     arrivals = world.emulator.movable_pods(each for each in machines if each.node in call.joining)
-    return is_stirred or arrivals or world.replacements.are_failing
+    return is_stirred or arrivals or world.replacements.are_failing or _was_denied(world, call)
+
+
+def _was_denied(world, call):
+    """A right was taken away while it ran."""
+    denied = (e.request for gateway in world.gateways for e in gateway.log if e.fault == "denied")
+    return any(request.headers.get(CALL_HEADER) == str(call.number) for request in denied)
 
 
 def _had_doubts(world, call):
