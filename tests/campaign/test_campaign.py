@@ -28,6 +28,7 @@ RARE = [
     "ack/restore-set/4231",  # ACK starts and ends machines of its own while a rival moves pods.
     "aks/karpenter-uncordon/4302",  # A patch's reply is lost, and its Node goes before the repeat.
     "gke/restore/4406",  # A twin finishes before this call has seen a machine.
+    "eks/asg-replace_nodes/4901",  # The autoscaler ends an emptied machine between two steps.
 ]
 
 

@@ -31,7 +31,6 @@ def scale_in(box, name, node):
     size = pool.size - 1
     emulator.terminate(pool, machine)
     emulator.resize_pool(pool, size)
-    box.advance(200)
 
 
 def copies(box):

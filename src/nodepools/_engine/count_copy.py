@@ -6,6 +6,7 @@ from typing import Self
 
 from nodepools._drain import Baseline, Drainer
 from nodepools._engine.config_map import MACHINES, ConfigMap, InCluster
+from nodepools._engine.nodes import nodes_of
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.ready_counts import ABANDONED_AFTER, ReadyCounts, counts_in
 from nodepools._engine.stored_keys import own_key
@@ -95,8 +96,9 @@ class PoolCopies:
         return bool(self._all)
 
     async def recover(self, nodes: Collection[Node], baseline: Baseline) -> None:
+        """A Node whose machine is shutting down is no longer drained, so it counts as gone."""
         for copy in self._all:
-            await copy.recover(nodes, baseline)
+            await copy.recover(nodes_of(self._pool.active, nodes), baseline)
 
     async def save(self, drainer: Drainer, names: Collection[str]) -> None:
         if self._own and self._pool.state.sizing.autoscaling:

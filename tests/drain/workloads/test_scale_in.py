@@ -132,7 +132,8 @@ def test_a_pool_without_an_autoscaler_needs_no_copy(stage):
 
 
 @pytest.mark.parametrize("verb", ["delete", "scale_to_zero", "scale", "remove_nodes"])
-def test_a_self_managed_group_can_shrink_while_it_is_paused(stage, verb):
+@pytest.mark.parametrize("pause", [0, 200], ids=["shutting down", "gone"])
+def test_a_self_managed_group_can_shrink_while_it_is_paused(stage, verb, pause):
     blue = stage.box.add_pool("blue", kind="asg", size=2, autoscaling=Autoscaling(0, 2))
     stage.fragile_app("db", 2, kind="StatefulSet")
     stage.pool("green")
@@ -143,6 +144,7 @@ def test_a_self_managed_group_can_shrink_while_it_is_paused(stage, verb):
     stage.box.advance(60)
     (emptied,) = {event.node for event in evictions if isinstance(event, PodEvicted)}
     scale_in(stage.box, "asg:blue", emptied)
+    stage.box.advance(pause)
     assert_stopped_for_db(stage, call)
     stage.mend("db")
     blue.restore()
