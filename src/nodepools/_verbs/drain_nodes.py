@@ -54,9 +54,9 @@ class DrainNodes(Operation[NodesScope]):
         accept(ctx, plan, f"drain the nodes that match {scope.text!r}")
 
         async def copy_counts() -> None:
-            if drainer.suspects_autoscaler:
-                names = {node.name for node in drainer.nodes() if scope.selects(node)}
-                await scope.copy.save(drainer, names)
+            """With no cloud to ask, there may be an autoscaler although nothing shows it."""
+            names = {node.name for node in drainer.nodes() if scope.selects(node)}
+            await scope.copy.save(drainer, names)
 
         try:
             draining = drainer.keep_draining(copy_counts)
@@ -82,11 +82,10 @@ class DrainNodes(Operation[NodesScope]):
         plan = await drainer.plan()
         if drainer.nodes() or not plan.blocked:  # Else we lack the right to list them.
             scope.matching(drainer.nodes())
-        if drainer.suspects_autoscaler:
-            await scope.copy.recover(drainer.nodes(), owed := Baseline())
-            if owed.ready:
-                drainer = Drainer(scope.ctx, scope.kube, request, owed)
-                plan = await drainer.plan()
+        await scope.copy.recover(drainer.nodes(), owed := Baseline())
+        if owed.ready:
+            drainer = Drainer(scope.ctx, scope.kube, request, owed)
+            plan = await drainer.plan()
         return drainer, plan
 
 

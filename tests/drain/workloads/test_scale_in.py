@@ -65,7 +65,6 @@ def test_a_later_call_still_owes_what_ran_on_them(stage, blue, verb, left):
 
 
 def test_so_does_a_drain_by_selector(stage, blue):
-    stage.create("ConfigMap", "cluster-autoscaler-status", namespace="kube-system")
     kubeconfig = stage.box.kubeconfig
     stage.remove("Node", drain_and_die(stage, open_nodes("pool=blue", kubeconfig=kubeconfig)))
     again = open_nodes("pool = blue", kubeconfig=kubeconfig)

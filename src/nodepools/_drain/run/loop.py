@@ -133,11 +133,6 @@ class Drainer:
         """Grows with each node that joins the cluster."""
         return self._state.arrivals
 
-    @property
-    def suspects_autoscaler(self) -> bool:
-        """Whether the cluster shows signs of one, where no cloud can be asked."""
-        return bool(self._sim.growth.on_demand)
-
     def nodes(self) -> list[Node]:
         return list(self._snapshot.nodes.items.values())
 
