@@ -125,7 +125,7 @@ def test_a_write_that_a_cancellation_cuts_off_is_among_the_changes(embedded, met
 
     def keep_the_answer_back(request, answer):
         response = answer(request)
-        if request.method == method and "review" not in request.path:
+        if request.method == method and ("/nodes/" in request.path or "/pods/" in request.path):
             cancel.set()
             over.wait(60)
         return response

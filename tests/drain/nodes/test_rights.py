@@ -9,9 +9,9 @@ import yaml
 from nodepools import BlockedError
 
 PAGE = Path(__file__).parents[3] / "docs" / "kubernetes-access.md"
-ROLE = re.search(r"```yaml\n(.*?)```", PAGE.read_text(), re.DOTALL)[1]
-RULES = yaml.safe_load(ROLE)["rules"]
-ESSENTIAL = yaml.safe_load(ROLE.partition("\n\n")[0])["rules"]
+CLUSTER_ROLE, ROLE, *_ = re.findall(r"```yaml\n(.*?)```", PAGE.read_text(), re.DOTALL)
+RULES = [*yaml.safe_load(CLUSTER_ROLE)["rules"], *yaml.safe_load(ROLE)["rules"]]
+ESSENTIAL = yaml.safe_load(CLUSTER_ROLE.partition("\n\n")[0])["rules"]
 
 
 def without(*rights):
