@@ -23,6 +23,7 @@ from nodepools._engine.record import is_in
 from nodepools._engine.refs import PoolRef
 from nodepools._engine.rest import Rest, of_none, read_others
 from nodepools._engine.shared_drain import SharedDrain
+from nodepools._engine.stopped import end_orphaned_surges
 from nodepools._engine.unmanaged import unmanaged_by_kind
 from nodepools._kube import Node, Purpose, list_nodes
 from nodepools._model.errors import (
@@ -56,6 +57,7 @@ ALL_KINDS: Final = Every.ALL_KINDS
 Pools: TypeAlias = PoolRef | Mapping[str, PoolRef] | Every
 """For a single `PoolRef`, that pool's result and error are the call's own."""
 
+_TIME_TO_CLEAN_UP = 10.0
 _REASONS_TO_SKIP = {FindingCode.BEING_DELETED, FindingCode.RETIRED}
 
 
@@ -165,6 +167,28 @@ class PoolSet:
     # Running
 
     async def run(self) -> None:
+        try:
+            await self._run()
+        except NodePoolError:
+            await self._clean_up_after_gone_pools()
+            raise
+        if self._operation.purpose is not Purpose.DELETE:  # That does so in any case.
+            await self._clean_up_after_gone_pools()
+
+    async def _clean_up_after_gone_pools(self) -> None:
+        """No call on such a pool will get as far as the replicas that were added for its nodes."""
+        cluster, ctx = self._cluster, self._cluster.ctx
+
+        async def clean_up() -> None:
+            with suppress(NodePoolError):  # The outcome of the call matters more.
+                if await cluster.exists() and not cluster.is_going:
+                    await end_orphaned_surges(cluster)
+
+        is_gone = any(member.pool.absence for member in self._members)
+        if is_gone and self._operation.drain and not cluster.absence:
+            await ctx.within(min(_TIME_TO_CLEAN_UP, ctx.deadline.remaining / 2), clean_up())
+
+    async def _run(self) -> None:
         cluster, ctx, operation = self._cluster, self._cluster.ctx, self._operation
         cluster.reporters.append(self._report)
         try:

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
-from nodepools._drain import Consent, take_back_surges, volumes_lost_with
+from nodepools._drain import Consent, surged_deployments, take_back_surges, volumes_lost_with
+from nodepools._engine.briefly import briefly
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.nodes import is_right_cluster, nodes_of
 from nodepools._engine.pool_scope import PoolScope
@@ -10,7 +11,7 @@ from nodepools._kube import API_SERVER, Node
 from nodepools._kube.listing import NODES, read_pages
 from nodepools._kube.selectors import equal_to, matches
 from nodepools._model.errors import InvalidInputError, NodePoolError
-from nodepools._model.findings import Finding
+from nodepools._model.findings import Finding, FindingCode
 from nodepools._model.info import State
 from nodepools._model.values import listed
 from nodepools._runtime import RetryableError
@@ -65,6 +66,17 @@ async def stopped_data(
 async def end_surges(pool: PoolScope, nodes: Collection[Node]) -> None:
     """Take back the replicas that were added for nodes which have stopped or gone since."""
     await take_back_surges(pool.ctx, pool.cluster.kube, stopped_nodes(pool, nodes))
+
+
+async def end_orphaned_surges(cluster: ClusterScope) -> None:
+    """Someone else may have removed a pool in the midst of its drain."""
+    ctx = cluster.ctx
+    if await briefly(cluster, lambda: surged_deployments(ctx, cluster.kube)):
+        try:
+            await take_back_surges(ctx, cluster.kube, ())
+        except NodePoolError as error:  # The pools are gone.
+            message = f"A replica that a drain has added may be left. {error.message}"
+            ctx.notice(Finding(FindingCode.SURGE, message, fix="Repeat this call."))
 
 
 def _lacks_nodes(pool: PoolScope, nodes: Collection[Node]) -> bool:

@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from nodepools._drain import surged_deployments, take_back_surges
 from nodepools._engine import record_copy
 from nodepools._engine.absence import failed_delete, until_gone
-from nodepools._engine.briefly import briefly
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.operation import RESTORE
 from nodepools._engine.pause import pause_autoscaling, pause_steps
@@ -17,6 +15,7 @@ from nodepools._engine.pool_set import PoolOperation
 from nodepools._engine.preflight import preflight, side_effects
 from nodepools._engine.record import record_to_keep
 from nodepools._engine.removal import reconcile_drained, remove_all_machines
+from nodepools._engine.stopped import end_orphaned_surges
 from nodepools._kube import Purpose
 from nodepools._model.errors import (
     AccessDeniedError,
@@ -51,7 +50,7 @@ class Delete(PoolOperation):
         await super().run(cluster)
         if self.drain and self.pools and not (self.with_cluster or cluster.is_going):
             await record_copy.prune(cluster)
-            await _end_orphaned_surges(cluster)
+            await end_orphaned_surges(cluster)
 
     async def run_pool(self, pool: PoolScope, drain: PoolDrain, plan: PoolPlan) -> None:
         try:
@@ -135,17 +134,6 @@ class Delete(PoolOperation):
         if len(staying) < len(keys):
             found = await side_effects(pool, staying)
             refuse_blockers(f"delete {pool.id}", self.consent.applied(found))
-
-
-async def _end_orphaned_surges(cluster: ClusterScope) -> None:
-    """Someone else may have removed a pool in the midst of its drain."""
-    ctx = cluster.ctx
-    if await briefly(cluster, lambda: surged_deployments(ctx, cluster.kube)):
-        try:
-            await take_back_surges(ctx, cluster.kube, ())
-        except NodePoolError as error:  # The pools are gone.
-            message = f"A replica that a drain has added may be left. {error.message}"
-            ctx.notice(Finding(FindingCode.SURGE, message, fix="Repeat this call."))
 
 
 async def _remove_machines_if_required(drain: PoolDrain, plan: PoolPlan) -> None:

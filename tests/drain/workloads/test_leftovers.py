@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodepools import BlockedError, DeadlineError
+from nodepools import BlockedError, DeadlineError, NotFoundError
 from nodepools.testing._http import Response
 from tests.inside import inside
 
@@ -48,6 +48,18 @@ def deleted(stage):
 
 def test_a_surge_is_taken_back_after_someone_else_has_deleted_the_pool(stage, deleted):
     assert deleted.delete().changed
+    assert replicas(stage) == 1
+
+
+@pytest.mark.parametrize("verb", ["drain", "uncordon", "scale_to_zero", "restore"])
+def test_so_it_is_by_a_call_that_fails_for_want_of_the_pool(stage, deleted, verb):
+    with pytest.raises(NotFoundError) as caught:
+        getattr(stage.box.open_pool("blue"), verb)()
+    assert (caught.value.changed, replicas(stage)) == (True, 1)
+
+
+def test_and_by_a_drain_that_accepts_its_absence(stage, deleted):
+    assert deleted.drain(missing_ok=True).changed
     assert replicas(stage) == 1
 
 
