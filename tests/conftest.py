@@ -1,6 +1,6 @@
 import gc
 import os
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -10,7 +10,6 @@ from nodepools.testing import Sandbox
 from nodepools.testing._timeline import RealTimeline
 from tests.inside import CLOUDS, equipped, inside, kubernetes_alone, on_control_plane, set_tick
 from tests.support import slices
-from tests.support.cores import on_one_core
 from tests.support.karpenter import with_real_crds
 from tests.support.real import SharedControlPlane, obtainable
 
@@ -48,14 +47,6 @@ def _turn(item):
     """
     is_real = bool(item.get_closest_marker("control_plane"))
     return is_real, is_real and item.path.name != "test_sequence.py"
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_protocol(item):
-    worker = os.environ.get("PYTEST_XDIST_WORKER")
-    is_free = not worker or item.get_closest_marker("control_plane")
-    with nullcontext() if is_free else on_one_core(int(worker.removeprefix("gw"))):
-        return (yield)
 
 
 @pytest.fixture(autouse=True)

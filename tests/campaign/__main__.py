@@ -13,10 +13,10 @@ from contextlib import nullcontext
 
 from darabonba.core import DaraCore
 
+from tests.campaign.cores import on_one_core
 from tests.campaign.scenarios import SCENARIOS
 from tests.campaign.schedule import DRAWN, KILL, REAL, Seed, run
 from tests.inside import CLOUDS
-from tests.support.cores import on_one_core
 
 _NO_METADATA_SERVERS = (
     "AWS_EC2_METADATA_DISABLED",
