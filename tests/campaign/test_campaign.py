@@ -29,6 +29,7 @@ RARE = [
     "aks/karpenter-uncordon/4302",  # A patch's reply is lost, and its Node goes before the repeat.
     "gke/restore/4406",  # A twin finishes before this call has seen a machine.
     "eks/asg-replace_nodes/4901",  # The autoscaler ends an emptied machine between two steps.
+    "aks/delete/5107",  # The cluster is made again while the plan waits for its API server.
 ]
 
 

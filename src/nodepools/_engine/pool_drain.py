@@ -53,7 +53,10 @@ class PoolDrain:
 
     async def start(self) -> None:
         """Return once every pool has stopped growing. Then the nodes of all are cordoned."""
-        if self.pool.absence:  # A successor's machines may have the same ids.
+        # A successor's machines may have the same ids, so the pool must vouch for the nodes.
+        if self.node_names and not (self.pool.absence or self.pool.is_fresh):
+            await self.pool.refresh()
+        if self.pool.absence:
             self.leave()
         self.shared.unready.discard(self)
         await self.shared.until_all_are_ready()

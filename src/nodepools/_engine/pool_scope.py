@@ -97,6 +97,10 @@ class PoolScope:
         return self.state.state in (State.CREATING, State.UPDATING)
 
     @property
+    def is_fresh(self) -> bool:
+        return self.age < _FRESH_SECONDS
+
+    @property
     def age(self) -> float:
         """The seconds since `state` was read."""
         return self._now() - self._read_at
@@ -309,7 +313,7 @@ class PoolScope:
 
     async def _refuse_other_machines(self) -> None:
         """Make sure that the pool still has just the machines that the precondition saw."""
-        if self.age >= _FRESH_SECONDS:
+        if not self.is_fresh:
             seen = {machine.id for machine in self.active}
             await self.get()
             await self.list_machines()
