@@ -14,6 +14,7 @@ from nodepools import (
     RecreatedError,
     UnreachableError,
 )
+from nodepools.provider.marks import EMPTY, RECORD
 from tests.campaign.kinds import DYNAMIC, MANAGED, kind_of
 from tests.campaign.scenarios import GIVE_UP
 from tests.campaign.topology import has_rules
@@ -76,6 +77,10 @@ class Aftermath:
     def _has_way_back(self, scenario):
         world, pools = self._world, self._world.pools_of(scenario)
         is_barred = any("Launch" in s.get("suspended", ()) for s in world.first_settings.values())
+        # A rival's `remove_nodes` has taken the last node that a finished scale left.
+        is_barred |= self._has_rival and any(
+            not pool.size and EMPTY in pool.tags and RECORD not in pool.tags for pool in pools
+        )
         return scenario.way_back and not (is_barred or any(map(world.may_be_deleting, pools)))
 
     def _see_through(self, scenario):
