@@ -66,7 +66,6 @@ class Scale(PoolOperation):
         self._choose_undo(pool)
         await self._call_off_growth(pool)
         goal = await self._acquire_record(pool, planned)
-        await drain.start()
         await unless_twin_finishes(
             pool, self._resize(drain, goal), partial(_has_sizing, pool, goal)
         )
@@ -78,6 +77,7 @@ class Scale(PoolOperation):
     async def _resize(self, drain: PoolDrain, goal: Sizing) -> None:
         """Remove or add machines, put the autoscaling back, and remove the record."""
         pool = drain.pool
+        await drain.start()
         if goal.size:
             await self._reach_size(drain, goal)
             while await _has_grown_before_it_was_fixed(pool, goal):

@@ -112,6 +112,12 @@ def test_uncordon_calls_the_drain_off(stage, blue, size):
     assert copies(stage) == {}
 
 
+def test_so_does_restore(stage, blue):
+    drain_and_die(stage, blue)
+    blue.restore()
+    assert copies(stage) == {}
+
+
 def test_so_does_kubectl(stage, blue):
     stage.remove("Node", home := drain_and_die(stage, blue))
     (other,) = set(stage.box.machines("blue")) - {home}
