@@ -35,6 +35,13 @@ def has_no_cordon_of_ours(world, pool):
     return not _our_cordons(world, pool)
 
 
+def each_node_is_open(world, pools):
+    """Node by node, since a rival may cordon one again before the last is uncordoned."""
+    cordons = {name for pool in pools for name in _our_cordons(world, pool)}
+    nodes = (machine.node for pool in pools for machine in pool.active)
+    return {f"{node} has no cordon of ours": node not in cordons for node in nodes}
+
+
 def has_no_cordon_of_a_removal(world, pool):
     """Those of a rival's `drain` were asked for, and only `uncordon` or `restore` lifts them."""
     return all(_purpose(world, name) == "drain" for name in _our_cordons(world, pool))

@@ -187,7 +187,7 @@ _WAKES = {"wakes": True, "starts_parked": True}
 RESTORE = Scenario(on_set("restore"), _IS_BACK, wakes=True)
 _PARKS = {"way_back": RESTORE, "keeps_record": True, "parks": True}
 GIVE_UP = Scenario(on_set("restore"), _IS_IN_SERVICE)
-_UNCORDON = Scenario(on_pool("uncordon"), each_pool(goals.has_no_cordon_of_ours))
+_UNCORDON = Scenario(on_pool("uncordon"), goals.each_node_is_open)
 
 SCENARIOS = {
     "reads": Scenario(read, overall(bool), prepare=name_a_node, writes=False),

@@ -30,6 +30,7 @@ RARE = [
     "gke/restore/4406",  # A twin finishes before this call has seen a machine.
     "eks/asg-replace_nodes/4901",  # The autoscaler ends an emptied machine between two steps.
     "aks/delete/5107",  # The cluster is made again while the plan waits for its API server.
+    "gke/ensure-update/5306",  # A twin begins a resize as this call waits for a machine to go.
 ]
 
 

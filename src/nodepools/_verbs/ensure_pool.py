@@ -12,6 +12,7 @@ from nodepools._engine.operation import RESTORE, Operation, accept
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.preflight import preflight
 from nodepools._engine.readiness import resume_growth, until_ready, why_stopped
+from nodepools._engine.record import is_in
 from nodepools._engine.removal import until_shut_down
 from nodepools._engine.specs import (
     changed_settings,
@@ -23,6 +24,7 @@ from nodepools._engine.specs import (
 from nodepools._kube import Node, Purpose
 from nodepools._model.errors import refuse_blockers
 from nodepools._model.findings import FindingCode
+from nodepools._model.info import Phase
 from nodepools._model.results import Plan
 from nodepools._model.spec import PoolSpec
 from nodepools._model.wording import Advice, Step, Verb
@@ -49,6 +51,10 @@ class EnsurePool(Operation[ClusterScope]):
         if scale := self._scale(pool, least):
             await scale.run(cluster)
         await self._until_settled(pool, least)
+        # A twin has begun a resize meanwhile, and may not live to finish it.
+        while is_in(pool.state, [Phase.ENSURING]) and (scale := self._scale(pool, least)):
+            await scale.run(cluster)
+            await self._until_settled(pool, least)
 
     async def plan(self, cluster: ClusterScope) -> Plan:
         return await self._plan(cluster, await self._find(cluster))
