@@ -1,6 +1,6 @@
 """Keeping a worker on one core.
 
-On the virtual clock its threads take turns, and waking one on another core costs a quarter more.
+On the virtual clock its threads take turns, and waking one on another core costs more.
 """
 
 import os

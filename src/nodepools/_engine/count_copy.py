@@ -28,8 +28,7 @@ class CountCopy:
     def of_pool(cls, pool: PoolScope, *, for_removal: bool = False) -> Self:
         """A removal ends with the pool's record, and a mere drain with its cordons."""
         incarnation = pool.state.uid or ",".join(sorted(pool.state.groups)) or None
-        key = f"{own_key(pool.state)}.{'emptying' if for_removal else 'drain'}"
-        return cls(pool.cluster, key, incarnation)
+        return cls(pool.cluster, copy_key(pool, for_removal=for_removal), incarnation)
 
     @classmethod
     def of_selector(cls, cluster: InCluster, selector: str) -> Self:
@@ -109,9 +108,8 @@ class PoolCopies:
             await copy.forget()
 
 
-async def abandon_removal(pool: PoolScope) -> None:
-    if _shrinks_while_paused(pool):
-        await CountCopy.of_pool(pool, for_removal=True).remove()
+def copy_key(pool: PoolScope, *, for_removal: bool) -> str:
+    return f"{own_key(pool.state)}.{'emptying' if for_removal else 'drain'}"
 
 
 def _shrinks_while_paused(pool: PoolScope) -> bool:

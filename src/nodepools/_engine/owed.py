@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from nodepools._drain import Baseline
 from nodepools._engine.cluster_scope import ClusterScope
 from nodepools._engine.config_map import MACHINES, ConfigMap
-from nodepools._engine.count_copy import abandon_removal
+from nodepools._engine.count_copy import copy_key
 from nodepools._engine.nodes import nodes_of
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.ready_counts import ABANDONED_AFTER, ReadyCounts, counts_in
@@ -55,11 +55,12 @@ class OwedWorkloads:
         """Drop those that this call has seen: one pool's, or all."""
         await self._drop(self._keys & {_key(pool)} if pool else set(self._keys))
 
-    async def abandon(self, pools: Sequence[PoolScope]) -> None:
-        """Drop what an earlier call has left on pools that are put back in service."""
-        await self._drop(set(map(_key, pools)))
-        for pool in pools:
-            await abandon_removal(pool)
+    async def abandon(self, pools: Sequence[PoolScope], *, drains_too: bool = False) -> None:
+        """Drop what an earlier removal has left on pools that are put back in service."""
+        keys = {key for pool in pools for key in (_key(pool), copy_key(pool, for_removal=True))}
+        if drains_too:
+            keys.update(copy_key(pool, for_removal=False) for pool in pools)
+        await self._drop(keys)
 
     async def _drop(self, keys: set[str]) -> None:
         if keys:

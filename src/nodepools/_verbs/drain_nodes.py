@@ -33,6 +33,9 @@ class NodesScope(Scope):
     def selects(self, node: Node) -> bool:
         return matches(self.selector, node.labels)
 
+    def names_in(self, drainer: Drainer) -> list[str]:
+        return [node.name for node in drainer.nodes() if self.selects(node)]
+
     def matching(self, nodes: list[Node]) -> list[Node]:
         """A selector that matches nothing is more likely a slip than a job well done."""
         if matching := list(filter(self.selects, nodes)):
@@ -55,8 +58,7 @@ class DrainNodes(Operation[NodesScope]):
 
         async def copy_counts() -> None:
             """With no cloud to ask, there may be an autoscaler although nothing shows it."""
-            names = {node.name for node in drainer.nodes() if scope.selects(node)}
-            await scope.copy.save(drainer, names)
+            await scope.copy.save(drainer, set(scope.names_in(drainer)))
 
         try:
             draining = drainer.keep_draining(copy_counts)
@@ -90,9 +92,7 @@ class DrainNodes(Operation[NodesScope]):
 
 
 async def _until_empty(scope: NodesScope, drainer: Drainer) -> None:
-    def names() -> list[str]:
-        return [node.name for node in drainer.nodes() if scope.selects(node)]
-
+    names = partial(scope.names_in, drainer)
     polling = Polling(scope.ctx.clock)
     while True:
         known = names()

@@ -48,13 +48,13 @@ class EnsurePool(Operation[ClusterScope]):
         await record_copy.put_back(pool)
         await self._update_settings(pool)
         await self._update_bounds(pool, least)
-        if scale := self._scale(pool, least):
-            await scale.run(cluster)
-        await self._until_settled(pool, least)
-        # A twin has begun a resize meanwhile, and may not live to finish it.
-        while is_in(pool.state, [Phase.ENSURING]) and (scale := self._scale(pool, least)):
-            await scale.run(cluster)
+        while True:
+            if scale := self._scale(pool, least):
+                await scale.run(cluster)
             await self._until_settled(pool, least)
+            # A twin may have begun a resize meanwhile, and may not live to finish it.
+            if not (is_in(pool.state, [Phase.ENSURING]) and self._scale(pool, least)):
+                return
 
     async def plan(self, cluster: ClusterScope) -> Plan:
         return await self._plan(cluster, await self._find(cluster))

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from nodepools._engine import changes, parked_workloads, record_copy
-from nodepools._engine.count_copy import CountCopy
 from nodepools._engine.pause import RESUME_STEP, acquire_record, resume_unrecorded
 from nodepools._engine.pool_drain import PoolDrain
 from nodepools._engine.pool_report import PoolPlan
@@ -88,9 +87,7 @@ class Restore(PoolOperation):
     async def verify(self, pools: Sequence[PoolScope], drain: SharedDrain) -> None:
         states = [p.state for p in pools if p.active or _is_awake(p) or self.to]
         if states and not self.is_successor:
-            await drain.owed.abandon(pools)
-            for pool in (each for each in pools if each.state.sizing.autoscaling):
-                await CountCopy.of_pool(pool).remove()
+            await drain.owed.abandon(pools, drains_too=True)
             for pool in () if self._wakes_controller else pools:
                 await _refuse_to_wait_in_vain(pool)
             await parked_workloads.verify(pools[0].cluster, states, self.consent)
