@@ -16,8 +16,8 @@ PROJECT = nox.project.load_toml("pyproject.toml")
 OLDEST, *_, NEWEST = nox.project.python_versions(PROJECT)
 CLOUDS = ("eks", "gke", "aks", "ack")
 UV = uv.find_uv_bin()
-# The control plane's tests mostly wait, so there are more workers than cores. They come last,
-# and in large batches one worker would be left with most of them.
+# The control plane's tests mostly wait, so there are more workers than cores. In large
+# batches, one worker would be left with most of them.
 IN_PARALLEL = ("--numprocesses=4", "--maxschedchunk=5")
 
 # These sessions take their Python, and their Node.js, from conda-forge.

@@ -13,6 +13,8 @@ from tests.support import slices
 from tests.support.karpenter import with_real_crds
 from tests.support.real import SharedControlPlane, obtainable
 
+_PLANE = pytest.StashKey[SharedControlPlane]()
+
 
 def pytest_addoption(parser):
     parser.addoption("--one-cloud", action="store_true", help="run the core's tests on one each")
@@ -41,12 +43,16 @@ def pytest_collection_modifyitems(config, items):
 
 
 def _turn(item):
-    """A control plane burns CPU from its start to the end of the run, so it starts late.
+    """The control plane's tests mostly wait, so they run first, beside nox's other sessions."""
+    return not item.get_closest_marker("control_plane")
 
-    Its longest tests lead, or one worker would run them while the rest are idle.
-    """
-    is_real = bool(item.get_closest_marker("control_plane"))
-    return is_real, is_real and item.path.name != "test_sequence.py"
+
+def pytest_runtest_setup(item):
+    """An idle control plane still burns CPU. A test that needs it starts it again."""
+    if not item.get_closest_marker("control_plane") and (
+        plane := item.config.stash.get(_PLANE, None)
+    ):
+        plane.stop()
 
 
 @pytest.fixture(autouse=True)
@@ -64,10 +70,11 @@ def no_way_out(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def control_plane():
+def control_plane(pytestconfig):
     if not obtainable():
         pytest.skip("This platform has no etcd and Kubernetes binaries.")
     with SharedControlPlane() as plane:
+        pytestconfig.stash[_PLANE] = plane
         yield plane
 
 
