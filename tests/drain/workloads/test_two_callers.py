@@ -8,6 +8,7 @@ import pytest
 import nodepools
 from nodepools import Autoscaling, BlockedError, DeadlineError
 from nodepools.events import NodeCordoned, PodEvicted
+from nodepools.testing._http import Response
 from tests.inside import inside
 from tests.support.callers import side_by_side
 
@@ -300,3 +301,22 @@ def test_a_second_pod_that_landed_on_the_pool_of_the_next_call_does_not_hold_it_
 
     assert stage.homes("cart") == set(stage.box.machines("green"))
     assert (stage.box.ready_pods("cart"), stage.box.fewest_ready("cart")) == (1, 1)
+
+
+def test_a_refused_pod_keeps_its_turn_for_a_while_since_a_twin_may_be_evicting_it(stage):
+    blue = stage.pool("blue", 2)
+    stage.app("web", 4)
+    stage.pool("green", 2)
+    server = inside(stage.box).api_server
+    serve, asked = server.handler, []
+
+    def refuse_the_first_pod(request):
+        if request.path.endswith("/eviction"):
+            asked.append(request.path)
+            if set(asked) == {request.path}:
+                return Response.json({"message": 'admission webhook "x" denied the request'}, 400)
+        return serve(request)
+
+    server.handler = refuse_the_first_pod
+    assert blue.drain().done
+    assert [path == asked[0] for path in asked[:7]] == [True] * 6 + [False]

@@ -31,6 +31,9 @@ HALTED = WaitReason(FindingCode.HALTED, "the workloads that are failing to recov
 CANARY = WaitReason(
     FindingCode.CANARY, "a workload that is down to come back first", on_others=True
 )
+_REFUSED = WaitReason(
+    FindingCode.EVICTION_REFUSED, "the API server to accept its eviction", stalls=True
+)
 
 Verdict: TypeAlias = Action | WaitReason
 
@@ -85,6 +88,8 @@ class _Pacer:
             if eviction.stage is Stage.ASKED and eviction.pod.ready:  # type: ignore[comparison-overlap]
                 self._going.add(eviction.pod.uid)
                 self._queue.disturb(eviction, is_last=self._available <= self._going)
+            elif eviction.reason == _REFUSED and eviction.keeps_turn and eviction.pod.ready:
+                self._going.add(eviction.pod.uid)
 
     def _goes_on_waiting(self, eviction: PodEviction) -> bool:
         """Replicas wait for the same room, so one verdict serves for all that already do."""
@@ -157,9 +162,7 @@ class _Pacer:
         if hold := self._no_place_yet:
             return hold
         if eviction.refusal and self._elapsed < eviction.retry_at:
-            return WaitReason(
-                FindingCode.EVICTION_REFUSED, "the API server to accept its eviction", stalls=True
-            )
+            return _REFUSED
         if (most := sim.policy.max_nodes) and pod.ready:
             busy = self._queue.busy_nodes()
             if pod.node not in busy and len(busy) >= most:

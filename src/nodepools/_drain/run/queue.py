@@ -81,6 +81,8 @@ class PodEviction:
     pause: float = _SHORTEST_PAUSE
     retry_at: float = -math.inf
     gate_at: float = -math.inf
+    keeps_turn: bool = False
+    """After a refusal, for its first few tries: a twin that is not refused evicts this very pod."""
     reservation: tuple[Ref, int] | None = None
     """The budget on which its eviction draws, and the version that did not show that yet."""
     may_be_ours: bool = False
@@ -251,6 +253,8 @@ class EvictionQueue:
         eviction.stage = Stage.UNSURE if answer.outcome is Outcome.UNKNOWN else Stage.WAITING
         eviction.retry_at = now + eviction.pause * (0.5 + self._ctx.runtime.random() / 2)
         eviction.pause = min(eviction.pause * 2, _LONGEST_PAUSE)
+        # A step would never get past the first tries.
+        eviction.keeps_turn = self._ctx.waits and eviction.pause < _LONGEST_PAUSE
         if answer.outcome is Outcome.BUDGET and eviction.reservation:
             eviction.refusal = ""
         else:
