@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from nodepools import Autoscaling, BlockedError, InvalidInputError
-from nodepools.events import NodeCordoned, Waiting
+from nodepools.events import NodeCordoned, Noticed, PodEvicted, Waiting
 from nodepools.testing import Sandbox
 from tests.inside import before_each_request, emulated_pool, inside
 from tests.support.console import set_bounds
@@ -30,6 +30,24 @@ def test_zones_stay_balanced(box):
     pool.scale(3)
     assert zones().keys() == before.keys()
     assert max(zones().values()) - min(zones().values()) <= 1
+
+
+def test_no_node_is_drained_if_the_surplus_has_gone_since_the_plan(box):
+    pool = box.add_pool("blue", size=3)
+    for number in range(3):  # So that the plan has a warning, whichever node it takes.
+        box.add_workload(f"lone-{number}", replicas=1, kind="StatefulSet")
+    (chosen,) = {move.node for move in pool.plan("scale", size=2).moves}
+    others, events = sorted(set(box.machines("blue")) - {chosen}), []
+
+    def remove_another(event):
+        if not events:
+            assert isinstance(event, Noticed)
+            box.open_pool("blue").remove_nodes(others[:1])
+        events.append(event)
+
+    assert pool.scale(2, on_event=remove_another).done
+    assert (set(box.machines("blue")), box.cordoned()) == ({chosen, others[1]}, [])
+    assert not any(isinstance(event, PodEvicted) for event in events)
 
 
 def test_a_rerun_adopts_the_same_nodes(box, blue):

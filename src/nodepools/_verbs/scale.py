@@ -203,9 +203,14 @@ class Scale(PoolOperation):
     async def _reach_size(self, drain: PoolDrain, goal: Sizing) -> None:
         pool = drain.pool
         before, had = pool.state.sizing.size, {machine.id for machine in pool.active}
-        shrinks = len(pool.machines) > goal.size
+
+        def has_drain() -> bool:
+            """The plan's choice must be given up, if someone else has removed the surplus since."""
+            return len(pool.machines) > goal.size or bool(drain.machines)
+
+        shrinks = has_drain()
         while True:
-            if len(pool.machines) > goal.size:
+            if has_drain():
                 await reconcile_drained(drain, partial(self._remove_surplus, drain))
                 await until_shut_down(pool)
             await pool.reconcile(partial(self._set_size, pool, goal, before))
