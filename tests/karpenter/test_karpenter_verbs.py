@@ -16,7 +16,7 @@ from nodepools import (
     State,
     Taint,
 )
-from nodepools.events import PodEvicted
+from nodepools.events import NodeUncordoned, PodEvicted
 from tests.inside import inside
 from tests.support.karpenter import Karpenter
 
@@ -157,6 +157,20 @@ def test_empty_machines_are_not_consolidated_while_they_are_the_way_back(eks, se
     assert settings(karpenter) == before
     eks.advance(900)
     assert eks.machines(pool.name) == []
+
+
+def test_uncordon_leaves_the_pause_of_a_call_that_overtakes_it(eks, busy, settings):
+    pool, karpenter = busy(eks)
+    pool.drain()
+    results = []
+
+    def overtake(event):
+        if isinstance(event, NodeUncordoned) and not results:
+            results.append(eks.open_pool(pool.id).drain(stop_growth=True))
+
+    pool.uncordon(on_event=overtake)
+    assert results[0].done
+    assert settings(karpenter)[0]["limits"] == {"cpu": "0"}
 
 
 def test_a_drain_sends_no_pod_to_a_new_machine_of_the_same_pool(eks, codes):

@@ -26,6 +26,7 @@ class OwedWorkloads:
         loss = "If this call stops, the next cannot check what ran on the machines that go early"
         self._stored = ConfigMap(cluster, MACHINES, loss)
         self._clock = cluster.ctx.clock
+        self._began = self._clock.time()
         self._keys: set[str] = set()
         self.exist = False
 
@@ -53,19 +54,22 @@ class OwedWorkloads:
 
     async def forget(self, pool: PoolScope | None = None) -> None:
         """Drop those that this call has seen: one pool's, or all."""
-        await self._drop(self._keys & {_key(pool)} if pool else set(self._keys))
+        if keys := self._keys & {_key(pool)} if pool else set(self._keys):
+            await self._stored.remove(keys)
+        self._keys -= keys
 
     async def abandon(self, pools: Sequence[PoolScope], *, drains_too: bool = False) -> None:
         """Drop what an earlier removal has left on pools that are put back in service."""
         keys = {key for pool in pools for key in (_key(pool), copy_key(pool, for_removal=True))}
         if drains_too:
             keys.update(copy_key(pool, for_removal=False) for pool in pools)
-        await self._drop(keys)
+        await self._stored.read()
+        await self._stored.write(dict.fromkeys(filter(self._is_from_before, keys)))
 
-    async def _drop(self, keys: set[str]) -> None:
-        if keys:
-            await self._stored.remove(keys)
-        self._keys -= keys
+    def _is_from_before(self, key: str) -> bool:
+        """A call that began later may be emptying the pool anew."""
+        counts = ReadyCounts.decode(self._stored.data.get(key, ""))
+        return counts is None or counts.at <= self._began
 
 
 def _key(pool: PoolScope) -> str:

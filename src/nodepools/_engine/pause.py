@@ -114,11 +114,11 @@ async def resume_autoscaling(pool: PoolScope, record: ParkedRecord) -> None:
     pool.record = None
 
 
-async def resume_unrecorded(pool: PoolScope) -> None:
+async def resume_unrecorded(pool: PoolScope, *, drains_only: bool = False) -> None:
     """Take back a pause, or a hold, for which there is no record."""
 
     async def next_change() -> Change | None:
-        is_due = pool.state.held or pool.state.paused
+        is_due = pool.is_paused_by_drain if drains_only else pool.state.held or pool.state.paused
         return await changes.set_autoscaling(pool, pool.state.sizing) if is_due else None
 
     if pool.state.held or pool.state.paused:

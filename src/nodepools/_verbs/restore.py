@@ -86,8 +86,13 @@ class Restore(PoolOperation):
 
     async def verify(self, pools: Sequence[PoolScope], drain: SharedDrain) -> None:
         states = [p.state for p in pools if p.active or _is_awake(p) or self.to]
-        if states and not self.is_successor:
+        if self.is_successor:
+            return
+        # An autoscaler may have emptied a pool that is in service.
+        autoscales = any(pool.state.sizing.autoscaling for pool in pools)
+        if states or (autoscales and await drain.nodes_if_reachable() is not None):
             await drain.owed.abandon(pools, drains_too=True)
+        if states:
             for pool in () if self._wakes_controller else pools:
                 await _refuse_to_wait_in_vain(pool)
             await parked_workloads.verify(pools[0].cluster, states, self.consent)

@@ -30,10 +30,8 @@ class Uncordon(PoolOperation):
             await drain.take_back_surges()
         if pool.state.sizing.autoscaling and await _reaches_kubernetes(drain):
             await CountCopy.of_pool(pool).remove()
-        if pool.is_paused_by_drain and not pool.is_fresh:  # A later call may need that pause.
-            await pool.refresh()
         if await _was_paused_by_drain(pool):
-            await resume_unrecorded(pool)
+            await resume_unrecorded(pool, drains_only=True)  # A later call may need the pause.
 
     async def _lift_cordons(self, pool: PoolScope) -> None:
         nodes = await checked_nodes(pool.cluster, [pool])

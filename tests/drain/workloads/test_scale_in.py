@@ -4,9 +4,10 @@ from functools import partial
 
 import pytest
 
-from nodepools import Autoscaling, BlockedError, open_nodes
+from nodepools import ALL, Autoscaling, BlockedError, open_nodes
 from nodepools.events import PodEvicted
 from tests.drain.workloads.conftest import step_by_step
+from tests.inside import together
 from tests.support.console import scale_in
 
 DB = "statefulset/default/db"
@@ -112,10 +113,26 @@ def test_uncordon_calls_the_drain_off(stage, blue, size):
     assert copies(stage) == {}
 
 
-def test_so_does_restore(stage, blue):
+@pytest.mark.parametrize("size", [0, 2])
+def test_so_does_restore(stage, blue, size):
     drain_and_die(stage, blue)
+    resize(stage, size)
     blue.restore()
     assert copies(stage) == {}
+
+
+def test_but_not_a_drain_that_began_while_it_waited_for_another_pool(stage, blue):
+    box = stage.box
+    stage.pool("red", 1).scale_to_zero()
+
+    def drain_later():
+        box.advance(5)
+        return drain_and_die(stage, box.open_pool("blue"))
+
+    restore, drain = together(box, lambda: box.open_cluster().restore(ALL), drain_later)
+    assert restore.result().done
+    stage.remove("Node", drain.result())
+    assert_stopped_for_db(stage, blue.delete)
 
 
 def test_so_does_kubectl(stage, blue):
