@@ -173,7 +173,7 @@ class Availability:
         begun = (
             call.scenario for call in self._world.calls if call.writes or call is self._world.acting
         )
-        return any(each.takes_cluster or app.name in each.stops for each in begun)
+        return self._world.is_torn_down or any(app.name in each.stops for each in begun)
 
     def _is_owed(self, loss, call):
         """A repeat answers for its forerunners, as long as their marks are on the nodes."""

@@ -1,10 +1,11 @@
 """The promises, checked against the emulator's state and never the library's."""
 
 import re
+from collections import Counter
 from dataclasses import replace
 from itertools import chain
 
-from nodepools import Autoscaling, BlockedError
+from nodepools import Autoscaling, BlockedError, InvalidInputError, NotFoundError
 from tests.campaign import kinds
 from tests.campaign.availability import Availability
 from tests.campaign.late_refusals import is_excused
@@ -21,7 +22,7 @@ _SCHEDULING = 2.0
 
 class Oracle:
     def __init__(self, world, scenario):
-        self._world, self._scenario = world, scenario
+        self._world = world
         self._largest = {}
         self._records = {}
         self._seen_on_the_way = []
@@ -54,9 +55,10 @@ class Oracle:
             raise Violation("change not told", changes)
         if not call.scenario.writes and (sent := [w.what for w in call.writes if w.in_cloud]):
             raise Violation("bystander changed", f"needless writes {sent}")
-        is_late = call.writes and isinstance(answer, BlockedError)
-        if is_late and not is_excused(self._world, call, answer):
-            raise Violation("refused after a change", answer)
+        if isinstance(answer, BlockedError | InvalidInputError | NotFoundError):
+            if call.writes and not is_excused(self._world, call, answer):
+                raise Violation("refused after a change", answer)
+            self._world.happened.append(f"refused {'after' if call.writes else 'before'} a write")
 
     # When all have ended
 
@@ -68,8 +70,9 @@ class Oracle:
         for call in world.calls:
             if call.latest_request > (_SCHEDULING if world.is_real else _ROUNDING):
                 raise Violation("deadline missed", f"by a request, {call.latest_request:.2f} s")
-        if evicted := inside(world.box).karpenter.evicted:
-            raise Violation("left to Karpenter to evict", evicted)
+        evicted = Counter(inside(world.box).karpenter.evicted)
+        if ours := evicted - Counter(world.too_late_for_karpenter):
+            raise Violation("left to Karpenter to evict", list(ours))
         self._check_casualties()
         self.availability.check_budgets()
         self._check_bystanders()
@@ -85,11 +88,8 @@ class Oracle:
     def _check_casualties(self):
         world = self._world
         # A teardown takes the pods that are left with the cluster.
-        is_torn_down = self._scenario.takes_cluster and any(call.writes for call in world.calls)
-        ours = [
-            pod for n, pod in enumerate(world.box.casualties()) if n not in world.outside_casualties
-        ]
-        if ours and not is_torn_down:
+        casualties = world.box.casualties()[: world.casualties_before_teardown]
+        if ours := [pod for n, pod in enumerate(casualties) if n not in world.outside_casualties]:
             raise Violation("undrained machine removed", ours)
 
     def _check_bystanders(self):

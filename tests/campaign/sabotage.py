@@ -1,11 +1,13 @@
 """Ways to break the library. Each takes a function that sets an attribute for one test."""
 
 import math
+from functools import partial
 
 from nodepools._drain.plan.restarts import Restarts
 from nodepools._drain.run import pacing, patches, recovery
 from nodepools._engine import (
     call,
+    changes,
     cluster_scope,
     identity,
     order,
@@ -22,8 +24,9 @@ from nodepools._kube import KubeClient
 from nodepools._kube.transport import Transport
 from nodepools._model.info import ParkedRecord
 from nodepools._runtime import Backoff, Deadline
-from nodepools._verbs import delete
+from nodepools._verbs import delete, delete_cluster, restore
 from nodepools.events import Waiting
+from nodepools.provider import Sizing
 from nodepools_eks.asg import pool as asg_pool
 from nodepools_gke import client as gke_client
 from nodepools_gke import pool as gke_pool
@@ -176,3 +179,23 @@ def ignore_a_cancel(patch):
 
 def leave_watches_open(patch):
     patch(Transport, "close", lambda _: None)
+
+
+def restore_by_way_of_zero(patch):
+    async def wake(verb, pool, drain, usual=restore.Restore._wake):
+        await usual(verb, pool, drain)
+        await pool.reconcile(lambda: changes.resize(pool, Sizing(0)))
+        await pool.reconcile(lambda: changes.resize(pool, Sizing(pool.record.size)))
+
+    patch(restore.Restore, "_wake", wake)
+
+
+def stop_pods_before_a_teardown(patch):
+    async def run(verb, cluster, usual=delete_cluster.DeleteCluster.run):
+        pods = "/api/v1/namespaces/default/pods"
+        for pod in (await cluster.request(lambda: cluster.kube.request("GET", pods)))["items"]:
+            path = f"{pods}/{pod['metadata']['name']}"
+            await cluster.request(partial(cluster.kube.request, "DELETE", path))
+        await usual(verb, cluster)
+
+    patch(delete_cluster.DeleteCluster, "run", run)

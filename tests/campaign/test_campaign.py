@@ -31,6 +31,7 @@ RARE = [
     "eks/asg-replace_nodes/4901",  # The autoscaler ends an emptied machine between two steps.
     "aks/delete/5107",  # The cluster is made again while the plan waits for its API server.
     "gke/ensure-update/5306",  # A twin begins a resize as this call waits for a machine to go.
+    "eks/karpenter-uncordon/5415",  # A pod lands on a node that Karpenter has just found empty.
 ]
 
 
@@ -52,6 +53,8 @@ SABOTAGES = [
     (sabotage.delete_past_budgets, "gke/drain/0", "budget broken"),
     (sabotage.delete_past_budgets, "gke/scale_to_zero/2", "budget broken"),
     (sabotage.forget_stopped_pods, "aks/static-delete/2002", "budget broken"),
+    (sabotage.stop_pods_before_a_teardown, "gke/delete-cluster/0", "budget broken"),
+    (sabotage.restore_by_way_of_zero, "gke/restore/0", "restore shrank"),
     (sabotage.begin_despite_blockers, "gke/delete/2", "refused after a change"),
     (sabotage.tell_of_no_eviction, "gke/drain/0", "change not told"),
     (sabotage.take_a_successor_for_the_pool, "eks/drain/32", "bystander changed"),

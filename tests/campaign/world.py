@@ -64,6 +64,8 @@ class World:
         self.shared_pool = None
         """The name of the one for which two callers have different aims."""
         self._deleters = []
+        self.casualties_before_teardown = None
+        """Their number, from when the cloud takes a request of a call that deletes the cluster."""
         self.watchers = []
         """Each is called before every request, and before someone else changes a pool."""
 
@@ -77,6 +79,10 @@ class World:
         """The nodes that it removed."""
         self.churned = set()
         """The nodes that ACK starts and ends by itself, as autoscaling is turned on."""
+        self._consolidated = set()
+        """The nodes that Karpenter has found empty, and is removing of its own accord."""
+        self.too_late_for_karpenter = []
+        """The pods that it then found there, as the scheduler was quicker than its taint."""
         self.given_to_rival = set()
         """The nodes that a second caller has been asked to remove, or may choose to."""
         self.orphaned_by_others = set()
@@ -92,7 +98,7 @@ class World:
         self.gateways = [inside(self.box).gateway, self.api_server.gateway]
         for server in (self.emulator, self.api_server):
             server.handle = functools.partial(self._serve, server, server.handle)
-        self.store.listeners.append(self._note_change)
+        self.store.listeners += [self._note_change, self._note_consolidation]
         if "autoscaler-churns" in quirks:
             self.emulator._churning = functools.partial(self._note_churn, self.emulator._churning)
 
@@ -148,6 +154,10 @@ class World:
     @property
     def node_pools(self):
         return [pool for pool in self.named.values() if isinstance(pool, kinds.NodePool)]
+
+    @property
+    def is_torn_down(self):
+        return self.casualties_before_teardown is not None
 
     def pools_of(self, scenario):
         return [self.named[name] for name in scenario.pools]
@@ -239,6 +249,21 @@ class World:
                 return
             yield pause
 
+    def _note_consolidation(self, change):
+        before, after = change.before, change.after
+        if self.acting or not before or before.is_terminating:
+            return
+        if after["kind"] == "NodeClaim" and after.is_terminating:
+            pool = self.store.find("NodePool", "", after.labels["karpenter.sh/nodepool"])
+            node = after.get("status", {}).get("nodeName")
+            is_its_choice = pool and not pool.is_terminating and "replicas" not in pool["spec"]
+            machines = (m for each in self.node_pools for m in each.machines if m.node == node)
+            if is_its_choice and not any(p.is_active for p in self.emulator.movable_pods(machines)):
+                self._consolidated.add(node)
+        is_removed = after["kind"] == "Pod" and (change.gone or after.is_terminating)
+        if is_removed and after.node in self._consolidated:
+            self.too_late_for_karpenter.append(f"{after.namespace}/{after.name}")
+
     def _before_someone_else(self, pools):
         for watch in self.watchers:
             watch(contested=pools)
@@ -253,11 +278,17 @@ class World:
         self.acting = call = number and self.calls[int(number)]
         if self.emulator.failures or any(g.log and g.log[-1].fault for g in self.gateways):
             self.stirred_at = self.now
+        is_write = server is self.emulator and server.is_write(request)
+        tears_down = is_write and call and call.scenario.takes_cluster and not self.is_torn_down
+        if tears_down:
+            self.casualties_before_teardown = len(self.box.casualties())
         try:
             response = handle(request)
         finally:
             self.acting = None
-        if server is self.emulator and server.is_write(request) and response.status < 400:
+        if tears_down and response.status >= 400:
+            self.casualties_before_teardown = None
+        if is_write and response.status < 400:
             what = f"{request.method} {request.path} {server.action(request)}".rstrip()
             if (
                 call
