@@ -141,8 +141,14 @@ def benchmarks(session):
     """Run every benchmark, or those named."""
     install(session, "all,testing")
     every = ("drain", "scale", "plan", "pools", "one_pool", "listing", "fleet", "forecast")
+    failed = []
     for name in session.posargs or every:
-        session.run("python", "-m", f"tests.benchmarks.{name}")
+        try:
+            session.run("python", "-m", f"tests.benchmarks.{name}")
+        except nox.command.CommandFailed:
+            failed.append(name)
+    if failed:
+        session.error(f"These missed a target, or failed: {', '.join(failed)}")
 
 
 @nox.session(default=False)
