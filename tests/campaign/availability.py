@@ -11,6 +11,8 @@ _ONE_READING = 10.0
 """For so long a call may go on evicting by what it read before someone else took a pod."""
 _BUDGET_LAG = 1.0
 """On the real clock, for so long a budget's status may still count a pod that someone took."""
+_VIRTUAL_BUDGET_LAG = 0.02
+"""On the virtual one, two turns of the embedded controllers."""
 _NOWHERE_TO_GO = ("no-capacity", "capacity-doubt", "budget-starved")
 _HAS_A_GAP = ("single-replica", "surge-unsafe", "no-capacity")
 
@@ -140,8 +142,9 @@ class Availability:
             return serving >= app.floor
         scenario = world.acting.scenario
         if app.has_budget and not scenario.breaks_budgets:
-            recent = (e for e in self._losses[app.name] if world.now - e.at < _BUDGET_LAG)
-            return world.is_real and serving + sum(not e.call for e in recent) >= app.floor
+            lag = _BUDGET_LAG if world.is_real else _VIRTUAL_BUDGET_LAG
+            recent = (e for e in self._losses[app.name] if world.now - e.at < lag)
+            return serving + sum(not e.call for e in recent) >= app.floor
         serving += sum(self._is_unknowable(app, loss) for loss in self._losses[app.name])
         serving += world.now - self._surge_lost_at[app.name] < _ONE_READING
         if scenario.parks and self._was_told(app, scenario, _NOWHERE_TO_GO):

@@ -32,6 +32,7 @@ RARE = [
     "aks/delete/5107",  # The cluster is made again while the plan waits for its API server.
     "gke/ensure-update/5306",  # A twin begins a resize as this call waits for a machine to go.
     "eks/karpenter-uncordon/5415",  # A pod lands on a node that Karpenter has just found empty.
+    "eks/karpenter-park/5506",  # Someone deletes a NodePool while an eviction is on its way.
 ]
 
 
