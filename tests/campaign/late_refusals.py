@@ -16,6 +16,7 @@ def is_excused(world, call, error):
     return (
         _had_news(world, call)
         or _had_doubts(world, call)
+        or _has_housed_a_waiting_pod(world, call, error)
         or _has_woken_in_vain(world, call, error)
         or _has_undone_its_steps(world, call)
         or _has_a_successor_in_too_few_zones(world, call, error)
@@ -40,6 +41,17 @@ def _had_doubts(world, call):
     is_slow = world.kubernetes.pod_start_seconds > SLOW_START
     doubts = _DOUBTS | _WAITS_FOR_RECOVERY if is_slow else _DOUBTS
     return any(each.code in doubts for each in call.findings)
+
+
+def _has_housed_a_waiting_pod(world, call, error):
+    """A pod that had no node has since found one, such as a spare that the call must remove."""
+    grown = {
+        name
+        for name, app in world.apps.items()
+        if call.placed[name] < min(world.placed(name), app.replicas)
+    }
+    blamed = {(f.code, f.objects[0].split("/")[-1]) for f in error.findings if f.objects}
+    return blamed and blamed <= {("no-capacity", app) for app in grown}
 
 
 def _has_woken_in_vain(world, call, error):

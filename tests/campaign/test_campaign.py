@@ -33,6 +33,7 @@ RARE = [
     "gke/ensure-update/5306",  # A twin begins a resize as this call waits for a machine to go.
     "eks/karpenter-uncordon/5415",  # A pod lands on a node that Karpenter has just found empty.
     "eks/karpenter-park/5506",  # Someone deletes a NodePool while an eviction is on its way.
+    "aks/scale-down/5602",  # A Pending pod lands on a spare machine, the only one in its zone.
 ]
 
 

@@ -187,6 +187,9 @@ class World:
     def serving(self, app):
         return sum(pod.is_serving for pod in self.pods_of(app))
 
+    def placed(self, app):
+        return sum(bool(pod.node) and not pod.is_terminating for pod in self.pods_of(app))
+
     def unschedulable(self):
         return [pod for pod in self.store.pods_on("") if pod.condition("PodScheduled")]
 
