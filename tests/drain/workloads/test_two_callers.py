@@ -320,3 +320,21 @@ def test_a_refused_pod_keeps_its_turn_for_a_while_since_a_twin_may_be_evicting_i
     server.handler = refuse_the_first_pod
     assert blue.drain().done
     assert [path == asked[0] for path in asked[:7]] == [True] * 6 + [False]
+
+
+def test_but_a_webhook_that_wants_another_pod_first_is_soon_asked_about_each(stage):
+    blue = stage.pool("blue", 3)
+    stage.app("web", 20, kind="StatefulSet")
+    stage.pool("green", 3)
+    server = inside(stage.box).api_server
+    serve, asked = server.handler, []
+
+    def refuse_until_the_first_has_gone(request):
+        if request.path.endswith("/eviction"):
+            asked.append(request.path.split("/")[-2])
+            if "web-0" not in asked:
+                return Response.json({"message": 'admission webhook "x" denied the request'}, 400)
+        return serve(request)
+
+    server.handler = refuse_until_the_first_has_gone
+    assert blue.drain(timeout=200).done

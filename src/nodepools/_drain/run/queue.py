@@ -121,6 +121,8 @@ class EvictionQueue:
         self._opened = min(Tier)
         self._disturbed: dict[Ref, dict[str, PodEviction]] = defaultdict(dict)
         self._last_pods: set[Ref] = set()
+        self._long_refused: set[Ref] = set()
+        """Their pods keep no turn, or a webhook that picks the next would be asked too slowly."""
 
     @property
     def tier(self) -> Tier:
@@ -253,8 +255,10 @@ class EvictionQueue:
         eviction.stage = Stage.UNSURE if answer.outcome is Outcome.UNKNOWN else Stage.WAITING
         eviction.retry_at = now + eviction.pause * (0.5 + self._ctx.runtime.random() / 2)
         eviction.pause = min(eviction.pause * 2, _LONGEST_PAUSE)
+        if eviction.pause == _LONGEST_PAUSE:
+            self._long_refused.add(eviction.pod.owner)
         # A step would never get past the first tries.
-        eviction.keeps_turn = self._ctx.waits and eviction.pause < _LONGEST_PAUSE
+        eviction.keeps_turn = self._ctx.waits and eviction.pod.owner not in self._long_refused
         if answer.outcome is Outcome.BUDGET and eviction.reservation:
             eviction.refusal = ""
         else:
