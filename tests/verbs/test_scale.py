@@ -32,7 +32,8 @@ def test_zones_stay_balanced(box):
     assert max(zones().values()) - min(zones().values()) <= 1
 
 
-def test_no_node_is_drained_if_the_surplus_has_gone_since_the_plan(box):
+@pytest.mark.parametrize("latency", [0, 0.5])
+def test_no_node_is_drained_if_the_surplus_has_gone_since_the_plan(box, latency):
     pool = box.add_pool("blue", size=3)
     for number in range(3):  # So that the plan has a warning, whichever node it takes.
         box.add_workload(f"lone-{number}", replicas=1, kind="StatefulSet")
@@ -43,6 +44,7 @@ def test_no_node_is_drained_if_the_surplus_has_gone_since_the_plan(box):
         if not events:
             assert isinstance(event, Noticed)
             box.open_pool("blue").remove_nodes(others[:1])
+            box.set_latency(latency)
         events.append(event)
 
     assert pool.scale(2, on_event=remove_another).done

@@ -77,6 +77,10 @@ class Scale(PoolOperation):
     async def _resize(self, drain: PoolDrain, goal: Sizing) -> None:
         """Remove or add machines, put the autoscaling back, and remove the record."""
         pool = drain.pool
+        if drain.machines:  # Before the first eviction: the surplus may have gone since the plan.
+            await pool.list_machines()
+            if not self._surplus(pool):
+                drain.shared.assign(drain, ())
         await drain.start()
         if goal.size:
             await self._reach_size(drain, goal)
