@@ -159,14 +159,15 @@ def test_empty_machines_are_not_consolidated_while_they_are_the_way_back(eks, se
     assert eks.machines(pool.name) == []
 
 
-def test_uncordon_leaves_the_pause_of_a_call_that_overtakes_it(eks, busy, settings):
+@pytest.mark.parametrize("stop_growth", [False, True])
+def test_uncordon_leaves_the_pause_of_a_call_that_overtakes_it(eks, busy, settings, stop_growth):
     pool, karpenter = busy(eks)
     pool.drain()
     results = []
 
     def overtake(event):
         if isinstance(event, NodeUncordoned) and not results:
-            results.append(eks.open_pool(pool.id).drain(stop_growth=True))
+            results.append(eks.open_pool(pool.id).drain(stop_growth=stop_growth))
 
     pool.uncordon(on_event=overtake)
     assert results[0].done

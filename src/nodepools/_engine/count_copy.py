@@ -8,7 +8,7 @@ from nodepools._drain import Baseline, Drainer
 from nodepools._engine.config_map import MACHINES, ConfigMap, InCluster
 from nodepools._engine.nodes import nodes_of
 from nodepools._engine.pool_scope import PoolScope
-from nodepools._engine.ready_counts import ABANDONED_AFTER, ReadyCounts, counts_in
+from nodepools._engine.ready_counts import ABANDONED_AFTER, ReadyCounts, counts_in, is_from_before
 from nodepools._engine.stored_keys import own_key
 from nodepools._kube import Node, Purpose
 from nodepools.provider.marks import RECORD
@@ -19,7 +19,7 @@ _LOSS = "If this call stops, the next cannot check what ran on nodes that an aut
 class CountCopy:
     def __init__(self, cluster: InCluster, key: str, incarnation: str | None = None) -> None:
         self._stored = ConfigMap(cluster, MACHINES, _LOSS)
-        self._clock = cluster.ctx.clock
+        self._ctx, self._clock = cluster.ctx, cluster.ctx.clock
         self._key = key
         self._incarnation = incarnation
         self._may_exist = False
@@ -58,11 +58,14 @@ class CountCopy:
     async def forget(self) -> None:
         """Remove it if this call has seen it, now that its workloads are whole."""
         if self._may_exist:
-            await self.remove()
+            await self._stored.remove([self._key])
+            self._may_exist = False
 
-    async def remove(self) -> None:
-        await self._stored.remove([self._key])
-        self._may_exist = False
+    async def call_off(self) -> None:
+        """Remove what the drains before this call have left."""
+        await self._stored.read()
+        if is_from_before(self._stored, self._key, self._clock.time() - self._ctx.elapsed):
+            await self._stored.write({self._key: None})
 
     async def _read(self, nodes: Collection[Node]) -> ReadyCounts | None:
         """Whoever has lifted one of its cordons has called that drain off."""

@@ -11,7 +11,7 @@ from nodepools._engine.config_map import MACHINES, ConfigMap
 from nodepools._engine.count_copy import copy_key
 from nodepools._engine.nodes import nodes_of
 from nodepools._engine.pool_scope import PoolScope
-from nodepools._engine.ready_counts import ABANDONED_AFTER, ReadyCounts, counts_in
+from nodepools._engine.ready_counts import ABANDONED_AFTER, ReadyCounts, counts_in, is_from_before
 from nodepools._engine.stored_keys import own_key
 from nodepools._kube import Node
 
@@ -64,12 +64,8 @@ class OwedWorkloads:
         if drains_too:
             keys.update(copy_key(pool, for_removal=False) for pool in pools)
         await self._stored.read()
-        await self._stored.write(dict.fromkeys(filter(self._is_from_before, keys)))
-
-    def _is_from_before(self, key: str) -> bool:
-        """A call that began later may be emptying the pool anew."""
-        counts = ReadyCounts.decode(self._stored.data.get(key, ""))
-        return counts is None or counts.at <= self._began
+        earlier = (key for key in keys if is_from_before(self._stored, key, self._began))
+        await self._stored.write(dict.fromkeys(earlier))
 
 
 def _key(pool: PoolScope) -> str:

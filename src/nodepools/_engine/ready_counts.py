@@ -55,6 +55,12 @@ class ReadyCounts(NamedTuple):
         baseline.since = min(baseline.since, self.at)
 
 
+def is_from_before(stored: ConfigMap, key: str, moment: float) -> bool:
+    """Whether no call has added to it since. One that has may be emptying the pool anew."""
+    counts = ReadyCounts.decode(stored.data.get(key, ""))
+    return counts is None or max([counts.at, *counts.cordons.values()]) <= moment
+
+
 def counts_in(stored: ConfigMap, key: str, incarnation: str | None) -> ReadyCounts | None:
     """Return what is stored under `key`, unless that is about an earlier pool of the same name."""
     if key not in stored.data:

@@ -112,7 +112,7 @@ class UncordonNodes(Operation[NodesScope]):
         nodes = scope.matching(await list_nodes(scope.ctx, scope.kube))
         accept(scope.ctx, _plan_uncordon(nodes), f"uncordon the nodes that match {scope.text!r}")
         await uncordon(scope.ctx, scope.kube, nodes)
-        await scope.copy.remove()
+        await scope.copy.call_off()
 
     async def plan(self, scope: NodesScope) -> Plan:
         return _plan_uncordon(scope.matching(await list_nodes(scope.ctx, scope.kube)))

@@ -13,7 +13,7 @@ from nodepools._engine.pool_report import PoolPlan
 from nodepools._engine.pool_scope import PoolScope
 from nodepools._engine.pool_set import PoolOperation
 from nodepools._engine.stopped import end_surges, stopped_nodes
-from nodepools._kube import Node
+from nodepools._kube import Node, Purpose, list_nodes
 from nodepools._model.findings import FindingCode
 from nodepools._model.values import listed
 from nodepools.provider import PoolState
@@ -29,9 +29,10 @@ class Uncordon(PoolOperation):
         else:
             await drain.take_back_surges()
         if pool.state.sizing.autoscaling and await _reaches_kubernetes(drain):
-            await CountCopy.of_pool(pool).remove()
-        if await _was_paused_by_drain(pool):
-            await resume_unrecorded(pool, drains_only=True)  # A later call may need the pause.
+            await CountCopy.of_pool(pool).call_off()
+        # A later call may need the pause.
+        if await _was_paused_by_drain(pool) and not await _is_drained_again(pool):
+            await resume_unrecorded(pool, drains_only=True)
 
     async def _lift_cordons(self, pool: PoolScope) -> None:
         nodes = await checked_nodes(pool.cluster, [pool])
@@ -63,6 +64,11 @@ async def _reaches_kubernetes(drain: PoolDrain) -> bool:
 def _cordoned_for_removal(pool: PoolScope, nodes: Collection[Node]) -> list[Node]:
     own = nodes_of(pool.active, nodes)
     return [node for node in own if node.cordoned_for and node.cordoned_for.removes_machines]
+
+
+async def _is_drained_again(pool: PoolScope) -> bool:
+    nodes = nodes_of(pool.active, await list_nodes(pool.ctx, pool.cluster.kube))
+    return any(node.standing_cordon and node.cordoned_for is Purpose.DRAIN for node in nodes)
 
 
 async def _was_paused_by_drain(pool: PoolScope) -> bool:

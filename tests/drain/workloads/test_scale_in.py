@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from nodepools import ALL, Autoscaling, BlockedError, open_nodes
-from nodepools.events import PodEvicted
+from nodepools.events import NodeCordoned, NodeUncordoned, PodEvicted
 from tests.drain.workloads.conftest import step_by_step
 from tests.inside import together
 from tests.support.console import scale_in
@@ -23,13 +23,13 @@ def blue(stage):
     return blue
 
 
-def drain_and_die(stage, handle):
+def drain_and_die(stage, handle, app="db"):
     """Stop at the first eviction, and return the node that it was on."""
 
     def die():
         raise KeyboardInterrupt
 
-    (home,) = stage.homes("db")
+    (home,) = stage.homes(app)
     with pytest.raises(KeyboardInterrupt):
         handle.drain(on_event=stage.at_first_eviction(die))
     stage.box.advance(60)
@@ -121,7 +121,8 @@ def test_so_does_restore(stage, blue, size):
     assert copies(stage) == {}
 
 
-def test_but_not_a_drain_that_began_while_it_waited_for_another_pool(stage, blue):
+def drain_during_a_restore(stage):
+    """Return the node that the database was on."""
     box = stage.box
     stage.pool("red", 1).scale_to_zero()
 
@@ -131,7 +132,42 @@ def test_but_not_a_drain_that_began_while_it_waited_for_another_pool(stage, blue
 
     restore, drain = together(box, lambda: box.open_cluster().restore(ALL), drain_later)
     assert restore.result().done
-    stage.remove("Node", drain.result())
+    return drain.result()
+
+
+def test_but_not_a_drain_that_began_while_it_waited_for_another_pool(stage, blue):
+    stage.remove("Node", drain_during_a_restore(stage))
+    assert_stopped_for_db(stage, blue.delete)
+
+
+def test_nor_one_that_has_added_to_an_older_copy(stage):
+    blue = stage.pool("blue", 2, autoscaling=Autoscaling(0, 2))
+    stage.app("old", 1)
+    stage.pool("green")
+    drain_and_die(stage, blue, "old")
+    resize(stage, 0)
+    resize(stage, 2)
+    with stage.closed("green"):
+        stage.fragile_app("db", kind="StatefulSet")
+    stage.spoil("db", "crashes")
+    stage.remove("Node", drain_during_a_restore(stage))
+    assert_stopped_for_db(stage, blue.delete)
+
+
+def test_nor_does_uncordon_call_off_a_drain_that_overtakes_it(stage, blue):
+    def stop_at_a_cordon(event):
+        if isinstance(event, NodeCordoned):
+            raise KeyboardInterrupt
+
+    def overtake(event):
+        if isinstance(event, NodeUncordoned) and not (stage.box.cordoned() or homes):
+            homes.append(drain_and_die(stage, stage.box.open_pool("blue")))
+
+    homes = []
+    with pytest.raises(KeyboardInterrupt):
+        blue.drain(on_event=stop_at_a_cordon)
+    blue.uncordon(on_event=overtake)
+    stage.remove("Node", homes[0])
     assert_stopped_for_db(stage, blue.delete)
 
 
