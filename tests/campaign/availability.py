@@ -5,6 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from nodepools.testing._kubernetes.embedded.scheduler import matches, untolerated
+from tests.campaign.scenarios import GIVE_UP
 from tests.campaign.violation import Violation
 
 _ONE_READING = 10.0
@@ -30,6 +31,10 @@ def _would_take(node, pod):
     """A node that Karpenter or an autoscaler is removing has a taint, and no cordon."""
     is_shut = node["spec"].get("unschedulable") or untolerated(pod["spec"], node, "NoSchedule")
     return matches(pod["spec"], node) and not is_shut
+
+
+def _lifts_a_park(scenario):
+    return scenario.wakes or scenario.resizes or scenario.call is GIVE_UP.call
 
 
 class Availability:
@@ -90,10 +95,10 @@ class Availability:
         since = max(self._asleep.get(pool, -math.inf) for pool in pools)
         others = (write for pool in pools for write in world.other_writes(scenario, pool))
         if since == -math.inf or any(write.at > since for write in others):
-            wakers = (call for call in world.calls if call.scenario.wakes)
+            wakers = (call for call in world.calls if _lifts_a_park(call.scenario))
             ours = (call for call in wakers if {*pools} & {*world.pools_of(call.scenario)})
             lifts = (w.at for call in ours for w in call.writes if w.what.startswith("Node "))
-            since = max([since, *lifts])  # A restore may have undone an unfinished park.
+            since = max([since, *lifts])  # One may have undone an unfinished park.
             for name, app in world.apps.items():
                 stopped = sum(loss.at > since for loss in self._losses[name])
                 self._awake[name] = min(world.serving(name) + stopped, app.replicas)

@@ -35,6 +35,7 @@ RARE = [
     "eks/karpenter-park/5506",  # Someone deletes a NodePool while an eviction is on its way.
     "aks/scale-down/5602",  # A Pending pod lands on a spare machine, the only one in its zone.
     "aks/karpenter-park/5703",  # The autoscaler is at its maximum, and its last machine is booting.
+    "aks/static-park/5706",  # A scale undoes half a park, and the next park finds pods starting.
 ]
 
 
