@@ -12,7 +12,7 @@ from tests.inside import equipped, exchanges
 from tests.providers.eks.asg import VERBS, add
 
 PAGE = (Path(__file__).parents[3] / "docs/clouds/asg.md").read_text()
-READING, TABLE = re.search(r"Every verb reads(.*?)\n\n(.*?)\n\n", PAGE, re.DOTALL).groups()
+READING, TABLE = re.search(r"Every method reads(.*?)\n\n(.*?)\n\n", PAGE, re.DOTALL).groups()
 READS = set(re.findall(r"`(\w+:\w+)`", READING))
 OPTIONAL = set(re.findall(r"\n\| `(\w+:\w+)` \|", PAGE))
 FURTHER = {

@@ -13,7 +13,7 @@ from nodepools_eks.emulator import EksEmulator
 from tests.inside import exchanges
 
 PAGE = (Path(__file__).parents[3] / "docs/clouds/eks.md").read_text()
-READING, TABLE = re.search(r"Every verb reads(.*?)\n\n(.*?)\n\n", PAGE, re.DOTALL).groups()
+READING, TABLE = re.search(r"Every method reads(.*?)\n\n(.*?)\n\n", PAGE, re.DOTALL).groups()
 
 
 def quoted(text):
