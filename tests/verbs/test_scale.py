@@ -52,6 +52,30 @@ def test_no_node_is_drained_if_the_surplus_has_gone_since_the_plan(box, latency)
     assert not any(isinstance(event, PodEvicted) for event in events)
 
 
+def test_any_request_before_the_drain_may_be_throttled():
+    def scale(throttled):
+        """Return how many requests came before the first cordon, and how many met a fault."""
+        with Sandbox("gke", clock="virtual") as box:
+            pool = box.add_pool("blue", size=2, autoscaling=Autoscaling(1, 3))
+            sent, early = [], []
+
+            def throttle(exchange):
+                if len(sent) == throttled:
+                    box.inject("throttle")
+                sent.append(exchange)
+
+            def count(event):
+                if isinstance(event, NodeCordoned):
+                    early.append(len(sent))
+
+            before_each_request(box, throttle)
+            assert pool.scale(1, on_event=count).done
+            return early[0], sum(bool(each.fault) for each in sent)
+
+    requests, _ = scale(None)
+    assert {scale(number)[1] for number in range(requests)} == {1}
+
+
 def test_a_rerun_adopts_the_same_nodes(box, blue):
     inside(box).kubernetes.pod_stop_seconds = 200
     while not (chosen := box.cordoned()):

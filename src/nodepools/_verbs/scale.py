@@ -78,7 +78,7 @@ class Scale(PoolOperation):
         """Remove or add machines, put the autoscaling back, and remove the record."""
         pool = drain.pool
         if drain.machines:  # Before the first eviction: the surplus may have gone since the plan.
-            await pool.list_machines()
+            await pool.with_retry(pool.list_machines)
             if not self._surplus(pool):
                 drain.shared.assign(drain, ())
         await drain.start()
@@ -209,8 +209,8 @@ class Scale(PoolOperation):
         before, had = pool.state.sizing.size, {machine.id for machine in pool.active}
 
         def has_drain() -> bool:
-            """The plan's choice must be given up, if someone else has removed the surplus since."""
-            return len(pool.machines) > goal.size or bool(drain.machines)
+            """If someone else has removed the surplus, what ran on it is still seen through."""
+            return len(pool.machines) > goal.size or bool(drain.machines or drain.node_names)
 
         shrinks = has_drain()
         while True:

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from nodepools import ALL, Autoscaling, BlockedError, open_nodes
-from nodepools.events import NodeCordoned, NodeUncordoned, PodEvicted
+from nodepools.events import NodeCordoned, NodeUncordoned, Noticed, PodEvicted
 from tests.drain.workloads.conftest import step_by_step
 from tests.inside import together
 from tests.support.console import scale_in
@@ -207,3 +207,22 @@ def test_a_self_managed_group_can_shrink_while_it_is_paused(stage, verb, pause):
     stage.mend("db")
     blue.restore()
     assert not {"drain", "emptying"} & {key.rpartition(".")[2] for key in copies(stage)}
+
+
+def test_a_repeated_scale_owes_what_ran_on_a_surplus_that_goes_after_its_plan(stage):
+    def die():
+        raise KeyboardInterrupt
+
+    def remove_it(event):
+        if isinstance(event, Noticed) and chosen:
+            scale_in(stage.box, "blue", chosen.pop())
+
+    blue = stage.pool("blue", 2)
+    stage.fragile_app("db", 2, kind="StatefulSet")
+    stage.spoil("db", "crashes")
+    with pytest.raises(KeyboardInterrupt):
+        blue.scale(1, on_event=stage.at_first_eviction(die))
+    stage.box.advance(5)
+    chosen = stage.box.cordoned()
+    assert_stopped_for_db(stage, partial(blue.scale, 1, on_event=remove_it))
+    assert chosen == []
