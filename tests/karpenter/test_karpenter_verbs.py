@@ -169,8 +169,9 @@ def test_uncordon_leaves_the_pause_of_a_call_that_overtakes_it(eks, busy, settin
         if isinstance(event, NodeUncordoned) and not results:
             results.append(eks.open_pool(pool.id).drain(stop_growth=stop_growth))
 
-    pool.uncordon(on_event=overtake)
+    warned = {each.code for each in pool.uncordon(on_event=overtake).findings}
     assert results[0].done
+    assert "opposite-call" in warned or stop_growth
     assert settings(karpenter)[0]["limits"] == {"cpu": "0"}
 
 

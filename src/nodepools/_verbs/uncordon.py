@@ -16,6 +16,7 @@ from nodepools._engine.stopped import end_surges, stopped_nodes
 from nodepools._kube import Node, Purpose, list_nodes
 from nodepools._model.findings import FindingCode
 from nodepools._model.values import listed
+from nodepools._model.wording import Advice, Verb
 from nodepools.provider import PoolState
 
 
@@ -30,9 +31,8 @@ class Uncordon(PoolOperation):
             await drain.take_back_surges()
         if pool.state.sizing.autoscaling and await _reaches_kubernetes(drain):
             await CountCopy.of_pool(pool).call_off()
-        # A later call may need the pause.
-        if await _was_paused_by_drain(pool) and not await _is_drained_again(pool):
-            await resume_unrecorded(pool, drains_only=True)
+        if await _was_paused_by_drain(pool):
+            await _resume_unless_drained_again(pool)
 
     async def _lift_cordons(self, pool: PoolScope) -> None:
         nodes = await checked_nodes(pool.cluster, [pool])
@@ -66,9 +66,15 @@ def _cordoned_for_removal(pool: PoolScope, nodes: Collection[Node]) -> list[Node
     return [node for node in own if node.cordoned_for and node.cordoned_for.removes_machines]
 
 
-async def _is_drained_again(pool: PoolScope) -> bool:
+async def _resume_unless_drained_again(pool: PoolScope) -> None:
+    """A call that has overtaken this one needs the pause."""
     nodes = nodes_of(pool.active, await list_nodes(pool.ctx, pool.cluster.kube))
-    return any(node.standing_cordon and node.cordoned_for is Purpose.DRAIN for node in nodes)
+    if any(node.standing_cordon and node.cordoned_for is Purpose.DRAIN for node in nodes):
+        message = f"A later drain has cordoned nodes of {pool.id}, so the pool stays paused."
+        fix = Advice("Call ", Verb("uncordon"), " again when that drain is no longer needed.")
+        pool.ctx.notice(pool.finding(FindingCode.OPPOSITE_CALL, message, fix))
+    else:
+        await resume_unrecorded(pool, drains_only=True)
 
 
 async def _was_paused_by_drain(pool: PoolScope) -> bool:
