@@ -24,8 +24,6 @@ class NodeGroup:
     accelerated: bool | None = None
     headroom: float = 0
     """How many nodes an autoscaler may add. Zero if it departs, or is parked."""
-    scaled_to: int = 0
-    """The size that its autoscaler has asked for, if those with no Node yet are on their way."""
     expected: bool = False
     """Whether this call will itself give it nodes."""
     size: int = 0

@@ -49,7 +49,7 @@ def with_growth(
 ) -> DrainRequest:
     """Add every pool, with the room to grow that those have which stay and are not parked."""
     groups = [
-        as_group(pool) if pool.key in departing else _as_staying_group(cluster, pool)
+        replace(as_group(pool), headroom=0 if pool.key in departing else headroom(cluster, pool))
         for pool in pools or ()
     ]
     listed = {kind_of(pool.key) for pool in pools or ()}
@@ -64,22 +64,11 @@ def with_growth(
 
 def headroom(cluster: ClusterScope, pool: PoolState) -> float:
     sizing = pool.sizing
-    if not _autoscales(cluster, pool):
+    if not (sizing.autoscales and pool.template.available and is_legible(pool.marks)):
         return 0
-    return max(sizing.autoscaling.max - sizing.size, 0) if sizing.autoscaling else math.inf
-
-
-def _as_staying_group(cluster: ClusterScope, pool: PoolState) -> NodeGroup:
-    is_sound = pool.has_size and pool.state not in (State.FAILED, State.DEGRADED)
-    scaled_to = pool.sizing.size if is_sound and _autoscales(cluster, pool) else 0
-    return replace(as_group(pool), headroom=headroom(cluster, pool), scaled_to=scaled_to)
-
-
-def _autoscales(cluster: ClusterScope, pool: PoolState) -> bool:
-    if not (pool.sizing.autoscales and pool.template.available and is_legible(pool.marks)):
-        return False
     if pool.state in _CANNOT_GROW or (pool.paused and pool.has_size):
-        return False
-    # Where autoscaling has no switch, a parked pool still has bounds.
+        return 0
     record = standing_record(pool, cluster.capabilities_of(pool))
-    return not (record and record.phase in (Phase.PARKING, Phase.PARKED))
+    if record and record.phase in (Phase.PARKING, Phase.PARKED):
+        return 0  # Where autoscaling has no switch, a parked pool still has bounds.
+    return max(sizing.autoscaling.max - sizing.size, 0) if sizing.autoscaling else math.inf

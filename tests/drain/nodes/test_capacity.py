@@ -14,7 +14,7 @@ from nodepools._drain.plan.snapshot import Snapshot
 from nodepools._kube import Node, Purpose
 from nodepools._kube.pods import Pod
 from nodepools.testing import Sandbox
-from tests.inside import emulated_pool, inside, on_control_plane
+from tests.inside import on_control_plane
 
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
@@ -246,13 +246,3 @@ def test_no_surge_where_anti_affinity_leaves_the_second_pod_no_node(virtual):
     assert "surge-unsafe" in virtual.codes(virtual.plan(surge=True))
     virtual.add_node("green-2", {"zone": "b"})
     assert virtual.plan(surge=True).findings == ()
-
-
-def test_a_pool_at_its_maximum_counts_until_its_last_machine_has_joined():
-    with Sandbox("eks", clock="virtual") as box:
-        blue = box.add_pool("blue", size=2)
-        box.add_workload("web", replicas=2, pod_spec=apart("web"))
-        box.add_pool("green", size=1, autoscaling=Autoscaling(1, 2))
-        inside(box).emulator.set_size(emulated_pool(box, "green"), 2)
-        codes = {each.code for each in blue.plan("delete").findings}
-        assert ("needs-growth" in codes, "no-capacity" in codes) == (True, False)

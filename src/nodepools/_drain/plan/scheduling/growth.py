@@ -2,9 +2,8 @@
 
 import math
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 from functools import cached_property
 
 from nodepools._drain.plan.scheduling.shapes import Shape, is_device
@@ -114,11 +113,9 @@ class Growth:
         ]
         self._samples: dict[str, list[Node]] = defaultdict(list)
         self._frozen: set[str] = set()
-        self._joined: Counter[str] = Counter()
         for node in snapshot.nodes.items.values():
             if not (group := startup.group_of(node)) or group.expected:
                 continue
-            self._joined[group.name] += 1
             if node.ready:
                 self._samples[group.name].append(node)
             is_news = node.cordon and node.cordon.at >= request.groups_seen_at
@@ -135,15 +132,10 @@ class Growth:
         """The pools that can grow."""
         return [
             group
-            for group in map(self._with_unjoined, self._request.groups)
+            for group in self._request.groups
             if group.expected
             or (group.requirements is None and self._has_room(group) and self._autoscaler_goes_on)
         ]
-
-    def _with_unjoined(self, group: NodeGroup) -> NodeGroup:
-        """A machine that is still booting has used up headroom, and is not a Node yet."""
-        unjoined = max(group.scaled_to - self._joined[group.name], 0)
-        return replace(group, headroom=group.headroom + unjoined)
 
     def _has_room(self, group: NodeGroup) -> bool:
         return bool(group.headroom) and group.name not in self._frozen
