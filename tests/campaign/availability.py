@@ -5,7 +5,6 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from nodepools.testing._kubernetes.embedded.scheduler import matches, untolerated
-from tests.campaign.scenarios import GIVE_UP
 from tests.campaign.violation import Violation
 
 _ONE_READING = 10.0
@@ -31,10 +30,6 @@ def _would_take(node, pod):
     """A node that Karpenter or an autoscaler is removing has a taint, and no cordon."""
     is_shut = node["spec"].get("unschedulable") or untolerated(pod["spec"], node, "NoSchedule")
     return matches(pod["spec"], node) and not is_shut
-
-
-def _lifts_a_park(scenario):
-    return scenario.wakes or scenario.resizes or scenario.call is GIVE_UP.call
 
 
 class Availability:
@@ -75,7 +70,7 @@ class Availability:
             codes = _NOWHERE_TO_GO if scenario.parks else ["left-pending"]
             if self._stranded(app) and self._was_told(app, scenario, codes):
                 world.happened.append("left Pending, as the plan said")
-            else:
+            elif not (scenario.parks and self._has_found_a_new_node(app, call)):
                 raise Violation("workload not recovered", self._state_of(app))
         if scenario.parks:
             self._note_park(scenario)
@@ -95,10 +90,9 @@ class Availability:
         since = max(self._asleep.get(pool, -math.inf) for pool in pools)
         others = (write for pool in pools for write in world.other_writes(scenario, pool))
         if since == -math.inf or any(write.at > since for write in others):
-            wakers = (call for call in world.calls if _lifts_a_park(call.scenario))
-            ours = (call for call in wakers if {*pools} & {*world.pools_of(call.scenario)})
-            lifts = (w.at for call in ours for w in call.writes if w.what.startswith("Node "))
-            since = max([since, *lifts])  # One may have undone an unfinished park.
+            ours = (call for call in world.calls if {*pools} & {*world.pools_of(call.scenario)})
+            lifts = (write.at for call in ours for write in call.writes if write.is_uncordon)
+            since = max([since, *lifts])  # They may have undone an unfinished park.
             for name, app in world.apps.items():
                 stopped = sum(loss.at > since for loss in self._losses[name])
                 self._awake[name] = min(world.serving(name) + stopped, app.replicas)
@@ -167,6 +161,11 @@ class Availability:
 
     def _stranded(self, app):
         return sum(pod.labels["app"] == app.name for pod in self._world.unschedulable())
+
+    def _has_found_a_new_node(self, app, call):
+        """The call warned that its pods would stay Pending, and a node has joined since."""
+        homes = {pod.node for pod in self._world.pods_of(app.name) if not pod.is_serving}
+        return homes - call.nodes - {""} and self._was_told(app, call.scenario, ["no-capacity"])
 
     def _is_unknowable(self, app, loss):
         """Only an event shows that an operator lacks a pod, until that is created again."""

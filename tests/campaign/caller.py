@@ -32,6 +32,8 @@ class Call:
     findings: list = field(default_factory=list)
     joining: set[str] = field(default_factory=set)
     """The nodes of its pools whose machines were still starting when it began."""
+    nodes: set[str] = field(default_factory=set)
+    """The cluster's nodes when it began."""
     placed: dict[str, int] = field(default_factory=dict)
     """How many of each app's pods had a node when it began."""
     is_over: bool = False
@@ -76,6 +78,7 @@ class Caller:
             self.call = Call(scenario, len(world.calls), world.now, world.now + timeout)
             nodes = {each.node for pool in world.pools_of(scenario) for each in pool.active}
             self.call.joining = {node for node in nodes if not world.store.find("Node", "", node)}
+            self.call.nodes = {node.name for node in world.store.all("Node")}
             self.call.placed = {app: world.placed(app) for app in world.apps}
             world.calls.append(self.call)
         return self.call

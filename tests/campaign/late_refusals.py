@@ -44,11 +44,13 @@ def _had_doubts(world, call):
 
 
 def _has_housed_a_waiting_pod(world, call, error):
-    """A pod that had no node has since found one, such as a spare that the call must remove."""
+    """A pod that had no node has found one on a spare machine, which the call must remove."""
+    added = {m.node for pool in world.pools_of(call.scenario) for m in pool.machines} - call.nodes
     grown = {
         name
         for name, app in world.apps.items()
         if call.placed[name] < min(world.placed(name), app.replicas)
+        and any(pod.node in added for pod in world.pods_of(name))
     }
     blamed = {(f.code, f.objects[0].split("/")[-1]) for f in error.findings if f.objects}
     return blamed and blamed <= {("no-capacity", app) for app in grown}

@@ -307,7 +307,8 @@ class World:
     def _note_change(self, change):
         if self.acting:
             what = f"{change.after['kind']} {change.after.name}"
-            self.acting.writes.append(Write(what, self.now, is_note=_is_note(change)))
+            kind = {"is_note": _is_note(change), "is_uncordon": _is_uncordon(change)}
+            self.acting.writes.append(Write(what, self.now, **kind))
 
 
 @dataclass(frozen=True)
@@ -317,6 +318,13 @@ class Write:
     in_cloud: bool = False
     is_note: bool = False
     """Whether it only keeps the library's own books, which no result counts as a change."""
+    is_uncordon: bool = False
+
+
+def _is_uncordon(change):
+    before, after = change.before, change.after
+    was_cordoned = after["kind"] == "Node" and before and before["spec"].get("unschedulable")
+    return bool(was_cordoned) and not after["spec"].get("unschedulable")
 
 
 def _is_note(change):
