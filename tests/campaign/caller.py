@@ -77,8 +77,8 @@ class Caller:
         with world.timeline.lock:
             self.call = Call(scenario, len(world.calls), world.now, world.now + timeout)
             nodes = {each.node for pool in world.pools_of(scenario) for each in pool.active}
-            self.call.joining = {node for node in nodes if not world.store.find("Node", "", node)}
             self.call.nodes = {node.name for node in world.store.all("Node")}
+            self.call.joining = nodes - self.call.nodes
             self.call.placed = {app: world.placed(app) for app in world.apps}
             world.calls.append(self.call)
         return self.call

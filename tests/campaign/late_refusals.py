@@ -52,15 +52,18 @@ def _has_housed_a_waiting_pod(world, call, error):
         if call.placed[name] < min(world.placed(name), app.replicas)
         and any(pod.node in added for pod in world.pods_of(name))
     }
+    return _blames_only(error, "no-capacity", grown)
+
+
+def _blames_only(error, code, apps):
     blamed = {(f.code, f.objects[0].split("/")[-1]) for f in error.findings if f.objects}
-    return blamed and blamed <= {("no-capacity", app) for app in grown}
+    return blamed and blamed <= {(code, app) for app in apps}
 
 
 def _has_woken_in_vain(world, call, error):
     """A restore has done its part, and the scheduler still has no node for a workload."""
     scenario, pending = call.scenario, {pod.labels["app"] for pod in world.unschedulable()}
-    blamed = {(f.code, f.objects[0].split("/")[-1]) for f in error.findings if f.objects}
-    is_true = blamed and blamed <= {("workload-unhealthy", app) for app in pending}
+    is_true = _blames_only(error, "workload-unhealthy", pending)
     restores = scenario.wakes or scenario.call is GIVE_UP.call
     goals = scenario.goals(world, world.pools_of(scenario)) if restores else {}
     return is_true and goals and all(goals.values())
